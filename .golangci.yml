@@ -1,0 +1,48 @@
+version: "2"
+run:
+  build-tags: [lab]
+linters:
+  default: standard
+  enable: [depguard, errorlint, misspell, unconvert, nolintlint, copyloopvar, intrange, usestdlibvars]
+  settings:
+    depguard:
+      rules:
+        ground:
+          files: ["**/message/*.go", "**/codec/**", "!$test"]
+          deny: [{pkg: github.com/crossmq/crossmq, desc: message and codec import nothing of ours}]
+        internal:
+          list-mode: lax
+          files: ["**/internal/**", "!**/conformance/**", "!$test"]
+          allow: [github.com/crossmq/crossmq/message, github.com/crossmq/crossmq/internal]
+          deny: [{pkg: github.com/crossmq/crossmq, desc: internal imports only message}]
+        rfh2:
+          list-mode: lax
+          files: ["**/rfh2/**", "!$test"]
+          allow: [github.com/crossmq/crossmq/codec]
+          deny: [{pkg: github.com/crossmq/crossmq, desc: rfh2 imports only codec}]
+        mapping:
+          list-mode: lax
+          files: ["**/mapping/**", "!$test"]
+          allow:
+            - github.com/crossmq/crossmq/message
+            - github.com/crossmq/crossmq/rfh2
+            - github.com/crossmq/crossmq/codec
+            - github.com/crossmq/crossmq/mapping
+          deny: [{pkg: github.com/crossmq/crossmq, desc: mappings are pure functions}]
+        bridge:
+          list-mode: lax
+          files: ["**/bridge/**", "!$test"]
+          allow:
+            - github.com/crossmq/crossmq/message
+            - github.com/crossmq/crossmq/codec
+            - github.com/crossmq/crossmq/internal
+          deny: [{pkg: github.com/crossmq/crossmq, desc: the engine knows no protocol}]
+        adapters:
+          files: ["**/adapters/**", "!$test"]
+          deny:
+            - {pkg: github.com/crossmq/crossmq/adapters, desc: no adapter imports another}
+            - {pkg: github.com/crossmq/crossmq/config, desc: config wires adapters}
+  exclusions:
+    presets: [std-error-handling]
+formatters:
+  enable: [gofmt]

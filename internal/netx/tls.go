@@ -1,0 +1,106 @@
+package netx
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+)
+
+// TLS holds the settings of a secured connection. The peer is always verified.
+type TLS struct {
+	CA           string   `yaml:"ca" path:"" help:"PEM file of the authorities to trust. Default: the system's."`
+	Cert         string   `yaml:"cert" path:"" help:"PEM file of our certificate, for mutual TLS."`
+	Key          string   `yaml:"key" path:"" help:"PEM file of that certificate's private key. Default: the cert file."`
+	ServerName   string   `yaml:"server_name" help:"The host name that the peer's certificate must have. Default: the host dialled."`
+	PeerName     string   `yaml:"peer_name" help:"What the peer's subject must also hold, like SSLPEER: CN=broker*,O=Example. A * matches any text."`
+	MinVersion   string   `yaml:"min_version" enum:"1.2,1.3" help:"The oldest TLS version to accept. Default: 1.2."`
+	CipherSuites []string `yaml:"cipher_suites" help:"The only cipher suites to accept, by IANA name. Default: Go's secure set."`
+}
+
+// Client reads the files and returns the configuration for dialling.
+func (t TLS) Client() (*tls.Config, error) {
+	config := &tls.Config{ServerName: t.ServerName, MinVersion: tls.VersionTLS12}
+	if t.MinVersion == "1.3" {
+		config.MinVersion = tls.VersionTLS13
+	}
+	var err error
+	if config.RootCAs, err = t.authorities(); err != nil {
+		return nil, err
+	}
+	if config.Certificates, err = t.certificates(); err != nil {
+		return nil, err
+	}
+	if config.CipherSuites, err = t.suites(); err != nil {
+		return nil, err
+	}
+	required, err := parsePeerName(t.PeerName)
+	if err != nil {
+		return nil, err
+	}
+	config.VerifyConnection = func(state tls.ConnectionState) error {
+		// Go lets no one choose among TLS 1.3's suites beforehand.
+		if len(config.CipherSuites) > 0 && !slices.Contains(config.CipherSuites, state.CipherSuite) {
+			return fmt.Errorf("the peer chose %s, which cipher_suites does not list", tls.CipherSuiteName(state.CipherSuite))
+		}
+		if subject := state.PeerCertificates[0].Subject; !required.matches(subject) {
+			return fmt.Errorf("the peer is %q, and peer_name requires %q", subject, t.PeerName)
+		}
+		return nil
+	}
+	if len(config.CipherSuites) > 0 && config.MinVersion < tls.VersionTLS13 && !slices.ContainsFunc(config.CipherSuites, isTLS13) {
+		config.MaxVersion = tls.VersionTLS12
+	}
+	return config, nil
+}
+
+func isTLS13(suite uint16) bool { return suite>>8 == tls.TLS_AES_128_GCM_SHA256>>8 }
+
+func (t TLS) authorities() (*x509.CertPool, error) {
+	if t.CA == "" {
+		return nil, nil
+	}
+	pem, err := os.ReadFile(t.CA)
+	if err != nil {
+		return nil, fmt.Errorf("ca: %w", err)
+	}
+	pool := x509.NewCertPool()
+	if !pool.AppendCertsFromPEM(pem) {
+		return nil, fmt.Errorf("ca: %s holds no PEM certificate", t.CA)
+	}
+	return pool, nil
+}
+
+func (t TLS) certificates() ([]tls.Certificate, error) {
+	if t.Cert == "" {
+		if t.Key != "" {
+			return nil, errors.New("key needs cert")
+		}
+		return nil, nil
+	}
+	key := t.Key
+	if key == "" {
+		key = t.Cert
+	}
+	certificate, err := tls.LoadX509KeyPair(t.Cert, key)
+	if err != nil {
+		return nil, fmt.Errorf("cert and key: %w", err)
+	}
+	return []tls.Certificate{certificate}, nil
+}
+
+func (t TLS) suites() ([]uint16, error) {
+	var ids []uint16
+	secure := tls.CipherSuites()
+	for _, name := range t.CipherSuites {
+		i := slices.IndexFunc(secure, func(s *tls.CipherSuite) bool { return strings.EqualFold(s.Name, name) })
+		if i < 0 {
+			return nil, fmt.Errorf("cipher_suites: %q is unknown or insecure", name)
+		}
+		ids = append(ids, secure[i].ID)
+	}
+	return ids, nil
+}

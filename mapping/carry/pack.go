@@ -1,0 +1,185 @@
+package carry
+
+import (
+	"encoding/hex"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/crossmq/crossmq/message"
+)
+
+// Packer builds one message's list of properties at a time, reusing its memory. It serves one goroutine.
+// Call Reset, add what has no native place, then call Fields.
+type Packer struct {
+	Carrier
+
+	fields   message.Fields
+	entries  []entry
+	hint     []byte
+	lastHint string
+}
+
+// Reset starts the next message.
+func (p *Packer) Reset() {
+	p.fields, p.entries, p.hint = p.fields[:0], p.entries[:0], append(p.hint[:0], hintVersion...)
+}
+
+// Header adds a header field.
+func (p *Packer) Header(f message.Field) { p.add(f, asHeader) }
+
+// Property adds a property.
+func (p *Packer) Property(f message.Field) { p.add(f, asProperty) }
+
+// Key adds the key, unless it is nil.
+func (p *Packer) Key(key []byte) {
+	if key == nil {
+		return
+	}
+	t := message.Bytes
+	if utf8.Valid(key) {
+		t = message.String
+	}
+	p.add(message.Field{Name: KeyName, Value: message.FromData(t, key)}, asHeader)
+}
+
+// Note records a fact about the whole message in the hint. key is a plain word.
+func (p *Packer) Note(key, value string) {
+	p.hint = appendEscaped(append(append(append(p.hint, ";@"...), key...), '='), value)
+}
+
+func (p *Packer) add(f message.Field, r role) {
+	if p.lifts(f.Name) == (r == asHeader) {
+		r = byName
+	}
+	p.fields = append(p.fields, f)
+	p.entries = append(p.entries, entry{wire: f.Name, name: f.Name, role: r, typ: f.Value.Type()})
+}
+
+// Fields returns the list, with names and values that the carrier takes and the hint last if one is needed.
+// The slice is valid until Reset. A value that the carrier cannot hold in any form is a *message.Fault.
+func (p *Packer) Fields() (message.Fields, error) {
+	repeated := p.nameFields()
+	unwritten := 0
+	for i := range p.fields {
+		e := &p.entries[i]
+		retyped, err := p.fit(&p.fields[i], e)
+		if err != nil {
+			return nil, err
+		}
+		if !retyped && e.role == byName && e.wire == e.name {
+			continue
+		}
+		// Entries are matched to repeated names in order, so none before this one can be left out.
+		for ; repeated && unwritten < i; unwritten++ {
+			p.hint = p.entries[unwritten].appendTo(p.hint)
+		}
+		p.hint, unwritten = e.appendTo(p.hint), i+1
+	}
+	if len(p.hint) == len(hintVersion) {
+		return p.fields, nil
+	}
+	if string(p.hint) != p.lastHint {
+		p.lastHint = string(p.hint)
+	}
+	hint := message.StringValue(p.lastHint)
+	if !p.Holds(hint) {
+		return nil, message.Faultf(message.ReasonHeader, "the types of %d fields take %d bytes, more than the target holds in one header",
+			len(p.fields), len(p.hint))
+	}
+	p.fields = append(p.fields, message.Field{Name: HintName, Value: hint})
+	return p.fields, nil
+}
+
+// fit gives the field a value that the carrier holds, and reports whether its type needs restoring.
+func (p *Packer) fit(f *message.Field, e *entry) (retyped bool, err error) {
+	v, lifted := f.Value, e.role == asHeader || e.role == byName && p.lifts(e.name)
+	binaryID := lifted && v.Type() == message.Bytes && e.name != KeyName && p.NamesHeaders
+	switch {
+	case binaryID:
+		f.Value, e.form = message.StringValue("ID:"+hex.EncodeToString(v.Data())), idForm
+	case p.Holds(v):
+		return false, nil
+	default:
+		f.Value = message.StringValue(v.Text())
+		if !p.Binary && (v.Type() == message.Bytes || !p.Holds(f.Value)) {
+			f.Value, e.form = message.StringValue(hex.EncodeToString(f.Value.Data())), hexForm
+		}
+	}
+	if !p.Binary && !p.Holds(f.Value) {
+		return false, message.Faultf(message.ReasonHeader, "field %.80q takes %d bytes, more than the target holds in one header",
+			e.name, len(f.Value.Str()))
+	}
+	implied := lifted && e.form == plainForm && v.Type() == message.HeaderType(e.name)
+	return !implied, nil
+}
+
+// nameFields renames what the carrier would refuse or mistake. It reports whether names are left that repeat.
+func (p *Packer) nameFields() (repeated bool) {
+	repeats := hasRepeats(p.fields)
+	if (p.Repeats || !repeats) && !slices.ContainsFunc(p.fields, p.misnamed) {
+		return repeats
+	}
+	// uses counts the fields that were given a name or a variant of it; names that need no change are reserved first.
+	uses := map[string]int{HintName: 1}
+	kept := map[string]bool{}
+	for _, f := range p.fields {
+		if !p.misnamed(f) {
+			uses[f.Name] = 1
+		}
+	}
+	for i, f := range p.fields {
+		if !p.misnamed(f) && (p.Repeats || !kept[f.Name]) {
+			kept[f.Name] = true
+			continue
+		}
+		base := p.identifier(f.Name)
+		name := base
+		for uses[name] > 0 {
+			uses[base]++
+			name = base + "_" + strconv.Itoa(uses[base])
+		}
+		uses[name] = 1
+		p.fields[i].Name, p.entries[i].wire = name, name
+	}
+	return repeats && p.Repeats
+}
+
+func (p *Packer) misnamed(f message.Field) bool {
+	return f.Name == HintName || p.Legal != nil && !p.Legal(f.Name)
+}
+
+// identifier returns a legal name that looks like name.
+func (p *Packer) identifier(name string) string {
+	const longest = 200
+	id := strings.Map(func(r rune) rune {
+		if r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z' || r >= '0' && r <= '9' {
+			return r
+		}
+		return '_'
+	}, name[:min(len(name), longest)])
+	if p.Legal != nil && !p.Legal(id) || p.lifts(id) {
+		return "_" + id
+	}
+	return id
+}
+
+func hasRepeats(fields message.Fields) bool {
+	const few = 24 // below this, comparing all pairs beats a map
+	if len(fields) > few {
+		seen := make(map[string]struct{}, len(fields))
+		for _, f := range fields {
+			seen[f.Name] = struct{}{}
+		}
+		return len(seen) < len(fields)
+	}
+	for i := range fields {
+		for j := range i {
+			if fields[i].Name == fields[j].Name {
+				return true
+			}
+		}
+	}
+	return false
+}

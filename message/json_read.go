@@ -1,0 +1,319 @@
+package message
+
+import (
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+)
+
+// ParseJSON reads one message in the JSON form. An error names the field and the column.
+func ParseJSON(line []byte) (Message, error) {
+	return parseWhole(View(line), (*jsonReader).message)
+}
+
+func parseWhole[T any](text string, parse func(*jsonReader) (T, error)) (T, error) {
+	var zero T
+	if !utf8.ValidString(text) {
+		return zero, errors.New("the text is not UTF-8")
+	}
+	r := jsonReader{Decoder: json.NewDecoder(strings.NewReader(text))}
+	r.UseNumber()
+	result, err := parse(&r)
+	if err == nil {
+		if _, end := r.Decoder.Token(); !errors.Is(end, io.EOF) {
+			err = errors.New("more follows the end")
+		}
+	}
+	if err != nil {
+		return zero, fmt.Errorf("column %d: %w", r.InputOffset()+1, err)
+	}
+	return result, nil
+}
+
+// jsonReader reads token by token, since order and repeated names matter.
+type jsonReader struct {
+	*json.Decoder
+	depth int
+}
+
+func (r *jsonReader) Token() (json.Token, error) {
+	token, err := r.Decoder.Token()
+	if errors.Is(err, io.EOF) {
+		err = errors.New("the JSON ends too soon")
+	}
+	return token, err
+}
+
+func (r *jsonReader) message() (Message, error) {
+	var m Message
+	err := r.object(func(name string) (err error) {
+		switch name {
+		case "headers":
+			return r.object(func(name string) error { return r.header(&m, name) })
+		case "properties":
+			return r.object(func(name string) error { return r.property(&m, name) })
+		case "key":
+			m.Key, err = r.textOrBytes()
+		case "ccsid":
+			m.Body.CCSID, err = r.int32()
+		case "encoding":
+			m.Body.Encoding, err = r.int32()
+		default:
+			err = r.body(&m.Body, name)
+		}
+		return err
+	})
+	return m, err
+}
+
+func (r *jsonReader) header(m *Message, name string) error {
+	if strings.HasPrefix(name, "JMSX") || strings.HasPrefix(name, "JMS_") {
+		return r.property(m, name)
+	}
+	if HeaderType(name) == Absent {
+		return fmt.Errorf("not a header field (%s): put it under properties", strings.Join(HeaderNames(), ", "))
+	}
+	v, err := r.value()
+	if err != nil || v.typ == Null {
+		return err
+	}
+	if n, ok := v.Int(); ok && HeaderType(name) == Long {
+		v = LongValue(n)
+	}
+	if !ValidHeader(name, v) {
+		return fmt.Errorf("cannot hold this %s", v.typ)
+	}
+	if m.Headers.Get(name).Present() {
+		return errors.New("given twice")
+	}
+	m.Headers = append(m.Headers, Field{name, v})
+	return nil
+}
+
+func (r *jsonReader) property(m *Message, name string) error {
+	if len(m.Properties) == MaxFields {
+		return fmt.Errorf("more than %d properties", MaxFields)
+	}
+	v, err := r.value()
+	m.Properties = append(m.Properties, Field{name, v})
+	return err
+}
+
+func (r *jsonReader) body(b *Body, name string) (err error) {
+	kind, _ := ParseKind(name)
+	if kind == NoBody {
+		return errors.New("unknown key: expected headers, properties, key, text, bytes, map, stream, object, ccsid or encoding")
+	}
+	if b.Kind != NoBody {
+		return fmt.Errorf("the message already has a %s body", b.Kind)
+	}
+	b.Kind = kind
+	switch kind {
+	case TextBody:
+		b.Data, err = r.textOrBytes()
+	case MapBody:
+		b.Value, err = r.content(Map)
+	case StreamBody:
+		b.Value, err = r.content(List)
+	default:
+		err = r.opaqueBody(b)
+	}
+	return err
+}
+
+func (r *jsonReader) opaqueBody(b *Body) error {
+	token, err := r.Token()
+	if err != nil {
+		return err
+	}
+	if token != json.Delim('{') || b.Kind != ObjectBody {
+		b.Data, err = parseHex(token)
+		return err
+	}
+	return r.members(func(name string) (err error) {
+		if name != "value" {
+			return errors.New(`expected "value"`)
+		}
+		b.Value, err = r.value()
+		return err
+	})
+}
+
+func (r *jsonReader) textOrBytes() ([]byte, error) {
+	v, err := r.value()
+	switch {
+	case err != nil || v.typ == Null:
+		return nil, err
+	case v.typ == String || v.typ == Bytes:
+		return v.Data(), nil
+	default:
+		return nil, fmt.Errorf("expected a string or bytes, found %s", v.typ)
+	}
+}
+
+func (r *jsonReader) int32() (int32, error) {
+	v, err := r.content(Int)
+	return int32(v.bits), err
+}
+
+func (r *jsonReader) value() (Value, error) {
+	token, err := r.Token()
+	if err != nil {
+		return Value{}, err
+	}
+	switch token := token.(type) {
+	case nil:
+		return NullValue(), nil
+	case bool:
+		return BoolValue(token), nil
+	case string:
+		return StringValue(token), nil
+	case json.Number:
+		if strings.ContainsAny(string(token), ".eE") {
+			return ParseValue(Double, string(token))
+		}
+		return ParseValue(Long, string(token))
+	}
+	if token == json.Delim('[') {
+		return r.nested(func() (Value, error) { return r.list(List) })
+	}
+	return r.nested(func() (Value, error) { return r.typed(r.content) })
+}
+
+func (r *jsonReader) nested(read func() (Value, error)) (Value, error) {
+	const wrappers = 2 // around the innermost value: {"string": {"bytes": ...}}
+	if r.depth++; r.depth > MaxDepth+wrappers {
+		return Value{}, fmt.Errorf("values nest deeper than %d", MaxDepth)
+	}
+	defer func() { r.depth-- }()
+	return read()
+}
+
+// typed reads the rest of a one-key object whose key names a type.
+func (r *jsonReader) typed(content func(Type) (Value, error)) (Value, error) {
+	var v Value
+	oneKey := errors.New(`expected one key that names a type, as in {"int": 4} or {"map": {...}}`)
+	err := r.members(func(name string) (err error) {
+		t := ParseType(name)
+		if t == Absent || v.Present() {
+			return oneKey
+		}
+		v, err = content(t)
+		return err
+	})
+	if err == nil && !v.Present() {
+		err = oneKey
+	}
+	return v, err
+}
+
+// content reads what stands after a type's name.
+func (r *jsonReader) content(t Type) (Value, error) {
+	if t == String || t == Symbol {
+		b, err := r.textOrBytes()
+		return FromData(t, b), err
+	}
+	token, err := r.Token()
+	switch {
+	case err != nil:
+		return Value{}, err
+	case t == Bytes:
+		b, err := parseHex(token)
+		return BytesValue(b), err
+	case t == Map && token == json.Delim('{'):
+		return r.pairs()
+	case t == Array && token == json.Delim('{'):
+		return r.typed(r.array)
+	case t.Compound() && t != Array && token == json.Delim('['):
+		return r.list(t)
+	}
+	if !t.Compound() {
+		switch token := token.(type) {
+		case string:
+			return ParseValue(t, token)
+		case json.Number:
+			return ParseValue(t, string(token))
+		case bool:
+			return ParseValue(t, strconv.FormatBool(token))
+		}
+	}
+	return Value{}, errors.New("not a valid " + t.String())
+}
+
+func (r *jsonReader) pairs() (Value, error) {
+	var pairs []Value
+	err := r.members(func(name string) error {
+		v, err := r.value()
+		pairs = append(pairs, StringValue(name), v)
+		return err
+	})
+	return MapValue(pairs...), err
+}
+
+func (r *jsonReader) array(element Type) (Value, error) {
+	list, err := r.content(List)
+	for i, item := range list.Items() {
+		if item.typ != element {
+			return Value{}, fmt.Errorf("element %d is a %s", i, item.typ)
+		}
+	}
+	return ArrayValue(element, list.Items()...), err
+}
+
+// list reads the rest of a JSON array as a List, a Map or a Described.
+func (r *jsonReader) list(t Type) (Value, error) {
+	var items []Value
+	for r.More() {
+		v, err := r.value()
+		if err != nil {
+			return Value{}, err
+		}
+		items = append(items, v)
+	}
+	if t == Map && len(items)%2 != 0 || t == Described && len(items) != 2 {
+		return Value{}, fmt.Errorf("a %s cannot have %d elements", t, len(items))
+	}
+	_, err := r.Token()
+	return Value{typ: t, items: &items}, err
+}
+
+func (r *jsonReader) object(member func(name string) error) error {
+	token, err := r.Token()
+	if err != nil {
+		return err
+	}
+	if token != json.Delim('{') {
+		return errors.New("expected an object")
+	}
+	return r.members(member)
+}
+
+// members reads the rest of an object. member reads each value.
+func (r *jsonReader) members(member func(name string) error) error {
+	for r.More() {
+		token, err := r.Token()
+		if err != nil {
+			return err
+		}
+		name, _ := token.(string)
+		if err := member(name); err != nil {
+			return fmt.Errorf("%.80q: %w", name, err)
+		}
+	}
+	_, err := r.Token()
+	return err
+}
+
+func parseHex(token json.Token) ([]byte, error) {
+	digits, ok := token.(string)
+	b, err := hex.DecodeString(digits)
+	if !ok || err != nil {
+		return nil, errors.New("expected a string of hexadecimal digit pairs")
+	}
+	return b, nil
+}
