@@ -1,0 +1,189 @@
+package mqtt
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+	"time"
+
+	"github.com/eclipse/paho.golang/packets"
+	packets311 "github.com/eclipse/paho.mqtt.golang/packets"
+
+	"github.com/crossmq/crossmq/internal/netx"
+)
+
+// subscribeID is the packet identifier of a source's one SUBSCRIBE.
+const subscribeID = 1
+
+// hello is what a connection asks of the broker.
+type hello struct {
+	clientID   string
+	keep       bool   // resume the session, and leave it behind
+	receiveMax uint16 // at least 1
+}
+
+// welcome is what the broker grants.
+type welcome struct {
+	resumed    bool
+	receiveMax int
+	maxPacket  int
+	maxQoS     byte
+	retain     bool
+	keepAlive  time.Duration
+}
+
+// connect returns a connection that the broker has accepted. The caller starts or aborts it.
+func (e *endpoint) connect(ctx context.Context, h hello) (*conn, welcome, error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*netx.DialTimeout)
+	defer cancel()
+	stream, socket, err := dial(ctx, e.peer)
+	if err != nil {
+		return nil, welcome{}, err
+	}
+	c := newConn(stream, socket, e.options.KeepAlive)
+	stop := context.AfterFunc(ctx, func() { c.abort(ctx.Err()) })
+	w, err := e.greet(c, h)
+	if stop(); err != nil {
+		// A source cannot tell whether the broker began a new, empty session for this attempt.
+		e.subscribed.Delete(h.clientID)
+		c.release(err)
+		return nil, w, fmt.Errorf("connecting to %s as %q: %w", e.peer.Hosts[0], h.clientID, c.cause())
+	}
+	c.keepAlive = w.keepAlive
+	return c, w, nil
+}
+
+func (e *endpoint) greet(c *conn, h hello) (welcome, error) {
+	w := welcome{receiveMax: math.MaxUint16, maxPacket: math.MaxInt32, maxQoS: 2, retain: true, keepAlive: e.options.KeepAlive}
+	request, err := e.connectPacket(h)
+	if err != nil {
+		return w, err
+	}
+	if err := c.write(request); err != nil {
+		return w, err
+	}
+	batch, err := c.in.next()
+	if err != nil {
+		return w, err
+	}
+	answer := batch[0]
+	c.early = batch[1:]
+	switch {
+	case answer.kind() != packets.CONNACK || len(answer.body) < 2:
+		return w, errors.New("the answer is not MQTT: check the port and the scheme")
+	case e.v5 && answer.body[1] == packets311.ErrRefusedBadProtocolVersion:
+		return w, errors.New("the broker does not speak MQTT 5: set version: 3.1.1")
+	case e.v5:
+		return w, w.read(answer)
+	case answer.body[1] != packets311.Accepted:
+		return w, fmt.Errorf("the broker refused: %s (code %d)", packets311.ConnackReturnCodes[answer.body[1]], answer.body[1])
+	default:
+		w.resumed = answer.body[0]&1 != 0
+		return w, nil
+	}
+}
+
+func (e *endpoint) connectPacket(h hello) ([]byte, error) {
+	var b bytes.Buffer
+	user, password, keepAlive := e.peer.User, []byte(e.peer.Password), uint16(wholeSeconds(e.options.KeepAlive))
+	if !e.v5 {
+		err := (&packets311.ConnectPacket{
+			FixedHeader: packets311.FixedHeader{MessageType: packets311.Connect}, ProtocolName: "MQTT", ProtocolVersion: 4,
+			ClientIdentifier: h.clientID, CleanSession: !h.keep, Keepalive: keepAlive,
+			Username: user, UsernameFlag: user != "", Password: password, PasswordFlag: len(password) > 0,
+		}).Write(&b)
+		return b.Bytes(), err
+	}
+	// No Maximum Packet Size: a broker silently discards what exceeds it, where we can dead-letter.
+	properties := &packets.Properties{ReceiveMaximum: &h.receiveMax}
+	if h.keep {
+		properties.SessionExpiryInterval = new(e.options.sessionSeconds())
+	}
+	_, err := (&packets.Connect{
+		ProtocolName: "MQTT", ProtocolVersion: 5, Properties: properties,
+		ClientID: h.clientID, CleanStart: !h.keep, KeepAlive: keepAlive,
+		Username: user, UsernameFlag: user != "", Password: password, PasswordFlag: len(password) > 0,
+	}).WriteTo(&b)
+	return b.Bytes(), err
+}
+
+// read takes in an MQTT 5 CONNACK.
+func (w *welcome) read(p packet) error {
+	if code := p.body[1]; code != packets.ConnackSuccess {
+		return fmt.Errorf("the broker refused: %w", reason(code))
+	}
+	granted := &packets.Properties{}
+	connack := packets.Connack{Properties: granted}
+	if err := connack.Unpack(bytes.NewBuffer(p.body)); err != nil {
+		return fmt.Errorf("CONNACK: %w", err)
+	}
+	w.resumed = connack.SessionPresent
+	w.retain = granted.RetainAvailable == nil || *granted.RetainAvailable != 0
+	if n := granted.ReceiveMaximum; n != nil && *n > 0 {
+		w.receiveMax = int(*n)
+	}
+	if n := granted.MaximumPacketSize; n != nil && *n > 0 {
+		w.maxPacket = int(min(*n, math.MaxInt32))
+	}
+	if qos := granted.MaximumQOS; qos != nil {
+		w.maxQoS = *qos
+	}
+	if seconds := granted.ServerKeepAlive; seconds != nil && *seconds > 0 {
+		w.keepAlive = time.Duration(*seconds) * time.Second
+	}
+	return nil
+}
+
+func (e *endpoint) subscribePacket(address string) ([]byte, error) {
+	var b bytes.Buffer
+	qos := byte(e.options.QoS)
+	if !e.v5 {
+		err := (&packets311.SubscribePacket{
+			FixedHeader: packets311.FixedHeader{MessageType: packets311.Subscribe, Qos: 1},
+			MessageID:   subscribeID, Topics: []string{address}, Qoss: []byte{qos},
+		}).Write(&b)
+		return b.Bytes(), err
+	}
+	options := packets.SubOptions{Topic: address, QoS: qos, RetainAsPublished: true, RetainHandling: packets.RetainSendOnSubscribeIfNew}
+	if e.options.SkipRetained {
+		options.RetainHandling = packets.RetainDoNotSend
+	}
+	_, err := (&packets.Subscribe{PacketID: subscribeID, Properties: &packets.Properties{}, Subscriptions: []packets.SubOptions{options}}).WriteTo(&b)
+	return b.Bytes(), err
+}
+
+// checkSuback reads the answer for one filter, which is the packet's last byte in both versions.
+func (e *endpoint) checkSuback(p packet, address string) error {
+	if len(p.body) < 3 {
+		return p.unexpected()
+	}
+	granted := p.body[len(p.body)-1]
+	if granted >= firstFailure {
+		return fmt.Errorf("the broker refused the subscription to %q: %w", address, reason(granted))
+	}
+	return e.checkQoS(granted)
+}
+
+// checkQoS accepts QoS 1 for 2, since both deliver at least once.
+func (e *endpoint) checkQoS(granted byte) error {
+	if granted == 0 && e.options.QoS > 0 {
+		return errors.New("the broker grants only QoS 0, which can lose messages: set qos: 0 to accept that")
+	}
+	return nil
+}
+
+// reason is an MQTT 5 reason code. A refusal means the same in every kind of packet.
+type reason byte
+
+func (r reason) Error() string {
+	code := byte(r)
+	for _, text := range []string{(&packets.Disconnect{ReasonCode: code}).Reason(), (&packets.Connack{ReasonCode: code}).Reason()} {
+		if name, _, found := strings.Cut(text, " - "); found {
+			return fmt.Sprintf("%s (0x%02x)", strings.ToLower(name), code)
+		}
+	}
+	return fmt.Sprintf("reason 0x%02x", code)
+}

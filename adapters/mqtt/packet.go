@@ -1,0 +1,121 @@
+package mqtt
+
+import (
+	"encoding/binary"
+	"fmt"
+	"io"
+
+	"github.com/eclipse/paho.golang/packets"
+
+	mapping "github.com/crossmq/crossmq/mapping/mqtt"
+)
+
+const (
+	maxRemaining = 1<<28 - 1 // the most bytes after a packet's length
+	readChunk    = 128 << 10
+	firstFailure = 0x80 // reason codes from here on are refusals
+)
+
+// packet is a view of one control packet, whose bytes never change.
+type packet struct {
+	first byte
+	body  []byte
+}
+
+func (p packet) kind() byte     { return p.first >> 4 }
+func (p packet) qos() byte      { return p.first >> 1 & 3 }
+func (p packet) retained() bool { return p.first&1 != 0 }
+
+func (p packet) unexpected() error {
+	return fmt.Errorf("the broker sent a malformed or unexpected packet: type %d, %d bytes", p.kind(), len(p.body))
+}
+
+// publish takes a PUBLISH apart. id is 0 at QoS 0.
+func (p packet) publish() (topic []byte, id uint16, content []byte, err error) {
+	if len(p.body) < 2 || p.qos() > 2 {
+		return nil, 0, nil, p.unexpected()
+	}
+	end := 2 + int(binary.BigEndian.Uint16(p.body))
+	start := end + 2*int(min(p.qos(), 1))
+	if end == 2 || start > len(p.body) { // an empty topic needs an alias, which we never allow
+		return nil, 0, nil, p.unexpected()
+	}
+	if p.qos() > 0 {
+		id = binary.BigEndian.Uint16(p.body[end:])
+	}
+	return p.body[2:end], id, p.body[start:], nil
+}
+
+// ack is a PUBACK, PUBREC, PUBREL or PUBCOMP.
+type ack struct {
+	kind, reason byte
+	id           uint16
+}
+
+func (p packet) ack() (ack, error) {
+	if p.kind() < packets.PUBACK || p.kind() > packets.PUBCOMP || len(p.body) < 2 {
+		return ack{}, p.unexpected()
+	}
+	a := ack{kind: p.kind(), id: binary.BigEndian.Uint16(p.body)}
+	if len(p.body) > 2 {
+		a.reason = p.body[2]
+	}
+	return a, nil
+}
+
+// appendAck writes the short form, which means success in both versions.
+func appendAck(dst []byte, kind byte, id uint16) []byte {
+	first := kind << 4
+	if kind == packets.PUBREL {
+		first |= 2
+	}
+	return binary.BigEndian.AppendUint16(append(dst, first, 2), id)
+}
+
+// packetReader cuts a stream into packets. It never reuses the bytes, so messages can keep views of them.
+type packetReader struct {
+	from   io.Reader
+	unread []byte // its spare capacity takes the next read
+	batch  []packet
+}
+
+// next waits for a packet, and returns all that are complete, in a slice that is valid until the next call.
+func (r *packetReader) next() ([]packet, error) {
+	clear(r.batch)
+	r.batch = r.batch[:0]
+	for {
+		missing, err := r.cut()
+		if len(r.batch) > 0 {
+			return r.batch, nil
+		}
+		if err != nil {
+			return nil, err
+		}
+		if have := len(r.unread); have == cap(r.unread) {
+			// Grow with what has arrived, not with what the length claims.
+			r.unread = append(make([]byte, 0, have+max(readChunk, min(missing, 3*have))), r.unread...)
+		}
+		n, err := r.from.Read(r.unread[len(r.unread):cap(r.unread)])
+		if n == 0 && err != nil {
+			return nil, err
+		}
+		r.unread = r.unread[:len(r.unread)+n]
+	}
+}
+
+// cut moves the complete packets to the batch, and returns how many bytes the next one is known to lack.
+func (r *packetReader) cut() (missing int, err error) {
+	for len(r.unread) > 1 {
+		n, size, err := mapping.Length(r.unread[1:])
+		if size == 0 {
+			return 0, err
+		}
+		end := 1 + size + n
+		if end > len(r.unread) {
+			return end - len(r.unread), nil
+		}
+		r.batch = append(r.batch, packet{r.unread[0], r.unread[1+size : end : end]})
+		r.unread = r.unread[end:]
+	}
+	return 0, nil
+}

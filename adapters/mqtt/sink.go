@@ -1,0 +1,278 @@
+package mqtt
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"math/bits"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/eclipse/paho.golang/packets"
+
+	"github.com/crossmq/crossmq/bridge"
+	mapping "github.com/crossmq/crossmq/mapping/mqtt"
+	"github.com/crossmq/crossmq/message"
+)
+
+var errBehind = errors.New("not sent, since an earlier message failed")
+
+// sink publishes on a clean session. The connection's reader only collects answers; Send does the rest.
+type sink struct {
+	endpoint  *endpoint
+	conn      *conn
+	clientID  string
+	qos       byte
+	window    int
+	maxPacket int
+	encoder   mapping.Encoder
+	topic     string // the last one that passed the check
+	// suspects is how many messages still go one at a time, to find the one that the broker hung up over.
+	suspects int
+
+	// The batch being sent. A message's packet identifier is its index plus one.
+	batch    []bridge.Outbound
+	awaited  []byte // for each message so far, the kind of packet that must answer it next, or 0
+	inFlight int
+	refused  bool // a message must be sent again, so no later one may leave
+	out      []byte
+	spare    []ack
+
+	mu       sync.Mutex
+	answers  []ack
+	answered signal
+}
+
+func (e *endpoint) OpenSink(ctx context.Context, p bridge.Publication) (bridge.Sink, error) {
+	id := e.sinkID(p)
+	c, granted, err := e.connect(ctx, hello{clientID: id, receiveMax: 1})
+	if err != nil {
+		return nil, err
+	}
+	err = e.checkQoS(granted.maxQoS)
+	if !granted.retain && e.options.Retain == RetainAlways {
+		err = errors.New("retain is always, but the broker does not keep retained messages")
+	}
+	if err != nil {
+		c.release(err)
+		return nil, err
+	}
+	if !granted.retain && e.options.Retain == RetainKeep {
+		cmp.Or(p.Log, slog.Default()).Warn("the broker does not keep retained messages, so the flag travels as a user property")
+	}
+	s := &sink{
+		endpoint: e, conn: c, clientID: id, answered: newSignal(),
+		qos: min(byte(e.options.QoS), granted.maxQoS), window: min(e.options.inFlight(), granted.receiveMax), maxPacket: granted.maxPacket,
+		encoder: mapping.Encoder{PayloadOnly: !e.v5, NoRetain: !granted.retain || e.options.Retain == RetainNever},
+	}
+	if s.qos == 0 {
+		s.window = math.MaxUint16
+	}
+	if n, found := e.suspects.LoadAndDelete(id); found {
+		s.suspects = n.(int)
+	}
+	c.start(s.collect)
+	return s, nil
+}
+
+// collect runs on the connection's reader.
+func (s *sink) collect(batch []packet) error {
+	defer s.answered.raise()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, p := range batch {
+		a, err := p.ack()
+		if err != nil || len(s.answers) > s.window {
+			return p.unexpected()
+		}
+		s.answers = append(s.answers, a)
+	}
+	return nil
+}
+
+func (s *sink) Send(ctx context.Context, batch []bridge.Outbound) error {
+	defer context.AfterFunc(ctx, func() { s.conn.abort(ctx.Err()) })()
+	var err error
+	s.refused = false
+	for part := range slices.Chunk(batch, math.MaxUint16) {
+		s.batch, s.awaited = part, s.awaited[:0]
+		if err == nil {
+			err = s.pump()
+		}
+		for i := len(s.awaited); i < len(part); i++ {
+			part[i].Outcome = bridge.Outcome{Status: bridge.Retry, Cause: cmp.Or(err, errBehind)}
+		}
+	}
+	s.batch = nil
+	return err
+}
+
+// pump keeps the window full until every message that may leave is answered.
+func (s *sink) pump() error {
+	select {
+	case <-s.conn.ended:
+		return s.conn.cause()
+	default:
+	}
+	for s.inFlight > 0 || s.more() {
+		err := s.fill()
+		if err != nil {
+			err = s.conn.explain(err)
+		} else if s.inFlight > 0 {
+			err = s.await()
+		}
+		if err := cmp.Or(s.readAnswers(), err); err != nil {
+			s.conn.abort(err)
+			s.blame(err)
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *sink) more() bool { return len(s.awaited) < len(s.batch) && !s.refused }
+
+// fill writes as many messages as the window takes, after any PUBREL that is due.
+func (s *sink) fill() error {
+	now := time.Now().UnixMilli()
+	for s.more() && s.inFlight < s.window && (s.suspects == 0 || s.inFlight == 0) {
+		o := &s.batch[len(s.awaited)]
+		s.suspects = max(s.suspects-1, 0)
+		payload, fault := s.appendHead(o, uint16(len(s.awaited)+1), now)
+		if fault != nil {
+			o.Outcome, s.awaited = bridge.Outcome{Status: bridge.Rejected, Cause: fault}, append(s.awaited, 0)
+			continue
+		}
+		s.awaited = append(s.awaited, [...]byte{packets.PINGRESP, packets.PUBACK, packets.PUBREC}[s.qos])
+		s.inFlight++
+		if len(s.out)+len(payload) < writeChunk {
+			s.out = append(s.out, payload...)
+		} else if err := s.flush(payload); err != nil {
+			return err
+		}
+	}
+	return s.flush(nil)
+}
+
+func (s *sink) flush(tail []byte) error {
+	head := s.out
+	s.out = s.out[:0]
+	return s.conn.write(head, tail)
+}
+
+// appendHead adds a PUBLISH up to its payload to s.out.
+func (s *sink) appendHead(o *bridge.Outbound, id uint16, now int64) (payload []byte, fault *message.Fault) {
+	if o.Address != s.topic || s.topic == "" {
+		if err := mapping.CheckTopic(o.Address); err != nil {
+			return nil, message.Faultf(message.ReasonUnknownAddress, "topic %.80q: %v", o.Address, err)
+		}
+		s.topic = o.Address
+	}
+	content, err := s.encoder.Encode(o.Message, now)
+	if err != nil {
+		return nil, message.AsFault(err, message.ReasonHeader)
+	}
+	remaining := 2 + len(o.Address) + 2*int(min(s.qos, 1)) + len(content.Properties) + len(content.Payload)
+	size := 1 + (bits.Len(uint(remaining))+6)/7 + remaining
+	if limit := min(s.maxPacket, 1+4+maxRemaining); size > limit {
+		return nil, message.Faultf(message.ReasonTooBig, "the MQTT packet takes %d bytes, and the broker's limit is %d", size, limit)
+	}
+	first := packets.PUBLISH<<4 | s.qos<<1
+	if content.Retain || s.endpoint.options.Retain == RetainAlways {
+		first |= 1
+	}
+	s.out = mapping.AppendString(binary.AppendUvarint(append(s.out, first), uint64(remaining)), o.Address)
+	if s.qos > 0 {
+		s.out = binary.BigEndian.AppendUint16(s.out, id)
+	}
+	s.out = append(s.out, content.Properties...)
+	return content.Payload, nil
+}
+
+// await waits for answers. At QoS 0 there are none, and a ping shows that the broker has read the messages.
+func (s *sink) await() error {
+	if s.qos == 0 {
+		if err := s.conn.sync(context.Background()); err != nil {
+			return err
+		}
+		for i := len(s.awaited) - 1; s.inFlight > 0; i-- {
+			if s.awaited[i] != 0 {
+				s.finish(i, bridge.Outcome{Status: bridge.Accepted})
+			}
+		}
+		return nil
+	}
+	select {
+	case <-s.answered:
+		return nil
+	case <-s.conn.ended:
+		return s.conn.cause()
+	}
+}
+
+func (s *sink) readAnswers() error {
+	s.mu.Lock()
+	s.spare, s.answers = s.answers, s.spare[:0]
+	s.mu.Unlock()
+	for _, a := range s.spare {
+		i := int(a.id) - 1
+		switch {
+		case i < 0 || i >= len(s.awaited) || s.awaited[i] != a.kind:
+			return fmt.Errorf("the broker sent a packet of type %d for identifier %d, which awaits none", a.kind, a.id)
+		case a.reason >= firstFailure:
+			s.finish(i, refusal(reason(a.reason)))
+		case a.kind == packets.PUBREC:
+			// A broker may hold the message until PUBREL, and forget it with the session.
+			s.awaited[i], s.out = packets.PUBCOMP, appendAck(s.out, packets.PUBREL, a.id)
+		default:
+			s.finish(i, bridge.Outcome{Status: bridge.Accepted})
+		}
+	}
+	return nil
+}
+
+func (s *sink) finish(i int, outcome bridge.Outcome) {
+	s.batch[i].Outcome, s.awaited[i] = outcome, 0
+	s.inFlight--
+	s.refused = s.refused || outcome.Status == bridge.Retry
+}
+
+// blame rejects the message that the broker hung up over. If several were in flight, it has the next connection
+// send them one at a time.
+func (s *sink) blame(err error) {
+	code, given := errors.AsType[reason](err)
+	outcome := refusal(code)
+	first := slices.IndexFunc(s.awaited, func(kind byte) bool { return kind != 0 })
+	switch {
+	case !given || outcome.Status != bridge.Rejected || first < 0:
+	case s.inFlight == 1:
+		s.finish(first, outcome)
+	default:
+		s.endpoint.suspects.Store(s.clientID, len(s.awaited)-first)
+	}
+}
+
+// refusal tells a fault of the message from one that may pass, such as a full quota or a missing permission.
+func refusal(code reason) bridge.Outcome {
+	var why message.Reason
+	switch code {
+	case packets.DisconnectPacketTooLarge:
+		why = message.ReasonTooBig
+	case packets.DisconnectTopicNameInvalid:
+		why = message.ReasonUnknownAddress
+	case packets.DisconnectPayloadFormatInvalid:
+		why = message.ReasonFormat
+	case packets.DisconnectMalformedPacket, packets.DisconnectRetainNotSupported:
+		why = message.ReasonPutInhibited
+	default:
+		return bridge.Outcome{Status: bridge.Retry, Cause: fmt.Errorf("the broker refused the message: %w", code)}
+	}
+	return bridge.Outcome{Status: bridge.Rejected, Cause: message.Faultf(why, "the broker refused the message: %v", code)}
+}
+
+func (s *sink) Close(ctx context.Context) error { return s.conn.close(ctx) }

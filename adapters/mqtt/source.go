@@ -1,0 +1,304 @@
+package mqtt
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"log/slog"
+	"math"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/eclipse/paho.golang/packets"
+
+	"github.com/crossmq/crossmq/bridge"
+	mapping "github.com/crossmq/crossmq/mapping/mqtt"
+	"github.com/crossmq/crossmq/message"
+)
+
+// source reads one subscription. The connection's reader queues what arrives, and stops reading while the queue is
+// full; pings go on meanwhile. Receive decodes, and Settle acknowledges.
+type source struct {
+	endpoint *endpoint
+	conn     *conn
+	bridge.Subscription
+	clientID string
+	ready    signal // the subscription is in place, or evidently was already
+	arrived  signal
+
+	// Only Receive uses these.
+	decoder mapping.Decoder
+	spare   []delivery
+	held    []message.Message // acknowledged for at-most-once, and not yet returned
+	topic   string            // the last one, and whether it is ours
+	ours    bool
+	only    mapping.Filter // set if the session may hold other subscriptions
+	warned  bool
+
+	mu          sync.Mutex
+	room        sync.Cond
+	queue       []delivery
+	queuedBytes int
+	syncing     bool // Receive awaits a pong, so the reader must not stop
+	closing     bool
+
+	settling sync.Mutex
+	owed     []debt
+	acks     []byte
+}
+
+// delivery is a PUBLISH that waits for Receive.
+type delivery struct {
+	topic, content []byte
+	at             int64
+	retained       bool
+	debt
+}
+
+// debt is an acknowledgement that is not sent yet.
+type debt struct {
+	id      uint16
+	qos     byte
+	skipped bool // the engine never saw the message, so it is paid with the one before it
+}
+
+func (e *endpoint) OpenSource(ctx context.Context, sub bridge.Subscription) (bridge.Source, error) {
+	if _, err := e.Describe(bridge.Reading, sub.Address); err != nil {
+		return nil, err
+	}
+	sub.Window, sub.WindowBytes, sub.Log = max(sub.Window, 1), max(sub.WindowBytes, 1), cmp.Or(sub.Log, slog.Default())
+	s := &source{endpoint: e, Subscription: sub, clientID: e.sourceID(sub), ready: newSignal(), arrived: newSignal()}
+	s.room.L, s.decoder.PayloadOnly = &s.mu, !e.v5
+	keep := !sub.Temporary && !e.options.CleanSession
+	c, granted, err := e.connect(ctx, hello{s.clientID, keep, uint16(min(sub.Window, math.MaxUint16))})
+	if err != nil {
+		return nil, err
+	}
+	s.conn = c
+	if granted.resumed && e.options.ClientID != "" {
+		s.only, _, _ = mapping.ParseFilter(sub.Address)
+	}
+	_, known := e.subscribed.Load(s.clientID)
+	if known && !granted.resumed {
+		e.subscribed.Delete(s.clientID)
+		sub.Log.Warn("the broker no longer has the session, so the messages that it held are lost", "client_id", s.clientID)
+	}
+	c.start(s.handle)
+	if known && granted.resumed && !e.v5 {
+		return s, nil // subscribing again would bring every retained message again
+	}
+	if err := s.subscribe(ctx); err != nil {
+		s.stopQueueing()
+		c.release(err)
+		return nil, err
+	}
+	return s, nil
+}
+
+func (e *endpoint) sourceID(sub bridge.Subscription) string {
+	if sub.Temporary && e.options.ClientID == "" {
+		return "crossmq" + rand.Text()[:16] // 23 letters and digits, which every broker takes
+	}
+	return withInstance(cmp.Or(e.options.ClientID, sub.ID), sub.Instance)
+}
+
+func (s *source) subscribe(ctx context.Context) error {
+	request, err := s.endpoint.subscribePacket(s.Address)
+	if err != nil {
+		return err
+	}
+	if err := s.conn.write(request); err != nil {
+		return s.conn.explain(err)
+	}
+	select {
+	case <-s.ready:
+		return nil
+	case <-s.conn.ended:
+		return s.conn.cause()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// handle runs on the connection's reader.
+func (s *source) handle(batch []packet) error {
+	completions, err := s.enqueue(batch)
+	s.arrived.raise()
+	if len(completions) > 0 {
+		_ = s.conn.write(completions) // the next read meets the same failure
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for err == nil && (len(s.queue) >= s.Window || s.queuedBytes >= s.WindowBytes) && !s.syncing && !s.closing {
+		s.ready.raise() // a resumed session's backlog may come before the SUBACK
+		s.room.Wait()
+	}
+	return err
+}
+
+func (s *source) enqueue(batch []packet) (completions []byte, err error) {
+	now := time.Now().UnixMilli()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, p := range batch {
+		switch {
+		case s.closing:
+		case p.kind() == packets.PUBLISH:
+			d := delivery{at: now, retained: p.retained(), debt: debt{qos: p.qos()}}
+			if d.topic, d.id, d.content, err = p.publish(); err != nil {
+				return nil, err
+			}
+			s.queue, s.queuedBytes = append(s.queue, d), s.queuedBytes+len(p.body)
+		case p.kind() == packets.PUBREL:
+			release, err := p.ack()
+			if err != nil {
+				return nil, err
+			}
+			completions = appendAck(completions, packets.PUBCOMP, release.id)
+		case p.kind() == packets.SUBACK:
+			if err := s.endpoint.checkSuback(p, s.Address); err != nil {
+				return nil, err
+			}
+			if !s.Temporary && !s.endpoint.options.CleanSession {
+				s.endpoint.subscribed.Store(s.clientID, true)
+			}
+			s.ready.raise()
+		default:
+			return nil, p.unexpected()
+		}
+	}
+	return completions, nil
+}
+
+func (s *source) Receive(ctx context.Context) ([]message.Message, error) {
+	for ended := false; len(s.held) == 0; {
+		if s.held = s.decode(s.take()); len(s.held) > 0 {
+			break
+		}
+		if ended {
+			return nil, s.conn.cause()
+		}
+		select {
+		case <-s.arrived:
+		case <-s.conn.ended:
+			ended = true
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+	if s.AtMostOnce && s.endpoint.options.QoS > 0 {
+		s.set(&s.syncing, true)
+		defer s.set(&s.syncing, false)
+		if err := s.conn.sync(ctx); err != nil {
+			return nil, err
+		}
+	}
+	batch := s.held
+	s.held = nil
+	return batch, nil
+}
+
+// take empties the queue. The result is valid until the next call.
+func (s *source) take() []delivery {
+	clear(s.spare)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.spare, s.queue, s.queuedBytes = s.queue, s.spare[:0], 0
+	s.room.Signal()
+	return s.spare
+}
+
+func (s *source) decode(deliveries []delivery) []message.Message {
+	if len(deliveries) == 0 {
+		return nil
+	}
+	batch := make([]message.Message, 0, len(deliveries))
+	for i := range deliveries {
+		d := &deliveries[i]
+		if d.skipped = !s.wanted(d); !d.skipped {
+			batch = append(batch, s.decoder.Decode(d.content, d.retained, d.at))
+			batch[len(batch)-1].Address = s.topic
+		}
+	}
+	s.settling.Lock()
+	defer s.settling.Unlock()
+	for i := range deliveries {
+		s.owed = append(s.owed, deliveries[i].debt)
+	}
+	if s.AtMostOnce {
+		s.pay(len(batch))
+	} else {
+		s.pay(0)
+	}
+	return batch
+}
+
+// wanted sets s.topic, and reports whether the delivery is for the engine.
+func (s *source) wanted(d *delivery) bool {
+	if s.topic != string(d.topic) {
+		s.topic = string(d.topic)
+		s.ours = s.only == "" || covers(s.only, s.topic)
+	}
+	if !s.ours && !s.warned {
+		s.warned = true
+		s.Log.Warn("discarding messages of a subscription that the session holds from an earlier configuration: "+
+			"use a new client_id, or run once with clean_session", "client_id", s.clientID, "topic", s.topic)
+	}
+	// MQTT 3.1.1 flags only what was stored before the subscription. An MQTT 5 broker leaves that out itself.
+	stored := d.retained && !s.endpoint.v5
+	return s.ours && (!stored || !s.endpoint.options.SkipRetained)
+}
+
+// covers allows for brokers that take a first level such as $queue as an instruction, and not as part of the filter.
+func covers(filter mapping.Filter, topic string) bool {
+	first, rest, _ := strings.Cut(string(filter), "/")
+	instruction := strings.HasPrefix(first, "$") && first != "$SYS"
+	return filter.Overlaps(mapping.Filter(topic)) || instruction && mapping.Filter(rest).Overlaps(mapping.Filter(topic))
+}
+
+func (s *source) Settle(n int) {
+	s.settling.Lock()
+	defer s.settling.Unlock()
+	s.pay(n)
+}
+
+// pay acknowledges n messages, and the skipped ones among and after them. At QoS 2 the acknowledgement is PUBREC,
+// so the broker sends an unsettled message again, as at QoS 1.
+func (s *source) pay(n int) {
+	s.acks = s.acks[:0]
+	paid := 0
+	for _, d := range s.owed {
+		if !d.skipped {
+			if n--; n < 0 {
+				break
+			}
+		}
+		paid++
+		switch d.qos {
+		case 1:
+			s.acks = appendAck(s.acks, packets.PUBACK, d.id)
+		case 2:
+			s.acks = appendAck(s.acks, packets.PUBREC, d.id)
+		}
+	}
+	s.owed = s.owed[paid:]
+	if len(s.acks) > 0 {
+		_ = s.conn.write(s.acks) // the reader meets the same failure, and Receive reports it
+	}
+}
+
+func (s *source) Close(ctx context.Context) error {
+	s.stopQueueing()
+	return s.conn.close(ctx)
+}
+
+func (s *source) stopQueueing() { s.set(&s.closing, true) }
+
+// set changes one of the flags that the reader waits on.
+func (s *source) set(flag *bool, on bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	*flag = on
+	s.room.Signal()
+}
