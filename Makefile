@@ -1,0 +1,38 @@
+# docs/testing.md describes these targets.
+
+LINT_VERSION := v2.15.0
+TOOLS        := $(CURDIR)/.tools
+LINT         ?= $(TOOLS)/golangci-lint-$(LINT_VERSION)
+
+.PHONY: build demo test lint lab lab-down conformance bench
+
+build:
+	CGO_ENABLED=0 go build -trimpath -o bin/crossmq ./cmd/crossmq
+
+demo:
+	go -C conformance run ./demo
+
+test:
+	go test $(TESTFLAGS) ./...
+	go -C conformance test $(TESTFLAGS) ./...
+
+lint: $(LINT)
+	"$(LINT)" run --build-tags lab ./...
+	cd conformance && "$(LINT)" run --build-tags lab ./...
+
+$(TOOLS)/golangci-lint-$(LINT_VERSION):
+	GOBIN="$(TOOLS)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+	mv "$(TOOLS)/golangci-lint" "$@"
+
+lab:
+	go -C conformance run ./lab/cmd/lab up
+
+lab-down:
+	go -C conformance run ./lab/cmd/lab down
+
+# The tests mostly wait for brokers, so more of them run at once than there are cores.
+conformance: lab
+	go -C conformance test -tags lab -count=1 -parallel 8 -timeout 15m $(TESTFLAGS) .
+
+bench: lab
+	go -C conformance run ./bench $(BENCHFLAGS)
