@@ -60,9 +60,6 @@ func (e *endpoint) Describe(use bridge.Use, address string) (bridge.Traits, erro
 		if !e.v5 && e.options.Retain == RetainNever {
 			traits.Loses = []string{message.Retain}
 		}
-		if address == "" { // it varies
-			return traits, nil
-		}
 		return traits, mapping.CheckTopic(address)
 	}
 	filter, group, err := mapping.ParseFilter(address)
