@@ -34,7 +34,7 @@ const (
 
 // Traits is what the engine and the configuration check need to know about an address.
 type Traits struct {
-	// Protocol names the protocol: "amqp", "mqtt" or "kafka".
+	// Protocol names the protocol: "amqp", "mqtt", "kafka", "cmq", "local" or "file".
 	Protocol string
 	// Topic says that reading takes a copy, where reading from a queue takes the message away.
 	Topic bool
@@ -48,6 +48,14 @@ type Traits struct {
 	Headerless bool
 	// KeepsCCSID says that text travels here in any character set, with its label.
 	KeepsCCSID bool
+	// DropsBacklog says that the peer discards what a slow reader leaves with it.
+	DropsBacklog bool
+	// Positions says that messages read here have a Position.
+	Positions bool
+	// Commits says that a sink opened for ExactlyOnce is a Committer.
+	Commits bool
+	// Deduplicates says that the peer takes a message only once for each Outbound.Key.
+	Deduplicates bool
 	// Loses lists what the endpoint's settings remove from a message written here.
 	Loses []string
 	// Warnings are shown by the configuration check.
@@ -69,6 +77,8 @@ type Subscription struct {
 	WindowBytes int
 	// AtMostOnce says that a message that Receive has returned must never come again, even after a crash.
 	AtMostOnce bool
+	// ExactlyOnce says that every route of the source drops a message whose Position it has already delivered.
+	ExactlyOnce bool
 	// Temporary says that no session, group or subscription may stay behind, and that a log is read from its start.
 	Temporary bool
 	// Once says that the reader leaves after Window messages, so that more should not be asked for.
@@ -97,7 +107,11 @@ type Publication struct {
 	Address string
 	// AtMostOnce says that the sink must not send a message again by itself if that could duplicate it.
 	AtMostOnce bool
-	Log        *slog.Logger
+	// ExactlyOnce says that messages will come with a Mark, a Key or both.
+	ExactlyOnce bool
+	// Reflected says that the route's source is this same endpoint.
+	Reflected bool
+	Log       *slog.Logger
 }
 
 // Sink is one connection to a target. It serves one goroutine.
@@ -114,6 +128,15 @@ type Sink interface {
 type Outbound struct {
 	Address string
 	Message *message.Message
+	// Mark and Key are zero unless the message must arrive exactly once. Key is the same each time that one
+	// message is sent, and differs for any other.
+	Mark message.Position
+	Key  [16]byte
+	// Terms is for a disk queue, which gives it back as Message.Terms.
+	Terms string
+	// Fleeting says that the message need not survive a loss of power, so that no sync or commit has to wait for it.
+	Fleeting bool
+
 	Outcome Outcome
 }
 

@@ -28,10 +28,22 @@ type Message struct {
 	// Address is the queue or topic that the message was read from, and Partition the stream within it.
 	Address   string
 	Partition int32
+	// Position is set by sources that can deliver a stream again under the same numbers.
+	Position Position
+	// Terms is what the engine asked a disk queue to remember beside the message.
+	Terms string
 	// Original is the form in which the message arrived, for as long as nothing has changed it.
 	Original Original
 	// Fault says why the message could not be decoded. Body then holds the bytes that arrived.
 	Fault *Fault
+}
+
+// Position identifies a message for good. Seq rises along a stream, from 1 or more, and may leave gaps.
+// A stream whose numbers start again (a topic or queue made anew, a channel reset) must get a new name,
+// or its messages would be taken for repeats.
+type Position struct {
+	Stream string
+	Seq    uint64
 }
 
 // Original is a message as it arrived. A target of the same format sends Data again in place of encoding.

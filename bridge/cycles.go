@@ -1,0 +1,107 @@
+package bridge
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/crossmq/crossmq/message"
+)
+
+// reads reports whether a source could get a message that is written to address on its broker.
+func (p Port) reads(address string) bool {
+	if p.traits.Overlaps != nil {
+		return p.traits.Overlaps(address)
+	}
+	mine, other := message.ParsePlace(p.Address).Name, message.ParsePlace(address).Name
+	return mine == other
+}
+
+// feeds reports whether c may read what a route writes to a port. It errs towards yes, and sure says that it did not.
+func feeds(r *Route, to Port, c *consumer) (may, sure bool) {
+	from := c.from
+	if to.Location != from.Location {
+		return false, false
+	}
+	if !to.varies() {
+		return from.reads(to.Address), true
+	}
+	restores := r.From.traits.Escape != nil && to.traits.Escape == nil
+	if !restores && r.From.traits.Overlaps == nil {
+		_, address := addressed(&message.Message{Address: message.ParsePlace(r.From.Address).Name}, r.From, to)
+		return from.reads(address), true
+	}
+	if !restores && from.traits.Overlaps != nil && to.Address == AddressVariable && !strings.HasPrefix(r.From.Address, "$") {
+		return from.reads(r.From.Address), false
+	}
+	prefix, _, _ := strings.Cut(to.Address, AddressVariable)
+	if from.traits.Overlaps != nil {
+		return from.reads(prefix[:strings.LastIndex(prefix, "/")+1] + "#"), false
+	}
+	return to.traits.Escape != nil || strings.HasPrefix(from.Address, prefix), false
+}
+
+// fed returns the consumers that read what the lane writes.
+func (b *Bridge) fed(l *lane, onlySure bool) []*consumer {
+	var fed []*consumer
+	for _, c := range b.consumers {
+		if may, sure := feeds(l.route, l.target.Port, c); may && (sure || !onlySure) {
+			fed = append(fed, c)
+		}
+	}
+	return fed
+}
+
+// returns reports whether a message that leaves along l can come back to home.
+func (b *Bridge) returns(l *lane, home *consumer, onlySure bool, seen map[*consumer]bool) bool {
+	for _, c := range b.fed(l, onlySure) {
+		if c == home {
+			return true
+		}
+		if !seen[c] {
+			seen[c] = true
+			if slices.ContainsFunc(c.lanes, func(next *lane) bool { return b.returns(next, home, onlySure, seen) }) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// guardCycles gives a loopGuard to each lane whose messages can come back to it, and refuses the cycles that no
+// guard can make safe.
+func (b *Bridge) guardCycles() error {
+	for _, c := range b.consumers {
+		for _, l := range c.lanes {
+			if dead := l.route.DeadLetter; dead != nil {
+				if may, sure := feeds(l.route, *dead, c); may && sure {
+					return &RouteError{l.route.Name, "dead_letter", fmt.Errorf("the route would read its own dead letters from %s", dead)}
+				}
+			}
+			if !b.returns(l, c, false, map[*consumer]bool{}) {
+				continue
+			}
+			if !c.from.traits.Topic && b.returns(l, c, true, map[*consumer]bool{}) {
+				return &RouteError{l.route.Name, "from", fmt.Errorf(
+					"%s is a queue that these routes also fill, so the bridge would take back what it has delivered: use a queue for each direction", c.from)}
+			}
+			b.guard(l)
+		}
+	}
+	return nil
+}
+
+func (b *Bridge) guard(l *lane) {
+	l.loop = &loopGuard{bridgeID: b.Name + "." + b.Instance, from: l.route.From, to: l.target.Port}
+	if !l.target.traits.Headerless {
+		return
+	}
+	l.loop.readBack = b.fed(l, false)
+	for _, c := range l.loop.readBack {
+		if c.echoes == nil {
+			c.echoes = new(echoMemory)
+		}
+	}
+	b.warn(l.route, "%s is part of a loop and has no header for a hop count: echoes are recognized by content, "+
+		"within this process only, and a loop through other bridges is not stopped", l.target.Port)
+}

@@ -1,0 +1,118 @@
+package bridge_test
+
+import (
+	"context"
+	"log/slog"
+	"strconv"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/crossmq/crossmq/bridge"
+	"github.com/crossmq/crossmq/bridge/bridgetest"
+	"github.com/crossmq/crossmq/message"
+)
+
+var (
+	quiet    = slog.New(slog.DiscardHandler)
+	accepted = bridge.Outcome{Status: bridge.Accepted}
+	full     = bridge.Outcome{Status: bridge.Retry}
+	refused  = bridge.Outcome{Status: bridge.Rejected, Cause: message.Faultf(message.ReasonHeader, "field x is no good")}
+)
+
+type broker struct {
+	*bridgetest.Broker
+	peer *bridge.Peer
+}
+
+func newBroker(name string, traits bridge.Traits) broker {
+	b := bridgetest.New(traits)
+	return broker{b, &bridge.Peer{Name: name, Location: name, Endpoint: b, PeerOptions: bridge.DefaultPeerOptions()}}
+}
+
+func queues(name string) broker { return newBroker(name, bridge.Traits{}) }
+func topics(name string) broker { return newBroker(name, bridge.Traits{Topic: true}) }
+
+func (b broker) at(address string) bridge.Port { return bridge.Port{Peer: b.peer, Address: address} }
+
+// count publishes the texts "1" to n.
+func (b broker) count(address string, n int) {
+	for i := range n {
+		b.Publish(address, message.Message{Body: message.Text(strconv.Itoa(i + 1))})
+	}
+}
+
+func (b broker) bodies(address string) string {
+	var bodies []string
+	for _, m := range b.Messages(address) {
+		bodies = append(bodies, string(m.Body.Data))
+	}
+	return strings.Join(bodies, " ")
+}
+
+// on scripts the first few sends of one body, and accepts all else.
+func (b broker) on(body string, times int, stored bool, o bridge.Outcome, err error) {
+	b.SetJudge(func(m *message.Message) (bool, bridge.Outcome, error) {
+		if string(m.Body.Data) != body || times == 0 {
+			return true, accepted, nil
+		}
+		times--
+		return stored, o, err
+	})
+}
+
+func route(name string, from bridge.Port, to ...bridge.Port) bridge.Route {
+	return bridge.Route{Name: name, From: from, To: to, RouteOptions: bridge.DefaultRouteOptions()}
+}
+
+func build(name string, routes ...bridge.Route) (*bridge.Bridge, error) {
+	o := bridge.DefaultOptions()
+	o.Name = name
+	return bridge.New(o, routes, quiet)
+}
+
+type running struct {
+	*bridge.Bridge
+	stop func() error
+}
+
+// start runs a bridge in the test's bubble, until it is idle.
+func start(t *testing.T, routes ...bridge.Route) running {
+	t.Helper()
+	b, err := build(routes[0].Name, routes...)
+	if err != nil {
+		t.Fatal(err)
+	}
+	ctx, cancel := context.WithCancel(t.Context())
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		err = b.Run(ctx)
+	}()
+	t.Cleanup(func() { <-done })
+	synctest.Wait()
+	return running{b, func() error {
+		cancel()
+		<-done
+		return err
+	}}
+}
+
+// later lets a minute of the bubble's time pass.
+func later() {
+	time.Sleep(time.Minute)
+	synctest.Wait()
+}
+
+func expect[T comparable](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s: got %v, want %v", what, got, want)
+	}
+}
+
+func bubble(t *testing.T, name string, test func(*testing.T)) {
+	t.Helper()
+	t.Run(name, func(t *testing.T) { synctest.Test(t, test) })
+}
