@@ -1,0 +1,192 @@
+package message
+
+import (
+	"fmt"
+	"math"
+
+	"google.golang.org/protobuf/encoding/protowire"
+)
+
+// ParseBinary reads the binary form that fills b. The message points into b, which must not change afterwards.
+// Its field lists come from slab, if that is not nil; then only compound values allocate. An error names the offset.
+func ParseBinary(b []byte, slab *Slab) (Message, error) {
+	var m Message
+	r := binaryReader{b: b}
+	if err := r.message(&m, slab); err != nil {
+		return Message{}, fmt.Errorf("binary message, offset %d: %w", r.at, err)
+	}
+	return m, nil
+}
+
+// binaryReader reads protobuf fields from b[at:].
+type binaryReader struct {
+	b  []byte
+	at int
+	// The field that next read: a number, or the length of the content that ends at at.
+	tag, number uint64
+	err         error
+}
+
+func (r *binaryReader) message(m *Message, slab *Slab) error {
+	var version uint64
+	var headers, properties, end int
+	for r.next() {
+		switch r.tag {
+		case tagVersion:
+			version = r.number
+		case tagHeader:
+			headers, end = headers+1, r.at
+		case tagProperty:
+			properties, end = properties+1, r.at
+		case tagBodyValue:
+			end = r.at
+		case tagKey:
+			m.Key = r.content()
+		case tagKind:
+			m.Body.Kind = Kind(min(r.number, math.MaxUint8))
+		case tagCCSID:
+			m.Body.CCSID = int32(r.number)
+		case tagEncoding:
+			m.Body.Encoding = int32(r.number)
+		case tagBodyData:
+			m.Body.Data = r.content()
+		case tagAddress:
+			m.Address = View(r.content())
+		case tagPartition:
+			m.Partition = int32(r.number)
+		}
+	}
+	if r.err != nil {
+		return r.err
+	}
+	if version != binaryVersion {
+		return fmt.Errorf("version %d, where this release reads version %d", version, binaryVersion)
+	}
+	if err := checkCounts(headers, properties); err != nil {
+		return err
+	}
+	if err := m.Body.checkKind(); err != nil {
+		return err
+	}
+	m.Headers, m.Properties = slab.take(headers), slab.take(properties)
+	r.b, r.at = r.b[:end], 0
+	return r.values(m)
+}
+
+// values is the second pass, which fills the lists that the first has measured.
+func (r *binaryReader) values(m *Message) (err error) {
+	headers, properties := 0, 0
+	for err == nil && r.next() {
+		switch r.tag {
+		case tagHeader:
+			m.Headers[headers].Name, err = r.value(&m.Headers[headers].Value, 0)
+			headers++
+		case tagProperty:
+			m.Properties[properties].Name, err = r.value(&m.Properties[properties].Value, 0)
+			properties++
+		case tagBodyValue:
+			m.Body.Value = Value{}
+			_, err = r.value(&m.Body.Value, 0)
+		}
+	}
+	return err
+}
+
+// value reads the current field's content into v, which is zero and lies within depth others.
+func (r *binaryReader) value(v *Value, depth int) (name string, err error) {
+	outer, start, items := r.b, r.at-int(r.number), 0
+	r.b, r.at = r.b[:r.at], start
+	for r.next() {
+		switch r.tag {
+		case tagName:
+			name = View(r.content())
+		case tagType:
+			v.typ = Type(min(r.number, math.MaxUint8))
+		case tagNumber:
+			v.bits = uint64(protowire.DecodeZigZag(r.number))
+		case tagData:
+			v.data = View(r.content())
+		case tagItem:
+			items++
+		}
+	}
+	if err = r.err; err == nil && (items > 0 || !v.typ.plain()) {
+		if err = v.checkShape(items, depth); err == nil && items > 0 {
+			r.at = start
+			v.items, err = r.items(items, depth+1)
+		}
+	}
+	r.b = outer
+	return name, err
+}
+
+func (r *binaryReader) items(count, depth int) (*[]Value, error) {
+	items := make([]Value, 0, count)
+	for r.next() {
+		if r.tag == tagItem {
+			items = items[:len(items)+1]
+			if _, err := r.value(&items[len(items)-1], depth); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return &items, nil
+}
+
+// next reads a field. It returns false at the end, and on an error.
+func (r *binaryReader) next() bool {
+	rest := r.b[r.at:]
+	if len(rest) >= 2 && rest[0]|rest[1] < 0x80 && rest[0] >= 1<<3 {
+		r.tag, r.number = uint64(rest[0]), uint64(rest[1])
+		if r.tag&7 == varint {
+			r.at += 2
+			return true
+		}
+		if size := 2 + int(r.number); r.tag&7 == delimited && size <= len(rest) {
+			r.at += size
+			return true
+		}
+	}
+	return len(rest) > 0 && r.nextLong(rest)
+}
+
+func (r *binaryReader) nextLong(rest []byte) bool {
+	field, wireType, head := protowire.ConsumeTag(rest)
+	size := head
+	if head > 0 {
+		r.tag = protowire.EncodeTag(field, wireType)
+		switch rest = rest[head:]; wireType {
+		case protowire.VarintType:
+			r.number, size = protowire.ConsumeVarint(rest)
+		case protowire.BytesType:
+			rest, size = protowire.ConsumeBytes(rest)
+			r.number = uint64(len(rest))
+		default:
+			size = protowire.ConsumeFieldValue(field, wireType, rest)
+		}
+	}
+	if size < 0 {
+		r.err = protowire.ParseError(size)
+		return false
+	}
+	r.at += head + size
+	return true
+}
+
+func (r *binaryReader) content() []byte { return r.b[r.at-int(r.number) : r.at : r.at] }
+
+// take returns n zero fields.
+func (s *Slab) take(n int) Fields {
+	const chunk = 512
+	switch {
+	case n == 0:
+		return nil
+	case s == nil:
+		return make(Fields, n)
+	case n > len(s.free):
+		s.free = make(Fields, max(n, chunk))
+	}
+	kept := s.free[:n:n]
+	s.free = s.free[n:]
+	return kept
+}
