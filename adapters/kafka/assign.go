@@ -1,0 +1,121 @@
+package kafka
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"maps"
+	"slices"
+
+	kafkago "github.com/segmentio/kafka-go"
+	"github.com/segmentio/kafka-go/protocol"
+	"github.com/segmentio/kafka-go/protocol/consumer"
+	"github.com/segmentio/kafka-go/protocol/joingroup"
+	"github.com/segmentio/kafka-go/protocol/syncgroup"
+)
+
+// assignorName is Java's default assignor, so that its consumers can be in our group.
+const assignorName = "range"
+
+// share is a member's part of a topic.
+type share struct {
+	partitions []int32
+	// total is how many partitions were shared out. Our leaders say so in the assignment's user data: a static
+	// member that comes back gets its old assignment, and could not otherwise tell that the topic has grown.
+	total int
+}
+
+// encodeSubscription includes a number that differs for each join, since a member that joins again with
+// the same subscription does not start a rebalance.
+func encodeSubscription(topic string, join uint32) ([]byte, error) {
+	return protocol.Marshal(0, consumer.Subscription{Topics: []string{topic}, UserData: binary.BigEndian.AppendUint32(nil, join)})
+}
+
+// subscribedTopics reads what all versions of a subscription begin with.
+func subscribedTopics(subscription []byte) (topics []string) {
+	c := cursor{rest: subscription}
+	c.int16() // version
+	for n := c.int32(); n > 0 && !c.short; n-- {
+		if name := c.take(int(c.int16())); !c.short {
+			topics = append(topics, string(name))
+		}
+	}
+	return topics
+}
+
+// assign does the group leader's work.
+func assign(ctx context.Context, c *cluster, joined []joingroup.ResponseMember) ([]syncgroup.RequestAssignment, error) {
+	var members []kafkago.GroupMember
+	topics := []string{} // nil would ask for every topic
+	for _, m := range joined {
+		members = append(members, kafkago.GroupMember{ID: m.MemberID, Topics: subscribedTopics(m.Metadata)})
+		topics = append(topics, members[len(members)-1].Topics...)
+	}
+	slices.Sort(topics)
+	layouts, err := c.layouts(ctx, slices.Compact(topics), false)
+	if err != nil {
+		return nil, err
+	}
+	var partitions []kafkago.Partition
+	for topic, l := range layouts {
+		for i := range l.leaders {
+			partitions = append(partitions, kafkago.Partition{Topic: topic, ID: i})
+		}
+	}
+	shares := kafkago.RangeGroupBalancer{}.AssignGroups(members, partitions)
+	var assignments []syncgroup.RequestAssignment
+	for _, m := range members {
+		var a consumer.Assignment
+		if len(m.Topics) == 1 {
+			a.UserData = binary.BigEndian.AppendUint32(nil, uint32(len(layouts[m.Topics[0]].leaders)))
+		}
+		for _, topic := range slices.Sorted(maps.Keys(shares[m.ID])) {
+			part := consumer.TopicPartition{Topic: topic}
+			for _, i := range shares[m.ID][topic] {
+				part.Partitions = append(part.Partitions, int32(i))
+			}
+			a.AssignedPartitions = append(a.AssignedPartitions, part)
+		}
+		encoded, err := protocol.Marshal(0, a)
+		if err != nil {
+			return nil, err
+		}
+		assignments = append(assignments, syncgroup.RequestAssignment{MemberID: m.ID, Assignment: encoded})
+	}
+	return assignments, nil
+}
+
+func decodeShare(ctx context.Context, c *cluster, topic string, assignment []byte) (share, error) {
+	ours, err := parseAssignment(topic, assignment)
+	if err != nil || ours.total >= 0 {
+		return ours, err
+	}
+	current, err := readableLayout(ctx, c, topic)
+	ours.total = len(current.leaders)
+	return ours, err
+}
+
+// parseAssignment gives a total of -1 if another kind of client wrote the assignment.
+func parseAssignment(topic string, assignment []byte) (ours share, err error) {
+	if len(assignment) == 0 {
+		return share{}, nil // we were left out, so any partition is reason to join again
+	}
+	c := cursor{rest: assignment}
+	c.int16() // version
+	for topics := c.int32(); topics > 0 && !c.short; topics-- {
+		name := string(c.take(int(c.int16())))
+		for n := c.int32(); n > 0 && !c.short; n-- {
+			if partition := c.int32(); name == topic {
+				ours.partitions = append(ours.partitions, partition)
+			}
+		}
+	}
+	if c.short {
+		return share{}, errors.New("the group leader's assignment is malformed")
+	}
+	ours.total = -1
+	if c.int32() == 4 {
+		ours.total = int(c.int32())
+	}
+	return ours, nil
+}

@@ -1,0 +1,103 @@
+package kafka
+
+import (
+	"encoding/binary"
+	"hash/crc32"
+
+	mapping "github.com/crossmq/crossmq/mapping/kafka"
+)
+
+// The offsets of the fields in a record batch's header.
+const (
+	lengthAt       = 8 // after the first record's offset; it counts the bytes that follow it
+	leaderEpochAt  = 12
+	magicAt        = 16
+	checksumAt     = 17 // covers the bytes that follow it
+	attributesAt   = 21
+	lastDeltaAt    = 23
+	firstTimeAt    = 27
+	latestTimeAt   = 35
+	producerIDAt   = 43
+	epochAt        = 51
+	sequenceAt     = 53
+	countAt        = 57
+	batchHeaderLen = 61
+)
+
+const batchMagic = 2
+
+// A batch's attributes.
+const (
+	codecMask     = 0x07
+	appendTime    = 0x08 // the broker's time stands for that of each record
+	transactional = 0x10
+	control       = 0x20 // the end of a transaction
+)
+
+// batch is a whole record batch, at least batchHeaderLen long.
+type batch []byte
+
+func (b batch) int32(at int) int32 { return int32(binary.BigEndian.Uint32(b[at:])) }
+func (b batch) int64(at int) int64 { return int64(binary.BigEndian.Uint64(b[at:])) }
+
+func (b batch) first() int64           { return b.int64(0) }
+func (b batch) last() int64            { return b.first() + int64(b.int32(lastDeltaAt)) }
+func (b batch) is(attribute byte) bool { return b[attributesAt+1]&attribute != 0 }
+func (b batch) codec() codec           { return codec(b[attributesAt+1] & codecMask) }
+
+func (b batch) checksum() uint32 {
+	return crc32.Checksum(b[attributesAt:], crc32.MakeTable(crc32.Castagnoli))
+}
+
+// identity is what a broker knows an idempotent producer by.
+type identity struct {
+	id    int64
+	epoch int16
+}
+
+// recordOverhead is the most that a record takes in a batch beyond its Size.
+const recordOverhead = 5 + 1 + 10 + 5
+
+// batchWriter encodes batches, reusing its memory.
+type batchWriter struct {
+	compressor
+	compressed []byte
+}
+
+// append adds a batch of the chosen records, at least one. The same arguments give the same batch.
+func (w *batchWriter) append(dst []byte, from identity, sequence int32, records []mapping.Record, chosen []int) ([]byte, error) {
+	start := len(dst)
+	dst = append(dst, make([]byte, batchHeaderLen)...)
+	first := records[chosen[0]].Timestamp
+	latest := first
+	for n, i := range chosen {
+		r := &records[i]
+		latest = max(latest, r.Timestamp)
+		dst = binary.AppendVarint(dst, int64(1+mapping.VarintSize(r.Timestamp-first)+mapping.VarintSize(int64(n))+r.Size()))
+		dst = append(dst, 0) // attributes
+		dst = binary.AppendVarint(dst, r.Timestamp-first)
+		dst = binary.AppendVarint(dst, int64(n))
+		dst = r.Append(dst)
+	}
+	if w.codec != uncompressed {
+		compressed, err := w.compress(w.compressed, dst[start+batchHeaderLen:])
+		if err != nil {
+			return dst[:start], err
+		}
+		dst, w.compressed = append(dst[:start+batchHeaderLen], compressed...), reusable(compressed)
+	}
+	b, order := batch(dst[start:]), binary.BigEndian
+	order.PutUint32(b[lengthAt:], uint32(len(b)-leaderEpochAt))
+	order.PutUint32(b[leaderEpochAt:], ^uint32(0))
+	b[magicAt] = batchMagic
+	order.PutUint16(b[attributesAt:], uint16(w.codec))
+	order.PutUint32(b[lastDeltaAt:], uint32(len(chosen)-1))
+	order.PutUint64(b[firstTimeAt:], uint64(first))
+	order.PutUint64(b[latestTimeAt:], uint64(latest))
+	order.PutUint64(b[producerIDAt:], uint64(from.id))
+	order.PutUint16(b[epochAt:], uint16(from.epoch))
+	order.PutUint32(b[sequenceAt:], uint32(sequence))
+	order.PutUint32(b[countAt:], uint32(len(chosen)))
+	order.PutUint32(b[checksumAt:], b.checksum())
+	return dst, nil
+}

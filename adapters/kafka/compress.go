@@ -1,0 +1,165 @@
+package kafka
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/snappy"
+	"github.com/klauspost/compress/snappy/xerial"
+	"github.com/klauspost/compress/zstd"
+	"github.com/pierrec/lz4/v4"
+)
+
+// codec is a compression, by its number in a batch's attributes.
+type codec uint8
+
+const (
+	uncompressed codec = iota
+	gzipCodec
+	snappyCodec
+	lz4Codec
+	zstdCodec
+)
+
+func parseCodec(name string) (codec, error) {
+	names := []string{"none", "gzip", "snappy", "lz4", "zstd"}
+	i := slices.Index(names, strings.ToLower(name))
+	if i < 0 {
+		return 0, fmt.Errorf("compression: %q is not one of %s", name, strings.Join(names, ", "))
+	}
+	return codec(i), nil
+}
+
+// compressor keeps one codec's working memory between batches. It starts no goroutine.
+type compressor struct {
+	codec  codec
+	stream interface {
+		io.WriteCloser
+		Reset(io.Writer)
+	}
+	zstd *zstd.Encoder
+}
+
+func newCompressor(c codec) (compressor, error) {
+	z := compressor{codec: c}
+	var err error
+	switch c {
+	case gzipCodec:
+		z.stream = gzip.NewWriter(nil)
+	case lz4Codec:
+		w := lz4.NewWriter(nil)
+		z.stream, err = w, w.Apply(lz4.BlockSizeOption(lz4.Block64Kb), lz4.ChecksumOption(false))
+	case zstdCodec:
+		z.zstd, err = zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(1<<20), zstd.WithLowerEncoderMem(true))
+	}
+	return z, err
+}
+
+// compress overwrites buffer with src in compressed form.
+func (z *compressor) compress(buffer, src []byte) ([]byte, error) {
+	switch z.codec {
+	case snappyCodec:
+		return xerial.Encode(buffer[:0], src), nil
+	case zstdCodec:
+		return z.zstd.EncodeAll(src, buffer[:0]), nil
+	default:
+		out := bytes.NewBuffer(buffer[:0])
+		z.stream.Reset(out)
+		_, err := z.stream.Write(src)
+		err = errors.Join(err, z.stream.Close())
+		return out.Bytes(), err
+	}
+}
+
+// decompressor keeps each codec's working memory between batches. It starts no goroutine.
+type decompressor struct {
+	input  bytes.Reader
+	gzip   gzip.Reader
+	snappy snappyReader
+	lz4    *lz4.Reader
+	zstd   *zstd.Decoder
+}
+
+// open returns what data holds as a stream, which is valid until the next call.
+func (z *decompressor) open(c codec, data []byte) (stream io.Reader, err error) {
+	z.input.Reset(data)
+	switch c {
+	case gzipCodec:
+		return &z.gzip, z.gzip.Reset(&z.input)
+	case snappyCodec:
+		z.snappy.reset(data)
+		return &z.snappy, nil
+	case lz4Codec:
+		if z.lz4 == nil {
+			z.lz4 = lz4.NewReader(nil)
+		}
+		z.lz4.Reset(&z.input)
+		return z.lz4, nil
+	case zstdCodec:
+		if z.zstd == nil {
+			if z.zstd, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxInflated)); err != nil {
+				return nil, err
+			}
+		}
+		return z.zstd, z.zstd.Reset(&z.input)
+	default:
+		return nil, fmt.Errorf("compression %d is unknown", c)
+	}
+}
+
+// snappyReader reads Java's series of blocks (the xerial framing), or the one bare block of other clients.
+// The libraries' readers would allocate whatever a block claims.
+type snappyReader struct {
+	input, block, unread []byte
+	framed               bool
+}
+
+func (r *snappyReader) reset(data []byte) {
+	const magic, headerSize = "\x82SNAPPY\x00", 16
+	r.input, r.unread = data, nil
+	if r.framed = len(data) >= headerSize && string(data[:len(magic)]) == magic; r.framed {
+		r.input = data[headerSize:]
+	}
+	r.block = reusable(r.block)
+}
+
+func (r *snappyReader) Read(p []byte) (int, error) {
+	const bestRatio = 22 // the densest element is 3 bytes that stand for 64
+	for len(r.unread) == 0 {
+		if len(r.input) == 0 {
+			return 0, io.EOF
+		}
+		size := len(r.input)
+		if r.framed {
+			if size < 4 || int64(binary.BigEndian.Uint32(r.input)) > int64(size-4) {
+				return 0, io.ErrUnexpectedEOF
+			}
+			size, r.input = int(binary.BigEndian.Uint32(r.input)), r.input[4:]
+		}
+		n, err := snappy.DecodedLen(r.input[:size])
+		if err != nil || n/bestRatio > size || n > maxInflated {
+			return 0, fmt.Errorf("a snappy block of %d bytes claims to hold %d", size, n)
+		}
+		if r.block, err = snappy.Decode(r.block[:cap(r.block)], r.input[:size]); err != nil {
+			return 0, err
+		}
+		r.input, r.unread = r.input[size:], r.block
+	}
+	n := copy(p, r.unread)
+	r.unread = r.unread[n:]
+	return n, nil
+}
+
+// reusable empties a buffer, and lets go of one that a large message has stretched.
+func reusable(buffer []byte) []byte {
+	if cap(buffer) > trustedLength {
+		return nil
+	}
+	return buffer[:0]
+}

@@ -1,0 +1,122 @@
+// Package kafka is the connector to Apache Kafka.
+//
+// kafka-go supplies the requests, error codes, SASL mechanisms, partitioner and group assignor. Its Reader, Writer
+// and Transport are not used: they have no idempotence or static membership, deliver aborted records, and copy
+// each record several times. Record batches are read and written here.
+package kafka
+
+import (
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"log/slog"
+	"strings"
+	"time"
+
+	"github.com/segmentio/kafka-go/sasl"
+
+	"github.com/crossmq/crossmq/bridge"
+	"github.com/crossmq/crossmq/internal/netx"
+	"github.com/crossmq/crossmq/message"
+)
+
+const maxTopicName = 249
+
+type endpoint struct {
+	Options
+	peer      netx.Peer
+	mechanism sasl.Mechanism // nil without SASL
+	codec     codec
+}
+
+// New checks the settings and returns the endpoint, without connecting.
+func New(peer netx.Peer, o Options) (bridge.Endpoint, error) {
+	if len(peer.Hosts) == 0 {
+		return nil, errors.New("no broker is named")
+	}
+	for _, setting := range []struct {
+		name  string
+		value time.Duration
+	}{
+		{"session_timeout", o.SessionTimeout}, {"drain_timeout", o.DrainTimeout},
+		{"timeout", o.Timeout}, {"metadata_interval", o.MetadataInterval},
+	} {
+		if setting.value < 10*time.Millisecond || setting.value > 24*time.Hour {
+			return nil, fmt.Errorf("%s: %v is not between 10ms and 24h", setting.name, setting.value)
+		}
+	}
+	if message.HeaderType(o.KeyTo) == message.Long {
+		return nil, fmt.Errorf("key_to: %s holds a number, not a key", o.KeyTo)
+	}
+	e := &endpoint{Options: o, peer: peer}
+	var err error
+	if e.codec, err = parseCodec(o.Compression); err != nil {
+		return nil, err
+	}
+	if e.mechanism, err = newMechanism(peer, o); err != nil {
+		return nil, err
+	}
+	return e, nil
+}
+
+func (e *endpoint) Describe(_ bridge.Use, address string) (bridge.Traits, error) {
+	traits := bridge.Traits{Protocol: "kafka", Topic: true, Escape: escapeTopic}
+	if e.peer.TLS == nil && e.mechanism != nil && !strings.HasPrefix(e.mechanism.Name(), "SCRAM") {
+		traits.Warnings = []string{"SASL " + e.mechanism.Name() + " without TLS shows its secret to the network: use kafkas://"}
+	}
+	return traits, checkTopic(address)
+}
+
+func checkTopic(name string) error {
+	if !legalTopic(name) {
+		return message.Faultf(message.ReasonUnknownAddress,
+			"%.300q is not a Kafka topic name: that is 1 to %d letters, digits, '.', '_' and '-'", name, maxTopicName)
+	}
+	return nil
+}
+
+func legalTopic(name string) bool {
+	return name != "" && name != "." && name != ".." && len(name) <= maxTopicName &&
+		!strings.ContainsFunc(name, func(r rune) bool { return topicRune(r) != r })
+}
+
+func topicRune(r rune) rune {
+	switch {
+	case r >= 'a' && r <= 'z', r >= 'A' && r <= 'Z', r >= '0' && r <= '9', r == '.', r == '-':
+		return r
+	case r == '/':
+		return '.'
+	default:
+		return '_'
+	}
+}
+
+func escapeTopic(address string) string {
+	name := strings.Map(topicRune, address)
+	switch {
+	case len(name) > maxTopicName:
+		return fmt.Sprintf("%s-%08x", name[:maxTopicName-9], hashOf(address))
+	case name == "" || name == "." || name == "..":
+		return "_" + name
+	default:
+		return name
+	}
+}
+
+// hashOf must never change: topic names and the partitions of keyless messages depend on it.
+func hashOf(address string) uint32 { return crc32.ChecksumIEEE(message.StringValue(address).Data()) }
+
+// replicaID names one replica's source or sink to the brokers.
+func replicaID(id, instance string) string {
+	if instance != "" {
+		id += "." + instance
+	}
+	return escapeTopic(id) // group instance ids follow the rules of topic names
+}
+
+func orDiscard(log *slog.Logger) *slog.Logger {
+	if log == nil {
+		return slog.New(slog.DiscardHandler)
+	}
+	return log
+}

@@ -1,0 +1,299 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+
+	kafkago "github.com/segmentio/kafka-go"
+	"github.com/segmentio/kafka-go/protocol"
+	"github.com/segmentio/kafka-go/protocol/fetch"
+	"github.com/segmentio/kafka-go/protocol/listoffsets"
+	"golang.org/x/sync/errgroup"
+)
+
+const (
+	noOffset      = -1 // of a partition that is read from its start
+	readCommitted = 1
+
+	fetchWait     = 500 * time.Millisecond // how long a broker may hold a fetch while it has nothing
+	fetchBytes    = 2 << 20                // read ahead, from all brokers together
+	minFetchBytes = 64 << 10
+	shortRest     = 100 * time.Millisecond // for a partition that is moving
+	longRest      = 5 * time.Second        // for one that cannot be read
+)
+
+// errNewPartitions ends a feed whose topic has partitions that the group has not shared out.
+var errNewPartitions = errors.New("the topic has new partitions")
+
+// delivery is what one fetch brought.
+type delivery struct {
+	turn  int // see ledger
+	spans []span
+}
+
+// position is how far a partition has been fetched.
+type position struct {
+	partition int32
+	offset    int64
+	restUntil time.Time
+}
+
+// feed fetches a set of partitions of one topic, with a goroutine for each broker that leads any.
+type feed struct {
+	cluster   *cluster
+	topic     string
+	log       *slog.Logger
+	readAhead int
+	out       chan<- delivery
+
+	turn      int
+	positions []*position
+	// shared is how many partitions the topic had when they were shared out.
+	shared int
+	// alone says that there is no group, so that new partitions are ours.
+	alone bool
+	stale chan struct{} // a fetcher suspects that a leader has changed
+}
+
+// run fetches until ctx ends or it fails, and follows the partitions from leader to leader.
+func (f *feed) run(ctx context.Context) error {
+	f.stale = make(chan struct{}, 1)
+	current, err := f.locate(ctx)
+	if err == nil && current.err != nil {
+		f.log.Warn("waiting for the topic to be created", "topic", f.topic)
+	}
+	for err == nil {
+		if len(current.leaders) > f.shared && !f.alone {
+			return errNewPartitions
+		}
+		for ; f.shared < len(current.leaders); f.shared++ {
+			f.positions = append(f.positions, &position{partition: int32(f.shared), offset: noOffset})
+		}
+		current, err = f.fetchUntilMoved(ctx, current)
+	}
+	return err
+}
+
+func (f *feed) locate(ctx context.Context) (current layout, err error) {
+	err = retry(ctx, f.cluster.Timeout, func() (err error) {
+		current, err = readableLayout(ctx, f.cluster, f.topic)
+		return err
+	})
+	return current, err
+}
+
+// readableLayout looks a topic up. One that does not exist yet has no leaders, and is no error.
+func readableLayout(ctx context.Context, c *cluster, topic string) (layout, error) {
+	found, err := c.layouts(ctx, []string{topic}, false)
+	if refused := found[topic].err; refused != nil && !passing(refused) {
+		err = fmt.Errorf("topic %s: %w", topic, refused)
+	}
+	return found[topic], err
+}
+
+// fetchUntilMoved fetches from the current leaders, and returns the layout that replaces them.
+func (f *feed) fetchUntilMoved(ctx context.Context, current layout) (next layout, err error) {
+	led := map[string][]*position{}
+	for _, p := range f.positions {
+		led[current.leader(p.partition)] = append(led[current.leader(p.partition)], p)
+	}
+	interval := f.cluster.MetadataInterval
+	if current.err != nil || led[""] != nil {
+		interval = min(interval, fetchWait)
+	}
+	delete(led, "")
+
+	moved := errors.New("moved")
+	tasks, ctx := errgroup.WithContext(ctx)
+	for address, positions := range led {
+		fetcher := fetcher{feed: f, positions: positions, maxBytes: int32(max(f.readAhead/len(led), minFetchBytes))}
+		fetcher.link = &link{endpoint: f.cluster.endpoint, address: address, clientID: f.cluster.clientID}
+		tasks.Go(func() error { return fetcher.run(ctx) })
+	}
+	tasks.Go(func() (err error) {
+		for {
+			select {
+			case <-f.stale:
+			case <-time.After(interval):
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+			if next, err = f.locate(ctx); err != nil {
+				return err
+			}
+			if !slices.Equal(next.leaders, current.leaders) {
+				return moved
+			}
+		}
+	})
+	if err = tasks.Wait(); errors.Is(err, moved) {
+		err = nil
+	}
+	return next, err
+}
+
+func (f *feed) suspectLeaders() {
+	select {
+	case f.stale <- struct{}{}:
+	default:
+	}
+}
+
+// fetcher fetches the partitions that one broker leads. It stays one response ahead of the reader.
+type fetcher struct {
+	*feed
+	link      *link
+	positions []*position // in the order that the broker is to serve them
+	maxBytes  int32
+}
+
+func (f *fetcher) run(ctx context.Context) error {
+	defer f.link.close()
+	for {
+		failures := 0
+		err := retry(ctx, f.link.Timeout, func() error {
+			err := f.fetch(ctx)
+			if err != nil && ctx.Err() == nil {
+				f.suspectLeaders()
+				if failures++; failures == 2 { // one is no more than a connection that was closed
+					f.log.Warn("cannot fetch, and will keep trying", "topic", f.topic, "error", err)
+				}
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// fetch makes one request and delivers what it brings. Positions advance only past what was delivered.
+func (f *fetcher) fetch(ctx context.Context) error {
+	asked, parts, err := f.request(ctx)
+	if err != nil {
+		return err
+	}
+	var spans []span
+	for _, part := range parts {
+		p := asked[part.partition]
+		if p == nil {
+			continue
+		}
+		if err := refusal(part.code, ""); err != nil {
+			if err := f.recover(ctx, p, err); err != nil {
+				return fmt.Errorf("topic %s, partition %d: %w", f.topic, p.partition, err)
+			}
+			continue
+		}
+		s, err := part.span(p.offset)
+		if err != nil {
+			f.log.Error("a partition is held at a batch that cannot be read", "topic", f.topic, "partition", p.partition, "offset", max(0, s.to), "error", err)
+			p.restUntil = time.Now().Add(longRest)
+		}
+		if s.to > s.from {
+			spans = append(spans, s)
+		}
+	}
+	if len(spans) == 0 {
+		return nil
+	}
+	served := map[*position]int64{}
+	for _, s := range spans {
+		served[asked[s.partition]] = s.to
+	}
+	select {
+	case f.out <- delivery{f.turn, spans}:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	// A broker fills its response in the order of the request, so those that were served go to the back.
+	f.positions = slices.DeleteFunc(f.positions, func(p *position) bool { return served[p] > 0 })
+	for p, offset := range served {
+		p.offset, f.positions = offset, append(f.positions, p)
+	}
+	return nil
+}
+
+func (f *fetcher) request(ctx context.Context) (asked map[int32]*position, parts []fetched, err error) {
+	asked = make(map[int32]*position, len(f.positions))
+	topic := fetch.RequestTopic{Topic: f.topic}
+	now := time.Now()
+	for _, p := range f.positions {
+		if !now.Before(p.restUntil) {
+			asked[p.partition] = p
+			topic.Partitions = append(topic.Partitions, fetch.RequestPartition{
+				Partition: p.partition, FetchOffset: max(0, p.offset), PartitionMaxBytes: f.maxBytes, CurrentLeaderEpoch: -1, LogStartOffset: -1,
+			})
+		}
+	}
+	if len(asked) == 0 {
+		sleep(ctx, shortRest)
+		return nil, nil, ctx.Err()
+	}
+	if err := f.link.connect(ctx); err != nil {
+		return nil, nil, err
+	}
+	err = f.link.ask(ctx, &fetch.Request{
+		ReplicaID: -1, MaxWaitTime: int32(fetchWait.Milliseconds()), MinBytes: 1, MaxBytes: f.maxBytes,
+		IsolationLevel: readCommitted, SessionEpoch: -1, Topics: []fetch.RequestTopic{topic},
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	frame, err := f.link.read(ctx, maxFetched, fetchWait)
+	if err != nil {
+		return nil, nil, err
+	}
+	parts, err = parseFetch(frame[frameHeader:], f.link.versions[protocol.Fetch])
+	return asked, parts, err
+}
+
+// recover deals with one partition's error, or returns it.
+func (f *fetcher) recover(ctx context.Context, p *position, err error) error {
+	if errors.Is(err, kafkago.OffsetOutOfRange) {
+		err = f.restart(ctx, p)
+	}
+	if err == nil || !passing(err) {
+		return err
+	}
+	if errors.Is(err, kafkago.InvalidMessage) || errors.Is(err, kafkago.KafkaStorageError) {
+		f.log.Error("the broker cannot read a partition", "topic", f.topic, "partition", p.partition, "offset", max(0, p.offset), "error", err)
+		p.restUntil = time.Now().Add(longRest)
+	} else {
+		p.restUntil = time.Now().Add(shortRest)
+	}
+	f.suspectLeaders()
+	return nil
+}
+
+// restart moves a position that is outside the log to the log's start.
+func (f *fetcher) restart(ctx context.Context, p *position) error {
+	const earliest = -2
+	response, err := call[*listoffsets.Response](ctx, f.link, &listoffsets.Request{ReplicaID: -1, Topics: []listoffsets.RequestTopic{{
+		Topic: f.topic, Partitions: []listoffsets.RequestPartition{{Partition: p.partition, CurrentLeaderEpoch: -1, Timestamp: earliest}},
+	}}}, 0)
+	if err != nil {
+		return err
+	}
+	if len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1 {
+		return errors.New("the broker did not say where the log starts")
+	}
+	start := response.Topics[0].Partitions[0]
+	switch {
+	case start.ErrorCode != 0:
+		return kafkago.Error(start.ErrorCode)
+	case p.offset == noOffset:
+	case start.Offset > p.offset:
+		f.log.Error("records were deleted before they were read", "topic", f.topic, "partition", p.partition,
+			"first_offset", p.offset, "last_offset", start.Offset-1)
+	default:
+		f.log.Error("the log ends before the offset that was reached, so it is read again from its start",
+			"topic", f.topic, "partition", p.partition, "offset", p.offset)
+	}
+	p.offset = start.Offset
+	return nil
+}

@@ -1,0 +1,131 @@
+package kafka
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+)
+
+// fetched is one partition's part of a fetch response.
+type fetched struct {
+	partition int32
+	code      int16
+	aborted   []abortedTransaction
+	batches   []byte // the last may be cut short
+}
+
+type abortedTransaction struct{ producer, firstOffset int64 }
+
+// parseFetch reads the body of a fetch response of version 4 to 11. The result points into it.
+func parseFetch(body []byte, version int16) ([]fetched, error) {
+	c := cursor{rest: body}
+	c.take(4) // throttle time
+	if version >= 7 {
+		if err := refusal(c.int16(), ""); err != nil {
+			return nil, err
+		}
+		c.take(4) // session
+	}
+	var parts []fetched
+	for topics := c.int32(); topics > 0 && !c.short; topics-- {
+		c.take(int(c.int16())) // the name of the one topic that we asked for
+		for partitions := c.int32(); partitions > 0 && !c.short; partitions-- {
+			f := fetched{partition: c.int32(), code: c.int16()}
+			c.take(16) // high watermark, last stable offset
+			if version >= 5 {
+				c.take(8) // log start
+			}
+			for n := c.int32(); n > 0 && !c.short; n-- {
+				f.aborted = append(f.aborted, abortedTransaction{c.int64(), c.int64()})
+			}
+			if version >= 11 {
+				c.take(4) // preferred replica
+			}
+			f.batches = c.take(int(max(0, c.int32())))
+			parts = append(parts, f)
+		}
+	}
+	if c.short {
+		return nil, fmt.Errorf("the fetch response is malformed at byte %d", len(body)-len(c.rest))
+	}
+	return parts, nil
+}
+
+// cursor reads big-endian fields. Once one is missing it is short, and gives zeros.
+type cursor struct {
+	rest  []byte
+	short bool
+}
+
+func (c *cursor) take(n int) []byte {
+	if c.short = c.short || n < 0 || n > len(c.rest); c.short {
+		return make([]byte, 8)
+	}
+	taken := c.rest[:n:n]
+	c.rest = c.rest[n:]
+	return taken
+}
+
+func (c *cursor) int16() int16 { return int16(binary.BigEndian.Uint16(c.take(2))) }
+func (c *cursor) int32() int32 { return int32(binary.BigEndian.Uint32(c.take(4))) }
+func (c *cursor) int64() int64 { return int64(binary.BigEndian.Uint64(c.take(8))) }
+
+// span is a stretch of one partition, from one offset up to another.
+type span struct {
+	partition int32
+	from, to  int64
+	// batches holds its committed records. The first may begin before from.
+	batches []batch
+}
+
+// span returns what was fetched from an offset on, less aborted transactions and control records. It ends before
+// a batch that cannot be trusted even to say which offsets it holds, and the error says why.
+func (f *fetched) span(from int64) (span, error) {
+	s := span{partition: f.partition, from: from, to: from}
+	slices.SortFunc(f.aborted, func(a, b abortedTransaction) int { return cmp.Compare(a.firstOffset, b.firstOffset) })
+	ahead, aborting := f.aborted, map[int64]bool{}
+	for rest := f.batches; ; {
+		b, err := cutBatch(rest)
+		if b == nil {
+			return s, err
+		}
+		rest = rest[len(b):]
+		for ; len(ahead) > 0 && ahead[0].firstOffset <= b.last(); ahead = ahead[1:] {
+			aborting[ahead[0].producer] = true
+		}
+		switch producer := b.int64(producerIDAt); {
+		case b.is(control):
+			delete(aborting, producer)
+		case b.is(transactional) && aborting[producer], b.last() < from:
+		case len(f.aborted) > 0:
+			s.batches = append(s.batches, bytes.Clone(b)) // so that a few messages do not keep much that was aborted in memory
+		default:
+			s.batches = append(s.batches, b)
+		}
+		s.to = max(s.to, b.last()+1)
+	}
+}
+
+// cutBatch returns the batch that data begins with, or nil if it is not all there.
+func cutBatch(data []byte) (batch, error) {
+	if len(data) <= magicAt {
+		return nil, nil
+	}
+	size := leaderEpochAt + int64(batch(data).int32(lengthAt))
+	switch {
+	case data[magicAt] != batchMagic:
+		return nil, fmt.Errorf("the batch has message format %d, and only format %d is read", data[magicAt], batchMagic)
+	case size < batchHeaderLen:
+		return nil, fmt.Errorf("the batch claims a length of %d bytes", size)
+	case size > int64(len(data)):
+		return nil, nil
+	}
+	b := batch(data[:size:size])
+	if b.checksum() != uint32(b.int32(checksumAt)) {
+		return nil, errors.New("the batch fails its CRC check")
+	}
+	return b, nil
+}

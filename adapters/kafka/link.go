@@ -1,0 +1,208 @@
+package kafka
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"time"
+
+	"github.com/segmentio/kafka-go/protocol"
+	"github.com/segmentio/kafka-go/protocol/apiversions"
+)
+
+const (
+	frameHeader   = 8        // a response's size and correlation id
+	maxAnswer     = 64 << 20 // any response but a fetch's
+	maxFetched    = 1 << 30
+	trustedLength = 4 << 20 // past this, a buffer grows only as its bytes arrive
+)
+
+// link is a connection to one broker, with one request in flight. It dials when it is first used, and again after
+// a failure. It serves one goroutine.
+type link struct {
+	*endpoint
+	address, clientID string
+
+	conn        net.Conn
+	reader      *bufio.Reader
+	versions    map[protocol.ApiKey]int16
+	correlation int32
+	renewAt     time.Time // when the SASL session nears its end; zero if it has none
+}
+
+// call sends a request and returns its response, for which the broker may take wait longer than usual.
+func call[R protocol.Message](ctx context.Context, l *link, request protocol.Message, wait time.Duration) (response R, err error) {
+	if err := l.connect(ctx); err != nil {
+		return response, err
+	}
+	return exchange[R](ctx, l, request, wait)
+}
+
+// exchange is call on a link that is connected.
+func exchange[R protocol.Message](ctx context.Context, l *link, request protocol.Message, wait time.Duration) (response R, err error) {
+	if err := l.ask(ctx, request); err != nil {
+		return response, err
+	}
+	return answer[R](ctx, l, request.ApiKey(), wait)
+}
+
+func answer[R protocol.Message](ctx context.Context, l *link, key protocol.ApiKey, wait time.Duration) (response R, err error) {
+	frame, err := l.read(ctx, maxAnswer, wait)
+	if err != nil {
+		return response, err
+	}
+	_, decoded, err := protocol.ReadResponse(bytes.NewReader(frame), key, l.versions[key])
+	if err != nil {
+		return response, l.fail(fmt.Errorf("malformed %v response: %w", key, err))
+	}
+	return decoded.(R), nil
+}
+
+func (l *link) connect(ctx context.Context) error {
+	if l.conn != nil && (l.renewAt.IsZero() || time.Now().Before(l.renewAt)) {
+		return nil
+	}
+	l.close()
+	conn, err := l.peer.Dial(ctx, l.address)
+	if err != nil {
+		return l.fail(err)
+	}
+	l.conn, l.reader, l.versions, l.renewAt = conn, bufio.NewReader(conn), map[protocol.ApiKey]int16{}, time.Time{}
+	offer, err := exchange[*apiversions.Response](ctx, l, &apiversions.Request{}, 0)
+	if err != nil {
+		return fmt.Errorf("%w (is this a Kafka listener, and do both sides agree on TLS?)", err)
+	}
+	for _, api := range offer.ApiKeys {
+		if newest := newestVersion(protocol.ApiKey(api.ApiKey)); newest > 0 {
+			l.versions[protocol.ApiKey(api.ApiKey)] = max(0, min(newest, api.MaxVersion))
+		}
+	}
+	if l.versions[protocol.Produce] < 3 || l.versions[protocol.Fetch] < 4 {
+		return l.fail(errors.New("it is too old to have record batches"))
+	}
+	if l.mechanism != nil {
+		if err := l.authenticate(ctx); err != nil {
+			l.close()
+			return fmt.Errorf("SASL %s at %s: %w", l.mechanism.Name(), l.address, err)
+		}
+	}
+	return nil
+}
+
+// newestVersion is the last version of each request that we use before Kafka's compact encoding.
+func newestVersion(key protocol.ApiKey) int16 {
+	switch key {
+	case protocol.Fetch:
+		return 11
+	case protocol.Produce, protocol.Metadata:
+		return 8
+	case protocol.OffsetCommit:
+		return 7
+	case protocol.JoinGroup, protocol.OffsetFetch, protocol.ListOffsets:
+		return 5
+	case protocol.SyncGroup, protocol.Heartbeat, protocol.LeaveGroup:
+		return 3
+	case protocol.FindCoordinator, protocol.DescribeConfigs:
+		return 2
+	case protocol.InitProducerId, protocol.SaslHandshake, protocol.SaslAuthenticate:
+		return 1
+	default:
+		return 0
+	}
+}
+
+func (l *link) ask(ctx context.Context, request protocol.Message) error {
+	var frame bytes.Buffer
+	if err := protocol.WriteRequest(&frame, l.versions[request.ApiKey()], 0, l.clientID, request); err != nil {
+		return l.fail(err)
+	}
+	return l.write(ctx, frame.Bytes())
+}
+
+// write fills in a request's size and correlation id, and sends it.
+func (l *link) write(ctx context.Context, frame []byte) error {
+	l.correlation++
+	binary.BigEndian.PutUint32(frame, uint32(len(frame)-4))
+	binary.BigEndian.PutUint32(frame[8:], uint32(l.correlation))
+	return l.guard(ctx, transferTime(len(frame)), func() error {
+		_, err := l.conn.Write(frame)
+		return err
+	})
+}
+
+// read returns the next response, frameHeader included, in a buffer of its own.
+func (l *link) read(ctx context.Context, limit int, wait time.Duration) (frame []byte, err error) {
+	err = l.guard(ctx, wait, func() error {
+		header, err := l.reader.Peek(frameHeader)
+		if err != nil {
+			return err
+		}
+		size := 4 + int64(binary.BigEndian.Uint32(header))
+		if size < frameHeader || int32(binary.BigEndian.Uint32(header[4:])) != l.correlation {
+			return errors.New("its answer is not a response to our request")
+		}
+		if size > int64(limit) {
+			return fmt.Errorf("its response has %d bytes, and the limit is %d", size, limit)
+		}
+		if size > trustedLength {
+			_ = l.conn.SetDeadline(time.Now().Add(l.Timeout + transferTime(int(size))))
+		}
+		for len(frame) < int(size) && err == nil {
+			have := len(frame)
+			frame = enlarge(frame, int(size))
+			frame = frame[:cap(frame)]
+			_, err = io.ReadFull(l.reader, frame[have:])
+		}
+		return err
+	})
+	return frame, err
+}
+
+// enlarge returns a copy of b with room for the size that a peer claims, or for a step towards it.
+func enlarge(b []byte, claimed int) []byte {
+	if step := max(trustedLength, 4*len(b)); claimed > 2*step {
+		claimed = step
+	}
+	return append(make([]byte, 0, claimed), b...)
+}
+
+// transferTime allows a slow network a second for each MiB.
+func transferTime(size int) time.Duration { return time.Duration(size>>20) * time.Second }
+
+// guard runs I/O under the timeout and ctx. Any failure closes the connection.
+func (l *link) guard(ctx context.Context, extra time.Duration, transfer func() error) error {
+	conn := l.conn
+	_ = conn.SetDeadline(time.Now().Add(l.Timeout + extra))
+	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	err := transfer()
+	if !stop() {
+		err = ctx.Err()
+	}
+	if err != nil {
+		return l.fail(err)
+	}
+	return nil
+}
+
+func (l *link) fail(err error) error {
+	l.close()
+	if errors.Is(err, io.EOF) {
+		err = errors.New("it closed the connection")
+		if l.mechanism == nil {
+			err = errors.New("it closed the connection, as it does if it wants SASL")
+		}
+	}
+	return fmt.Errorf("broker %s: %w", l.address, err)
+}
+
+func (l *link) close() {
+	if l.conn != nil {
+		_ = l.conn.Close()
+		l.conn = nil
+	}
+}

@@ -1,0 +1,35 @@
+package kafka
+
+import "time"
+
+// Options are the settings of a Kafka endpoint.
+type Options struct {
+	Group          string        `yaml:"group" help:"The consumer group. Default: one for each source, named after the bridge and the source."`
+	SessionTimeout time.Duration `yaml:"session_timeout" help:"How long the group waits for a silent replica before the others take its partitions."`
+	DrainTimeout   time.Duration `yaml:"drain_timeout" help:"How long a rebalance waits for messages that are on their way to a target. After that they are read again."`
+	KeyTo          string        `yaml:"key_to" help:"A header field or property, such as JMSCorrelationID, that is set to the key of each record read."`
+
+	Compression  string   `yaml:"compression" enum:"none,gzip,snappy,lz4,zstd" help:"How written batches are compressed. All kinds are read."`
+	KeyFrom      []string `yaml:"key_from" help:"Header fields or properties, such as JMSCorrelationID. A message without a key is written with the first of them that it has as its key."`
+	EmptyDeletes bool     `yaml:"empty_deletes" help:"Write a message with an empty body as a tombstone, which deletes its key from a compacted topic."`
+
+	Timeout          time.Duration `yaml:"timeout" help:"How long to wait for a broker's answer, and to keep trying through a passing failure such as a change of leader."`
+	MetadataInterval time.Duration `yaml:"metadata_interval" help:"How often to look for new partitions."`
+
+	SASL            string   `yaml:"sasl" enum:"plain,scram-sha-256,scram-sha-512,oauthbearer" help:"The SASL mechanism. Default: oauthbearer with token_file or token_url, plain with a user, else none. With neither of those settings, oauthbearer takes the password as its token."`
+	TokenFile       string   `yaml:"token_file" path:"" help:"File that holds the OAuth token. It is read again for each connection."`
+	TokenURL        string   `yaml:"token_url" help:"The OAuth server's token endpoint. The user and password are the client's id and secret."`
+	TokenScopes     []string `yaml:"token_scopes" help:"The scopes to ask token_url for."`
+	TokenExtensions []string `yaml:"token_extensions" help:"SASL extensions to send with the token, each as name=value."`
+}
+
+// Defaults returns the settings of an endpoint that names none.
+func Defaults() Options {
+	return Options{
+		SessionTimeout:   10 * time.Second,
+		DrainTimeout:     10 * time.Second,
+		Compression:      "none",
+		Timeout:          30 * time.Second,
+		MetadataInterval: 5 * time.Second,
+	}
+}

@@ -1,0 +1,180 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	kafkago "github.com/segmentio/kafka-go"
+
+	"github.com/crossmq/crossmq/bridge"
+	mapping "github.com/crossmq/crossmq/mapping/kafka"
+	"github.com/crossmq/crossmq/message"
+)
+
+const (
+	// creationWait is how long a Send waits for a topic that it has asked the broker to create.
+	creationWait = time.Second
+	// maxTopics is how many topics a sink remembers. Past that it starts afresh, as a new producer.
+	maxTopics = 4096
+)
+
+// sink encodes messages and sorts them into partitions, for its producer to write.
+type sink struct {
+	producer
+	encoder mapping.Encoder
+	topics  map[string]*topic
+}
+
+// topic is what a sink knows of a topic.
+type topic struct {
+	name string
+	layout
+	located    time.Time
+	numbers    []int // of its partitions, as the partitioner wants them
+	partitions map[int32]*partition
+	// batchBytes is the size that batches are filled to.
+	batchBytes int
+	// maxBytes is the broker's limit on a batch: 0 until it was asked for, and -1 if the broker does not tell.
+	maxBytes int
+}
+
+func (e *endpoint) OpenSink(ctx context.Context, p bridge.Publication) (bridge.Sink, error) {
+	s := &sink{topics: map[string]*topic{}, encoder: mapping.Encoder{KeyFrom: e.KeyFrom, EmptyDeletes: e.EmptyDeletes}}
+	s.cluster = e.newCluster(replicaID(p.ID, p.Instance))
+	var err error
+	if s.writer.compressor, err = newCompressor(e.codec); err == nil {
+		err = s.register(ctx)
+	}
+	if err != nil {
+		s.cluster.close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *sink) Close(context.Context) error {
+	s.cluster.close()
+	return nil
+}
+
+func (s *sink) Send(ctx context.Context, batch []bridge.Outbound) error {
+	s.outbound, s.records = batch, slices.Grow(s.records[:0], len(batch))[:len(batch)]
+	defer func() {
+		s.outbound = nil
+		clear(s.records)
+		s.encoder.Reset()
+	}()
+	now := time.Now()
+	if err := s.prepareTopics(ctx, now); err != nil {
+		for i := range batch {
+			batch[i].Outcome = bridge.Outcome{Status: bridge.Retry, Cause: err}
+		}
+		return err
+	}
+	var t *topic
+	for i := range batch {
+		if t == nil || t.name != batch[i].Address {
+			t = s.topics[batch[i].Address]
+		}
+		batch[i].Outcome = s.enqueue(i, t, now.UnixMilli())
+	}
+	return s.flush(ctx)
+}
+
+// enqueue gives a message to its partition, or returns the outcome of one that goes no further.
+func (s *sink) enqueue(i int, t *topic, now int64) bridge.Outcome {
+	switch {
+	case t == nil:
+		return bridge.Outcome{Status: bridge.Rejected, Cause: checkTopic(s.outbound[i].Address)}
+	case errors.Is(t.err, kafkago.InvalidTopic):
+		return bridge.Outcome{Status: bridge.Rejected, Cause: message.Faultf(message.ReasonUnknownAddress,
+			"the broker refuses the topic name %s; it may differ from another only in '.' and '_'", t.name)}
+	case t.err != nil:
+		return bridge.Outcome{Status: bridge.Retry, Cause: fmt.Errorf("topic %s: %w", t.name, t.err)}
+	}
+	m := s.outbound[i].Message
+	var err error
+	if s.records[i], err = s.encoder.Encode(m, now); err != nil {
+		return bridge.Outcome{Status: bridge.Rejected, Cause: err}
+	}
+	p := t.partitionFor(s.records[i].Key, m)
+	if len(p.queue) == 0 {
+		s.busy = append(s.busy, p)
+	}
+	p.queue = append(p.queue, i)
+	return bridge.Outcome{}
+}
+
+// partitionFor places a key as Java's producer does, and keeps the keyless messages of one stream together.
+func (t *topic) partitionFor(key []byte, m *message.Message) *partition {
+	var number int32
+	switch {
+	case len(t.numbers) == 1:
+	case key != nil:
+		number = int32(kafkago.Murmur2Balancer{}.Balance(kafkago.Message{Key: key}, t.numbers...))
+	default:
+		number = int32((uint64(hashOf(m.Address)) + uint64(uint32(m.Partition))) % uint64(len(t.numbers)))
+	}
+	p := t.partitions[number]
+	if p == nil {
+		p = &partition{topic: t, number: number}
+		t.partitions[number] = p
+	}
+	return p
+}
+
+// prepareTopics looks up the batch's topics that are new to us or may have changed, and has missing ones created.
+func (s *sink) prepareTopics(ctx context.Context, now time.Time) error {
+	if len(s.topics) > maxTopics {
+		clear(s.topics)
+		if err := s.register(ctx); err != nil {
+			return err
+		}
+	}
+	wanted := map[string]*topic{}
+	for i := range s.outbound {
+		name := s.outbound[i].Address
+		if i > 0 && name == s.outbound[i-1].Address {
+			continue
+		}
+		t := s.topics[name]
+		if t == nil && legalTopic(name) {
+			t = &topic{name: name, partitions: map[int32]*partition{}, batchBytes: batchBytes}
+			s.topics[name] = t
+		}
+		if t != nil && (t.err != nil || now.Sub(t.located) > s.cluster.MetadataInterval) {
+			wanted[name] = t
+		}
+	}
+	// A topic that was missing before is not waited for again, which would hold up the batch's other topics.
+	awaited := maps.Clone(wanted)
+	maps.DeleteFunc(awaited, func(_ string, t *topic) bool { return t.err != nil })
+	for pauses := (pacer{}); len(wanted) > 0; wanted = awaited {
+		if err := s.locate(ctx, wanted); err != nil {
+			return err
+		}
+		maps.DeleteFunc(awaited, func(_ string, t *topic) bool { return t.err == nil || !passing(t.err) })
+		if len(awaited) > 0 && !pauses.pause(ctx, creationWait) {
+			break
+		}
+	}
+	return nil
+}
+
+func (p *producer) locate(ctx context.Context, topics map[string]*topic) error {
+	found, err := p.cluster.layouts(ctx, slices.Collect(maps.Keys(topics)), true)
+	if err != nil {
+		return err
+	}
+	for name, t := range topics {
+		t.layout, t.located, t.maxBytes, t.numbers = found[name], time.Now(), 0, t.numbers[:0]
+		for i := range t.leaders {
+			t.numbers = append(t.numbers, i)
+		}
+	}
+	return nil
+}

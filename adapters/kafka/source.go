@@ -1,0 +1,204 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	kafkago "github.com/segmentio/kafka-go"
+
+	"github.com/crossmq/crossmq/bridge"
+	"github.com/crossmq/crossmq/message"
+)
+
+const (
+	commitInterval    = 100 * time.Millisecond
+	heartbeatInterval = time.Second
+)
+
+// source reads one topic. Its own goroutine looks after the group and the feed; Receive decodes what they fetch.
+type source struct {
+	feed       feed
+	member     *member // nil for a temporary subscription
+	deliveries chan delivery
+	unpacker   unpacker
+
+	// life bounds commits and heartbeats. They outlast stop, since one that was cut off could overtake the last commit.
+	life        context.Context
+	stop, abort context.CancelFunc
+	done        chan struct{}
+	err         error // why done was closed
+}
+
+func (e *endpoint) OpenSource(ctx context.Context, sub bridge.Subscription) (bridge.Source, error) {
+	if err := checkTopic(sub.Address); err != nil {
+		return nil, err
+	}
+	id := replicaID(sub.ID, sub.Instance)
+	readAhead := min(cmp.Or(sub.WindowBytes, fetchBytes), fetchBytes)
+	s := &source{deliveries: make(chan delivery), done: make(chan struct{})}
+	s.unpacker = unpacker{topic: sub.Address, maxCount: min(cmp.Or(sub.Window, maxReceived), maxReceived), maxBytes: readAhead}
+	s.unpacker.decoder.KeyTo = e.KeyTo
+	s.feed = feed{
+		cluster: e.newCluster(id), topic: sub.Address, log: orDiscard(sub.Log), readAhead: readAhead, out: s.deliveries, alone: sub.Temporary,
+	}
+	work := s.feed.run
+	_, err := readableLayout(ctx, s.feed.cluster, sub.Address)
+	if err == nil && !sub.Temporary {
+		s.member = &member{group: cmp.Or(e.Group, sub.ID), instance: id, topic: sub.Address, cluster: e.newCluster(id)}
+		s.member.atMostOnce = sub.AtMostOnce
+		work, err = s.takeTurns, s.join(ctx)
+	}
+	if err != nil {
+		s.disconnect()
+		return nil, err
+	}
+	s.life, s.abort = context.WithCancel(context.WithoutCancel(ctx))
+	ctx, s.stop = context.WithCancel(s.life)
+	go func() {
+		defer close(s.done)
+		s.err = work(ctx)
+	}()
+	return s, nil
+}
+
+func (s *source) join(ctx context.Context) (err error) {
+	if s.feed.positions, s.feed.shared, err = s.member.join(ctx); err == nil {
+		s.feed.turn = s.member.begin(s.feed.positions)
+		s.feed.log.Debug("joined the group", "group", s.member.group, "topic", s.feed.topic, "partitions", len(s.feed.positions))
+	}
+	return err
+}
+
+// takeTurns reads our share of the topic from one rebalance to the next, until ctx ends or something fails.
+func (s *source) takeTurns(ctx context.Context) error {
+	for {
+		err := s.read(ctx)
+		if !errors.Is(err, kafkago.RebalanceInProgress) && !errors.Is(err, errNewPartitions) {
+			return err
+		}
+		if err := s.drain(ctx); err != nil {
+			return err
+		}
+		if err := s.join(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+// read runs the feed for one turn, and returns why that ended.
+func (s *source) read(ctx context.Context) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	fed := make(chan struct{})
+	go func() {
+		defer close(fed)
+		cancel(s.feed.run(ctx))
+	}()
+	cancel(s.attend(ctx, func(err error) (bool, error) { return err != nil, err }))
+	s.member.end()
+	<-fed
+	return context.Cause(ctx)
+}
+
+// drain waits for the messages that are on their way, and commits them, so that the next reader does not repeat them.
+func (s *source) drain(ctx context.Context) error {
+	deadline := time.Now().Add(s.feed.cluster.DrainTimeout)
+	if s.member.outstanding() > 0 {
+		err := s.attend(ctx, func(err error) (bool, error) {
+			if err != nil && !errors.Is(err, kafkago.RebalanceInProgress) {
+				return true, err
+			}
+			return s.member.outstanding() == 0 || time.Now().After(deadline), nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	left := s.member.outstanding()
+	if err := s.member.commit(s.life); err != nil || left == 0 {
+		return err
+	}
+	s.member.leave(s.life)
+	return fmt.Errorf("group %s is rebalancing, and %d messages were not delivered within drain_timeout: they will be read again", s.member.group, left)
+}
+
+// attend commits and sends heartbeats until ctx ends or finished, which is given the result of each, says so.
+func (s *source) attend(ctx context.Context, finished func(error) (bool, error)) error {
+	commits, heartbeats := time.NewTicker(commitInterval), time.NewTicker(min(heartbeatInterval, s.feed.cluster.SessionTimeout/3))
+	defer commits.Stop()
+	defer heartbeats.Stop()
+	for ctx.Err() == nil {
+		var err error
+		select {
+		case <-commits.C:
+			err = s.member.commit(s.life)
+		case <-heartbeats.C:
+			err = s.member.heartbeat(s.life)
+		case <-ctx.Done():
+			continue
+		}
+		if done, err := finished(err); done {
+			return err
+		}
+	}
+	return ctx.Err()
+}
+
+func (s *source) Receive(ctx context.Context) ([]message.Message, error) {
+	u := &s.unpacker
+	for {
+		if len(u.spans) == 0 {
+			select {
+			case d := <-s.deliveries:
+				u.begin(d)
+			case <-s.done:
+				return nil, s.err
+			case <-ctx.Done():
+				return nil, ctx.Err()
+			}
+		}
+		messages := u.unpack()
+		if s.member != nil && !s.member.handOut(u.turn, u.marks, u.ends) {
+			u.begin(delivery{})
+			continue
+		}
+		if len(messages) == 0 {
+			continue
+		}
+		if s.member != nil && s.member.atMostOnce {
+			if err := s.member.commit(s.life); err != nil {
+				s.member.forget() // so that no later commit passes over messages that nobody has seen
+				return nil, err
+			}
+		}
+		return messages, nil
+	}
+}
+
+func (s *source) Settle(n int) {
+	if s.member != nil {
+		s.member.settle(n)
+	}
+}
+
+func (s *source) Close(ctx context.Context) (err error) {
+	defer s.disconnect()
+	defer s.abort()
+	defer context.AfterFunc(ctx, s.abort)()
+	s.stop()
+	<-s.done
+	if s.member != nil && s.member.id != "" {
+		err = s.member.commit(s.life)
+		s.member.leave(s.life)
+	}
+	return err
+}
+
+func (s *source) disconnect() {
+	s.feed.cluster.close()
+	if s.member != nil {
+		s.member.cluster.close()
+	}
+}

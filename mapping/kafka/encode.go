@@ -1,0 +1,128 @@
+package kafka
+
+import (
+	"encoding/binary"
+	"strings"
+	"time"
+
+	"github.com/crossmq/crossmq/mapping/carry"
+	"github.com/crossmq/crossmq/message"
+)
+
+// A message's time is the record's only between these bounds. Retention goes by the record's time, so an old
+// message would be deleted early, and brokers refuse a time that is an hour ahead of their own clock.
+const (
+	oldest = 24 * time.Hour
+	newest = 10 * time.Minute
+)
+
+// Encoder turns messages into records. The zero Encoder is ready; it serves one goroutine.
+type Encoder struct {
+	// KeyFrom names header fields and properties. A message without a key takes the first of them that it has.
+	KeyFrom []string
+	// EmptyDeletes makes a tombstone of a message whose body is empty.
+	EmptyDeletes bool
+
+	packer  carry.Packer
+	headers []byte
+}
+
+// Reset ends the life of the records that Encode has returned, and reuses their memory.
+func (e *Encoder) Reset() {
+	const worthKeeping = 1 << 20
+	if e.headers = e.headers[:0]; cap(e.headers) > worthKeeping {
+		e.headers = nil
+	}
+}
+
+// Encode returns the record for m at the time now (Unix milliseconds). It points into m, and is valid until Reset.
+// An error is a *message.Fault.
+func (e *Encoder) Encode(m *message.Message, now int64) (Record, error) {
+	body := m.Body
+	deletes := e.EmptyDeletes && len(body.Data) == 0 && !body.Value.Present()
+	if deletes {
+		body = message.Body{}
+	}
+	r, kept := original(m)
+	if !kept {
+		var err error
+		if r, err = e.build(m, body, now); err != nil {
+			return r, err
+		}
+	}
+	if deletes {
+		r.Value = nil
+	}
+	if r.Key == nil {
+		r.Key = e.derivedKey(m)
+	}
+	return r, nil
+}
+
+// original returns the record that m arrived as, if there is one.
+func original(m *message.Message) (r Record, ok bool) {
+	timestamp, content := int64(NoTimestamp), m.Original.Data
+	switch {
+	case m.Original.Format == recordFormat:
+		if sent, ok := m.Headers.Get(message.SentTime).Int(); ok {
+			timestamp = sent
+		}
+	case m.Original.Format == timedFormat && len(content) >= 8:
+		timestamp, content = int64(binary.BigEndian.Uint64(content)), content[8:]
+	default:
+		return r, false
+	}
+	r, fault := splitRecord(timestamp, content)
+	return r, fault == nil
+}
+
+func (e *Encoder) build(m *message.Message, body message.Body, now int64) (Record, error) {
+	r := Record{Timestamp: now, Key: m.Key}
+	p := &e.packer
+	p.Carrier = carrier()
+	p.Reset()
+	for _, f := range m.Headers {
+		sent, _ := f.Value.Int()
+		if f.Name == message.SentTime && sent > max(0, now-oldest.Milliseconds()) && sent <= now+newest.Milliseconds() {
+			r.Timestamp = sent
+		} else {
+			p.Header(f)
+		}
+	}
+	packProperties(p, m.Properties)
+	r.Value = p.Payload(body, shownKind(body.Kind == message.NoBody))
+	fields, err := p.Fields()
+	if err != nil {
+		return r, err
+	}
+	start := len(e.headers)
+	e.headers = binary.AppendVarint(e.headers, int64(len(fields)))
+	for _, f := range fields {
+		var value []byte
+		if f.Value.Type() != message.Null {
+			value = f.Value.Data()
+		}
+		e.headers = appendBytes(appendBytes(e.headers, message.StringValue(f.Name).Data()), value)
+	}
+	r.headers = e.headers[start:]
+	return r, nil
+}
+
+func (e *Encoder) derivedKey(m *message.Message) []byte {
+	for _, name := range e.KeyFrom {
+		v := m.Headers.Get(name)
+		if !v.Present() {
+			v = m.Properties.Get(name)
+		}
+		if text := v.Text(); !unset(text) {
+			return message.StringValue(text).Data()
+		}
+	}
+	return nil
+}
+
+// unset reports whether a value is empty, or is MQ's "no id": zero bytes, as such or as JMS shows them.
+func unset(text string) bool {
+	digits, shown := strings.CutPrefix(text, idPrefix)
+	return strings.Trim(text, "\x00") == "" || shown && strings.Trim(digits, "0") == ""
+}
