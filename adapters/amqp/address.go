@@ -1,0 +1,89 @@
+package amqp
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+// The limits of a name: its bytes, and the words of a pattern.
+const (
+	maxNameSize     = 1024
+	maxPatternWords = 64
+)
+
+// node is a queue or a topic.
+type node struct {
+	name  string
+	topic bool
+}
+
+// parseNode reads topic://NAME, queue://NAME, queue:///NAME or the bare name of a queue.
+func parseNode(address string) (node, error) {
+	var n node
+	if n.name, n.topic = strings.CutPrefix(address, "topic://"); !n.topic {
+		if name, ok := strings.CutPrefix(address, "queue://"); ok {
+			n.name = strings.TrimPrefix(name, "/")
+		}
+	}
+	switch {
+	case n.name == "":
+		return n, errors.New("the address names no queue or topic")
+	case len(n.name) > maxNameSize:
+		return n, fmt.Errorf("the address has %d bytes, more than the limit of %d", len(n.name), maxNameSize)
+	case !utf8.ValidString(n.name) || strings.ContainsFunc(n.name, unicode.IsControl):
+		return n, fmt.Errorf("address %.200q holds a control character or is not UTF-8", address)
+	case n.hasWildcards() && strings.Count(n.name, ".") >= maxPatternWords:
+		return n, fmt.Errorf("address %.200q has wildcards and more than %d words", address, maxPatternWords)
+	}
+	return n, nil
+}
+
+// capability is how JMS brokers are told the kind of a node.
+func (n node) capability() string {
+	if n.topic {
+		return "topic"
+	}
+	return "queue"
+}
+
+// hasWildcards follows RabbitMQ and Artemis: of the words between dots, * is any one, and # any number.
+func (n node) hasWildcards() bool {
+	for word := range strings.SplitSeq(n.name, ".") {
+		if n.topic && (word == "*" || word == "#") {
+			return true
+		}
+	}
+	return false
+}
+
+// overlap reports whether some topic matches both patterns.
+func overlap(pattern, other string) bool {
+	a, b := strings.Split(pattern, "."), strings.Split(other, ".")
+	// reached[j] says that a[:i] and b[:j] can stand for the same words.
+	reached := make([]bool, len(b)+1)
+	reached[0] = true
+	for i := 0; ; i++ {
+		next := make([]bool, len(b)+1)
+		for j := range reached {
+			if !reached[j] {
+				continue
+			}
+			moreA, moreB := i < len(a), j < len(b)
+			if moreA && a[i] == "#" || moreB && b[j] == "#" {
+				next[j] = true
+				if moreB {
+					reached[j+1] = true
+				}
+			} else if moreA && moreB && (a[i] == b[j] || a[i] == "*" || b[j] == "*") {
+				next[j+1] = true
+			}
+		}
+		if i == len(a) {
+			return reached[len(b)]
+		}
+		reached = next
+	}
+}

@@ -1,0 +1,144 @@
+package amqp
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+
+	goamqp "github.com/Azure/go-amqp"
+
+	"github.com/crossmq/crossmq/mapping/amqp/wire"
+	"github.com/crossmq/crossmq/message"
+)
+
+// maxLinks bounds the links that a sink keeps attached.
+const maxLinks = 128
+
+// link is a sink's way to one address.
+type link struct {
+	sender  *goamqp.Sender // nil if the broker refused it
+	address string         // as the broker spells it
+	handle  uint32
+	maxSize uint64
+	used    uint64
+
+	// Under the tap's lock.
+	deliveryCount       uint32
+	grantedAt, granted  uint32 // the broker takes granted messages from count grantedAt on
+	open                int    // transfers without an outcome
+	blocked             error  // why no more of this batch is sent here
+	detached            bool
+	owesFlow, owesDrain bool
+}
+
+func (l *link) credit() uint32 { return wire.Allowance(l.grantedAt, l.granted, l.deliveryCount) }
+
+// linkTo returns the link to an address, attaching it if need be. An address that can never be used is a *message.Fault.
+func (s *sink) linkTo(ctx context.Context, address string) (*link, error) {
+	l := s.links[address]
+	if l == nil {
+		n, err := parseNode(address)
+		if l = (&link{maxSize: math.MaxInt32}); err == nil {
+			l.address, err = s.dialect.target(n, address != s.publication.Address)
+		}
+		if err != nil {
+			return nil, message.AsFault(err, message.ReasonUnknownAddress)
+		}
+		if err := s.attach(ctx, l, n); err != nil {
+			return nil, err
+		}
+		s.links[address] = l
+	}
+	s.uses++
+	l.used = s.uses
+	return l, nil
+}
+
+// attach leaves a link that the broker refuses blocked. An error is the connection's.
+func (s *sink) attach(ctx context.Context, l *link, n node) error {
+	// A broker may end the session over the new link, so nothing is left in flight.
+	if err := s.awaitOutcomes(); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, s.idleTimeout, errors.New("the broker did not answer a request for a link"))
+	defer cancel()
+	if len(s.links) >= maxLinks {
+		s.dropOldestLink(ctx)
+	}
+	s.mu.Lock()
+	s.attaching = l
+	s.mu.Unlock()
+	sender, err := s.session.NewSender(ctx, l.address, &goamqp.SenderOptions{TargetCapabilities: []string{n.capability()}})
+	if ctx.Err() != nil {
+		return s.fail(context.Cause(ctx))
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case err == nil:
+		l.sender, l.handle = sender, s.lastHandle
+		l.maxSize = min(l.maxSize, cmp.Or(sender.MaxMessageSize(), l.maxSize))
+	case !l.detached:
+		return s.fail(err)
+	}
+	return nil
+}
+
+func (s *sink) dropOldestLink(ctx context.Context) {
+	oldest := slices.MinFunc(slices.Collect(maps.Keys(s.links)), func(a, b string) int { return cmp.Compare(s.links[a].used, s.links[b].used) })
+	if sender := s.links[oldest].sender; sender != nil {
+		_ = sender.Close(ctx) // a failure is the connection's, and shows in the attach that follows
+	}
+	delete(s.links, oldest)
+}
+
+// unblockLinks gives every address a new try in the next batch. The caller holds the lock.
+func (s *sink) unblockLinks() {
+	for address, l := range s.links {
+		if l.blocked = nil; l.detached {
+			delete(s.links, address)
+		}
+	}
+}
+
+// answerFlows tells the broker the state of the links that it asked about. The caller holds the lock.
+func (s *sink) answerFlows() {
+	for _, l := range s.links {
+		if l.owesDrain {
+			l.deliveryCount += l.credit()
+		}
+		if l.owesFlow && !l.detached {
+			s.out = s.appendFlow(s.out, math.MaxInt32, l.handle, l.deliveryCount, l.credit(), l.owesDrain)
+		}
+		l.owesFlow, l.owesDrain = false, false
+	}
+}
+
+func (s *sink) takeLinkFrame(f *wire.Frame) error {
+	switch f.Kind {
+	case wire.Attach:
+		if s.attaching == nil {
+			return errors.New("the broker attached a link that was not asked for")
+		}
+		s.byHandle[f.Uint(wire.AttachHandle)], s.attaching = s.attaching, nil
+	case wire.Flow:
+		if l := s.byHandle[f.Uint(wire.FlowHandle)]; l != nil && f.Fields[wire.FlowHandle].Present() {
+			l.grantedAt, l.granted = f.Uint(wire.FlowDeliveryCount), f.Uint(wire.FlowCredit)
+			l.owesDrain = f.Fields[wire.FlowDrain].Bool()
+			l.owesFlow = l.owesFlow || l.owesDrain || f.Fields[wire.FlowEcho].Bool()
+		}
+	case wire.Detach:
+		cause := ended(f.Kind, f.Fields[wire.DetachError])
+		l := s.byHandle[f.Uint(wire.DetachHandle)]
+		if l == nil || l.open > 0 {
+			return cause
+		}
+		delete(s.byHandle, f.Uint(wire.DetachHandle))
+		l.detached, l.blocked = true, fmt.Errorf("%.200q: %w", l.address, cause)
+	}
+	return nil
+}

@@ -1,0 +1,83 @@
+package amqp
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/crossmq/crossmq/bridge"
+	"github.com/crossmq/crossmq/mapping/amqp/wire"
+	"github.com/crossmq/crossmq/message"
+)
+
+// refusal is the broker's no: a rejected outcome, or the end of a link, session or connection (2.8.14).
+type refusal struct {
+	action                 string
+	condition, description string
+}
+
+func newRefusal(action string, amqpError message.Value) *refusal {
+	return &refusal{action, wire.Field(amqpError, 0).Str(), wire.Field(amqpError, 1).Str()}
+}
+
+func ended(by wire.Descriptor, amqpError message.Value) *refusal {
+	action := "closed the connection"
+	switch by {
+	case wire.Detach:
+		action = "closed the link"
+	case wire.End:
+		action = "ended the session"
+	}
+	return newRefusal(action, amqpError)
+}
+
+func (r *refusal) Error() string {
+	if r.condition == "" {
+		return "the broker " + r.action
+	}
+	// Brokers append stack traces and dumps of the message.
+	description, _, _ := strings.Cut(r.description, "\n")
+	for _, dump := range []string{"<<", "Message[", "Message("} {
+		description, _, _ = strings.Cut(description, dump)
+	}
+	return fmt.Sprintf("the broker %s: %.80s %.200q", r.action, r.condition, description)
+}
+
+// fault returns the refusal as the message's own fault, or nil if the cause may lie with the broker and pass.
+func (r *refusal) fault() *message.Fault {
+	switch r.condition {
+	case "amqp:link:message-size-exceeded":
+		return message.AsFault(r, message.ReasonTooBig)
+	case "amqp:decode-error", "amqp:invalid-field":
+		return message.AsFault(r, message.ReasonFormat)
+	}
+	return nil
+}
+
+var (
+	errReleased = errors.New("the broker released the message, as it does when no queue takes the address")
+	errModified = errors.New("the broker gave the message back")
+)
+
+// outcomeOf reads a delivery state (3.4). One that is not final is Unknown.
+func outcomeOf(state message.Value) bridge.Outcome {
+	switch wire.DescriptorOf(state) {
+	case wire.Accepted:
+		return bridge.Outcome{Status: bridge.Accepted}
+	case wire.Released:
+		return retry(errReleased)
+	case wire.Modified:
+		return retry(errModified)
+	case wire.Rejected:
+		r := newRefusal("rejected the message", wire.Field(state, 0))
+		if fault := r.fault(); fault != nil {
+			return reject(fault)
+		}
+		return retry(r) // brokers reject what a full queue cannot take
+	default:
+		return bridge.Outcome{}
+	}
+}
+
+func retry(cause error) bridge.Outcome  { return bridge.Outcome{Status: bridge.Retry, Cause: cause} }
+func reject(cause error) bridge.Outcome { return bridge.Outcome{Status: bridge.Rejected, Cause: cause} }

@@ -1,0 +1,267 @@
+package amqp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/crossmq/crossmq/bridge"
+	mapping "github.com/crossmq/crossmq/mapping/amqp"
+	"github.com/crossmq/crossmq/mapping/amqp/wire"
+	"github.com/crossmq/crossmq/message"
+)
+
+const (
+	flushSize      = 64 << 10
+	keptBufferSize = 1 << 20
+)
+
+// sink sends on one link for each address.
+type sink struct {
+	connection
+	endpoint    *endpoint
+	publication bridge.Publication
+
+	// Send's own.
+	encoder      *mapping.Encoder
+	links        map[string]*link
+	uses         uint64 // counts messages, to find the link that was used least recently
+	suspects     int    // messages to send one at a time, to find the one that makes the broker hang up
+	encoded, out []byte
+
+	// Under the tap's lock.
+	attaching *link
+	byHandle  map[uint32]*link // the broker's handles
+	sent      []transfer       // of this batch, in order
+	firstID   uint32           // the delivery id of sent[0]
+	open      int              // transfers without an outcome
+	replies   []byte           // frames that the broker is owed
+}
+
+// transfer is a message that was sent. outcome is nil once it is set.
+type transfer struct {
+	outcome *bridge.Outcome
+	link    *link
+}
+
+func (e *endpoint) OpenSink(ctx context.Context, p bridge.Publication) (bridge.Sink, error) {
+	s := &sink{endpoint: e, publication: p, links: map[string]*link{}, byHandle: map[uint32]*link{}}
+	if err := e.connect(ctx, &s.connection, containerID(p.ID, p.Instance), s); err != nil {
+		return nil, err
+	}
+	user := ""
+	if e.options.SASL == "plain" {
+		user = e.peer.User
+	}
+	s.encoder = mapping.NewEncoder(s.dialect.profile(user))
+	if n, ok := e.suspects.LoadAndDelete(p.ID); ok {
+		s.suspects = n.(int)
+	}
+	return s, nil
+}
+
+func (s *sink) Close(ctx context.Context) error { return s.close(ctx) }
+
+func (s *sink) Send(ctx context.Context, batch []bridge.Outbound) error {
+	defer s.abortWhen(ctx)()
+	var err error
+	started := 0
+	for now := time.Now(); started < len(batch) && err == nil; started++ {
+		if len(s.out) == 0 { // after a write, which may have waited
+			now = time.Now()
+		}
+		err = s.send(ctx, &batch[started], now.UnixMilli())
+	}
+	if err == nil {
+		err = s.awaitOutcomes()
+	}
+	for i := started; i < len(batch); i++ {
+		batch[i].Outcome = retry(err)
+	}
+	s.finish(err, len(batch))
+	return err
+}
+
+// send writes one message, or sets its outcome. An error is the connection's.
+func (s *sink) send(ctx context.Context, o *bridge.Outbound, now int64) error {
+	l, err := s.linkTo(ctx, o.Address)
+	if err == nil {
+		s.encoded, err = s.encoder.Append(s.encoded[:0], o.Message, l.address, now)
+	}
+	if err == nil && uint64(len(s.encoded)) > l.maxSize {
+		err = message.Faultf(message.ReasonTooBig, "the message takes %d bytes in AMQP, and the broker takes %d", len(s.encoded), l.maxSize)
+	}
+	if err == nil {
+		err = s.begin(l, &o.Outcome)
+	}
+	if err != nil {
+		if o.Outcome = retry(err); errors.As(err, new(*message.Fault)) {
+			o.Outcome = reject(err)
+		}
+		return s.failure()
+	}
+	if err := s.writeFrames(l); err != nil || s.suspects == 0 {
+		return err
+	}
+	s.suspects--
+	return s.awaitOutcomes()
+}
+
+// begin takes a link's credit for the next delivery. It fails if the message had better wait for another try.
+func (s *sink) begin(l *link, outcome *bridge.Outcome) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	ready := func() bool { return l.blocked != nil || l.credit() > 0 }
+	if !ready() {
+		patience := time.NewTimer(s.idleTimeout)
+		defer patience.Stop()
+		if err := s.await(ready, patience.C); err != nil {
+			return err
+		}
+		if !ready() {
+			l.blocked = fmt.Errorf("the broker gave no credit for %v, as it does when a queue is full", s.idleTimeout)
+		}
+	}
+	if l.blocked != nil {
+		return l.blocked
+	}
+	l.deliveryCount++
+	l.open++
+	s.open++
+	s.sent = append(s.sent, transfer{outcome, l})
+	return nil
+}
+
+// writeFrames cuts the delivery that was begun last into frames, as the session's window allows.
+func (s *sink) writeFrames(l *link) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	id := s.firstID + uint32(len(s.sent)-1)
+	hasRoom := func() bool { return wire.Allowance(s.peerIncoming, s.peerWindow, s.nextOutgoing) > 0 }
+	for rest := s.encoded; len(rest) > 0; {
+		if err := s.await(hasRoom, nil); err != nil {
+			return err
+		}
+		n := min(len(rest), s.peerFrameSize-wire.TransferOverhead)
+		s.out, rest = wire.AppendTransfer(s.out, l.handle, id, false, n < len(rest), rest[:n]), rest[n:]
+		s.nextOutgoing++
+		if len(s.out) >= flushSize {
+			if err := s.flush(); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (s *sink) awaitOutcomes() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.await(func() bool { return s.open == 0 }, nil); err != nil {
+		return err
+	}
+	s.answerFlows()
+	return s.flush()
+}
+
+// await writes what is due and waits for a condition, or for giveUp. The caller holds the lock, which await lets go meanwhile.
+func (s *sink) await(condition func() bool, giveUp <-chan time.Time) error {
+	for waiting := true; waiting && !condition(); {
+		if err := s.flush(); err != nil {
+			return err
+		}
+		s.mu.Unlock()
+		select {
+		case <-s.changed:
+		case <-s.dead:
+		case <-giveUp:
+			waiting = false
+		}
+		s.mu.Lock()
+		if err := s.failure(); err != nil && !condition() {
+			return err
+		}
+	}
+	return nil
+}
+
+// flush lets the caller's lock go while it writes, for the broker may not read until its answers are read.
+func (s *sink) flush() error {
+	s.out, s.replies = append(s.out, s.replies...), s.replies[:0]
+	if len(s.out) == 0 {
+		return nil
+	}
+	s.mu.Unlock()
+	defer s.mu.Lock()
+	defer func() { s.out = s.out[:0] }()
+	return s.write(s.out)
+}
+
+// finish lets go of the batch. If the broker hung up over a message, it blames that one, or has it found.
+func (s *sink) finish(err error, batchSize int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if r, ok := errors.AsType[*refusal](err); ok && r.fault() != nil {
+		if s.open > 1 {
+			s.endpoint.suspects.Store(s.publication.ID, batchSize)
+		}
+		for _, t := range s.sent {
+			if t.outcome != nil && s.open == 1 {
+				*t.outcome = reject(r.fault())
+			}
+		}
+	}
+	s.firstID += uint32(len(s.sent))
+	clear(s.sent)
+	s.sent = s.sent[:0]
+	s.unblockLinks()
+	if cap(s.encoded) > keptBufferSize {
+		s.encoded = nil
+	}
+}
+
+func (s *sink) take(f *wire.Frame) error {
+	switch f.Kind {
+	case wire.Disposition:
+		return s.takeOutcomes(f)
+	case wire.Transfer:
+		return errors.New("the broker sent a message on a link that only sends")
+	default:
+		return s.takeLinkFrame(f)
+	}
+}
+
+func (s *sink) caughtUp() {}
+
+func (s *sink) takeOutcomes(f *wire.Frame) error {
+	first, last := f.Uint(wire.DispositionFirst), f.Uint(wire.DispositionFirst)
+	if f.Fields[wire.DispositionLast].Present() {
+		last = f.Uint(wire.DispositionLast)
+	}
+	state, settled := f.Fields[wire.DispositionState], f.Fields[wire.DispositionSettled].Bool()
+	outcome := outcomeOf(state)
+	if outcome.Status == bridge.Unknown && !settled {
+		return nil
+	}
+	if !settled {
+		s.replies = wire.AppendSettlement(s.replies, false, first, last, state)
+	}
+	// Ids wrap, and a range may reach back into an earlier batch.
+	for i := max(0, int(int32(first-s.firstID))); i <= int(int32(last-s.firstID)) && i < len(s.sent); i++ {
+		t := &s.sent[i]
+		if t.outcome == nil {
+			continue
+		}
+		if outcome.Status == bridge.Unknown {
+			return errors.New("the broker settled a message without saying whether it took it")
+		}
+		if outcome.Status == bridge.Retry {
+			t.link.blocked = outcome.Cause // later messages must not overtake this one
+		}
+		*t.outcome, t.outcome = outcome, nil
+		t.link.open--
+		s.open--
+	}
+	return nil
+}

@@ -1,0 +1,212 @@
+package amqp
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+	"time"
+
+	mapping "github.com/crossmq/crossmq/mapping/amqp"
+	"github.com/crossmq/crossmq/mapping/amqp/wire"
+	"github.com/crossmq/crossmq/message"
+)
+
+const (
+	minWindowBytes = 16 * incomingFrameSize
+	// maxMessageSize ends a delivery that never would. The endpoint's own limit applies to whole messages.
+	maxMessageSize = 1 << 30
+)
+
+// source reads one link. Its credit bounds the messages that are unsettled, and the session's window their bytes.
+type source struct {
+	connection
+	node      node
+	wildcards bool
+	once      bool
+	byteLimit int
+
+	// Receive's own.
+	decoder mapping.Decoder
+	spare   [][]byte
+
+	// Under the tap's lock.
+	handle        uint32
+	window        int    // messages; 0 before the link is up and once it is closing
+	deliveryCount uint32 // the link's (2.6.7)
+	credit        int    // messages that the broker may still send
+	frameCredit   int    // frames that it may still send
+	partial       delivery
+	parts         [][]byte // of partial, if it is under way
+	arrived       [][]byte // not yet received
+	unsettled     []delivery
+	bytes         int // of unsettled
+	out           []byte
+}
+
+type delivery struct {
+	id      uint32
+	size    int
+	settled bool // by the broker
+}
+
+func (s *source) start(window int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.handle, s.window = s.lastHandle, window
+	if s.dialect.Prefetch > 0 {
+		s.window, s.once = min(window, s.dialect.Prefetch), s.once && window <= s.dialect.Prefetch
+	}
+	s.grant()
+}
+
+func (s *source) take(f *wire.Frame) error {
+	switch f.Kind {
+	case wire.Attach:
+		s.deliveryCount = f.Uint(wire.AttachDeliveryCount)
+	case wire.Detach:
+		// go-amqp must not answer it: its closing detach would delete a durable subscription.
+		return ended(f.Kind, f.Fields[wire.DetachError])
+	case wire.Flow:
+		if f.Fields[wire.FlowEcho].Bool() && s.window > 0 {
+			s.appendGrant()
+		}
+	case wire.Transfer:
+		return s.takeTransfer(f)
+	}
+	return nil
+}
+
+func (s *source) takeTransfer(f *wire.Frame) error {
+	s.frameCredit--
+	if len(s.parts) == 0 {
+		if !f.Fields[wire.TransferID].Present() {
+			return errors.New("the broker sent a message without a delivery-id")
+		}
+		s.partial = delivery{id: f.Uint(wire.TransferID)}
+	}
+	s.partial.size += len(f.Payload)
+	s.partial.settled = s.partial.settled || f.Fields[wire.TransferSettled].Bool()
+	if s.partial.size > maxMessageSize {
+		return fmt.Errorf("the broker is sending a message of more than %d bytes", maxMessageSize)
+	}
+	if len(s.parts) == 0 || len(f.Payload) > 0 {
+		s.parts = append(s.parts, f.Payload)
+	}
+	aborted := f.Fields[wire.TransferAborted].Bool()
+	if f.Fields[wire.TransferMore].Bool() && !aborted {
+		return nil
+	}
+	s.deliveryCount++
+	s.credit--
+	if !aborted {
+		data := s.parts[0]
+		if len(s.parts) > 1 {
+			data = bytes.Join(s.parts, nil)
+		}
+		s.arrived, s.unsettled, s.bytes = append(s.arrived, data), append(s.unsettled, s.partial), s.bytes+len(data)
+	}
+	clear(s.parts)
+	s.parts = s.parts[:0]
+	return nil
+}
+
+func (s *source) caughtUp() { s.grant() }
+
+// grant lets the broker send more once half of what there is room for has been used, and writes what is due.
+func (s *source) grant() {
+	credit, frames := s.window-len(s.unsettled), min((s.byteLimit-s.bytes)/incomingFrameSize, math.MaxInt32)
+	if s.window > 0 && (credit > 2*s.credit || frames > 2*s.frameCredit) {
+		s.credit, s.frameCredit = credit, frames
+		s.appendGrant()
+	}
+	if len(s.out) > 0 {
+		_ = s.write(s.out) // a failure shows in Receive
+		s.out = s.out[:0]
+	}
+}
+
+func (s *source) appendGrant() {
+	s.out = s.appendFlow(s.out, uint32(max(s.frameCredit, 0)), s.handle, s.deliveryCount, uint32(max(s.credit, 0)), false)
+}
+
+func (s *source) Receive(ctx context.Context) ([]message.Message, error) {
+	for {
+		failure := s.failure()
+		s.mu.Lock()
+		arrived := s.arrived
+		s.arrived, s.spare = s.spare, arrived[:0]
+		s.mu.Unlock()
+		if len(arrived) > 0 {
+			return s.decode(arrived), nil
+		}
+		if failure != nil {
+			return nil, failure
+		}
+		select {
+		case <-s.changed:
+		case <-s.dead:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+func (s *source) decode(arrived [][]byte) []message.Message {
+	messages, now := make([]message.Message, len(arrived)), time.Now().UnixMilli()
+	for i := range messages {
+		m := &messages[i]
+		s.decoder.Decode(m, arrived[i], now)
+		m.Address = s.addressOf(m.Address)
+	}
+	clear(arrived)
+	return messages
+}
+
+// addressOf returns the address that a message was read from. Its own claim counts only within the subscription.
+func (s *source) addressOf(claimed string) string {
+	if s.wildcards {
+		n, err := parseNode("topic://" + strings.TrimPrefix(claimed, "topic://"))
+		if err == nil && !n.hasWildcards() && overlap(s.node.name, n.name) {
+			return n.name
+		}
+	}
+	return s.node.name
+}
+
+func (s *source) Settle(n int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.once {
+		s.window -= n
+	}
+	s.dispose(n, wire.Accepted)
+	s.grant()
+}
+
+// dispose settles the n oldest deliveries, with one frame for each run of ids.
+func (s *source) dispose(n int, outcome wire.Descriptor) {
+	done, state, first := s.unsettled[:n], outcome.List(), 0
+	for i, d := range done {
+		s.bytes -= d.size
+		if d.settled {
+			first = i + 1
+		} else if i+1 == n || done[i+1].settled || done[i+1].id != d.id+1 || done[i+1].id == 0 {
+			s.out, first = wire.AppendSettlement(s.out, true, done[first].id, d.id, state), i+1
+		}
+	}
+	s.unsettled = s.unsettled[n:]
+}
+
+func (s *source) Close(ctx context.Context) error {
+	defer s.abortWhen(ctx)()
+	s.mu.Lock()
+	s.window, s.credit = 0, 0
+	s.appendGrant()
+	s.dispose(len(s.unsettled), wire.Released)
+	s.grant()
+	s.mu.Unlock()
+	return s.close(ctx)
+}

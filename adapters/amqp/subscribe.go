@@ -1,0 +1,66 @@
+package amqp
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+
+	goamqp "github.com/Azure/go-amqp"
+
+	"github.com/crossmq/crossmq/bridge"
+)
+
+func (e *endpoint) OpenSource(ctx context.Context, sub bridge.Subscription) (bridge.Source, error) {
+	n, err := parseNode(sub.Address)
+	if err != nil {
+		return nil, err
+	}
+	if sub.Temporary {
+		sub.ID += "." + rand.Text()
+	}
+	s := &source{node: n, wildcards: n.hasWildcards(), once: sub.Once, byteLimit: max(sub.WindowBytes, minWindowBytes)}
+	if err := e.connect(ctx, &s.connection, containerID(sub.ID, sub.Instance), s); err != nil {
+		return nil, err
+	}
+	defer s.abortWhen(ctx)()
+	if err := e.subscribe(ctx, s, sub); err != nil {
+		return nil, fmt.Errorf("reading %s: %w", sub.Address, s.discard(err))
+	}
+	s.start(max(sub.Window, 1))
+	return s, nil
+}
+
+// subscribe attaches the source's link.
+func (e *endpoint) subscribe(ctx context.Context, s *source, sub bridge.Subscription) error {
+	const manualCredit = -1
+	n := s.node
+	switch {
+	case n.topic && s.dialect.Dialect == rabbitMQ:
+		if err := e.bindQueue(ctx, sub.ID, n.name, sub); err != nil {
+			return err
+		}
+		n = node{name: sub.ID}
+	case n.topic && s.dialect.Dialect == serviceBus:
+		if sub.Temporary {
+			return errors.New("there are no temporary subscriptions on Service Bus: read TOPIC/Subscriptions/NAME")
+		}
+		n = node{name: n.name + "/Subscriptions/" + sub.ID}
+	}
+	o := &goamqp.ReceiverOptions{Name: sub.ID, Credit: manualCredit, SourceCapabilities: []string{n.capability()}}
+	if sub.AtMostOnce {
+		o.RequestedSenderSettleMode = goamqp.SenderSettleModeSettled.Ptr()
+	}
+	if n.topic && !sub.Temporary {
+		o.SourceDurability, o.SourceExpiryPolicy = goamqp.DurabilityUnsettledState, goamqp.ExpiryPolicyNever
+		o.SourceDistributionMode = goamqp.SourceDistributionModeCopy
+		if sub.Instance != "" {
+			o.SourceCapabilities = append(o.SourceCapabilities, "shared", "global")
+		}
+	}
+	address, err := s.dialect.target(n, false)
+	if err == nil {
+		_, err = s.session.NewReceiver(ctx, address, o)
+	}
+	return err
+}

@@ -1,0 +1,207 @@
+package amqp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"net"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/crossmq/crossmq/mapping/amqp/wire"
+	"github.com/crossmq/crossmq/message"
+)
+
+const (
+	// incomingFrameSize is small so that the session's window, which counts frames, can bound the bytes read ahead.
+	incomingFrameSize = 16 << 10
+	outgoingFrameSize = 128 << 10
+	// frameLimit forgives a broker an overlong error frame.
+	frameLimit = 1 << 20
+)
+
+// role is the source or the sink of a connection. The tap calls it on go-amqp's reader, holding its lock.
+type role interface {
+	// take handles a link's frame. An error ends the connection.
+	take(f *wire.Frame) error
+	// caughtUp says that no more frames are waiting.
+	caughtUp()
+}
+
+// tap is go-amqp's net.Conn. It keeps the session's counts (2.5.6), and the frames that move messages from go-amqp.
+// Writes are whole frames, which the socket keeps apart, so writers need no lock.
+type tap struct {
+	net.Conn
+	idleTimeout time.Duration
+	role        role
+
+	// The reader's own.
+	frames wire.FrameReader
+	frame  wire.Frame
+	passed []byte // what go-amqp has yet to read of a frame
+
+	changed chan struct{} // the role has taken frames
+	dead    chan struct{} // closed once err is set
+	failed  sync.Once
+	err     error
+
+	mu                         sync.Mutex
+	peerFrameSize              int
+	nextIncoming, nextOutgoing uint32
+	peerIncoming, peerWindow   uint32 // the peer takes peerWindow frames from peerIncoming on
+	lastHandle                 uint32 // ours, of the link that was attached last
+	closing                    bool   // we have ended the session
+}
+
+func newTap(socket net.Conn, idleTimeout time.Duration, r role) *tap {
+	t := &tap{Conn: socket, idleTimeout: idleTimeout, role: r, changed: make(chan struct{}, 1), dead: make(chan struct{})}
+	t.frames = wire.FrameReader{From: socket, Limit: frameLimit}
+	return t
+}
+
+// Read handles frames until there is one for go-amqp.
+func (t *tap) Read(p []byte) (int, error) {
+	for len(t.passed) == 0 {
+		if !t.frames.Ready() {
+			t.catchUp()
+			_ = t.Conn.SetReadDeadline(time.Now().Add(t.idleTimeout))
+		}
+		err := t.frames.Next(&t.frame)
+		if err == nil {
+			err = t.dispatch(&t.frame)
+		}
+		if err != nil {
+			return 0, t.fail(err)
+		}
+	}
+	n := copy(p, t.passed)
+	t.passed = t.passed[n:]
+	return n, nil
+}
+
+func (t *tap) catchUp() {
+	t.mu.Lock()
+	t.role.caughtUp()
+	t.mu.Unlock()
+	select {
+	case t.changed <- struct{}{}:
+	default:
+	}
+}
+
+func (t *tap) dispatch(f *wire.Frame) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	switch f.Kind {
+	case wire.Transfer:
+		t.nextIncoming++
+		return t.role.take(f)
+	case wire.Flow:
+		t.peerIncoming, t.peerWindow = f.Uint(wire.FlowNextIncomingID), f.Uint(wire.FlowIncomingWindow)
+		return t.role.take(f)
+	case wire.Disposition:
+		return t.role.take(f)
+	case wire.Attach, wire.Detach:
+		if err := t.role.take(f); err != nil {
+			return err
+		}
+	case wire.Open:
+		t.peerFrameSize = outgoingFrameSize
+		if size := f.Uint(wire.OpenMaxFrameSize); size != 0 {
+			t.peerFrameSize = int(min(max(size, wire.MinFrameSize), outgoingFrameSize))
+		}
+	case wire.Begin:
+		t.nextIncoming, t.peerWindow = f.Uint(wire.BeginNextOutgoingID), f.Uint(wire.BeginIncomingWindow)
+	case wire.End, wire.Close:
+		if !t.closing || f.Fields[0].Present() {
+			return ended(f.Kind, f.Fields[0])
+		}
+	case 0:
+		if !wire.IsProtocolHeader(f.Bytes) {
+			return nil
+		}
+	}
+	t.passed = f.Bytes
+	return nil
+}
+
+// Write sends one of go-amqp's frames.
+func (t *tap) Write(p []byte) (int, error) {
+	var f wire.Frame
+	if f.Parse(p) == nil && (f.Kind == wire.Attach || f.Kind == wire.End) {
+		t.mu.Lock()
+		t.lastHandle, t.closing = f.Uint(wire.AttachHandle), f.Kind == wire.End
+		t.mu.Unlock()
+	}
+	if err := t.write(p); err != nil {
+		return 0, err
+	}
+	return len(p), nil
+}
+
+func (t *tap) write(frames []byte) error {
+	_ = t.Conn.SetWriteDeadline(time.Now().Add(t.idleTimeout))
+	if _, err := t.Conn.Write(frames); err != nil {
+		return t.fail(err)
+	}
+	return nil
+}
+
+// The tap sets its own deadlines, as go-amqp does not see most of the traffic.
+func (t *tap) SetDeadline(time.Time) error      { return nil }
+func (t *tap) SetReadDeadline(time.Time) error  { return nil }
+func (t *tap) SetWriteDeadline(time.Time) error { return nil }
+
+func (t *tap) Close() error {
+	_ = t.fail(net.ErrClosed)
+	return nil
+}
+
+// fail closes the socket, and returns the first cause that it was given.
+func (t *tap) fail(err error) error {
+	t.failed.Do(func() {
+		switch {
+		case errors.Is(err, os.ErrDeadlineExceeded):
+			err = fmt.Errorf("the broker did not respond for %v (idle_timeout)", t.idleTimeout)
+		case errors.Is(err, io.EOF):
+			err = errors.New("the broker dropped the connection")
+		}
+		t.err = err
+		close(t.dead)
+		_ = t.Conn.Close()
+	})
+	return t.err
+}
+
+// abortWhen makes the end of ctx end the connection, until stop is called.
+func (t *tap) abortWhen(ctx context.Context) (stop func() bool) {
+	return context.AfterFunc(ctx, func() { _ = t.fail(ctx.Err()) })
+}
+
+// failure returns why the connection ended, or nil while it lives.
+func (t *tap) failure() error {
+	select {
+	case <-t.dead:
+		return t.err
+	default:
+		return nil
+	}
+}
+
+// explain returns the cause behind an error of go-amqp's.
+func (t *tap) explain(err error) error {
+	if cause := t.failure(); cause != nil && !errors.Is(cause, net.ErrClosed) {
+		return cause
+	}
+	return err
+}
+
+// appendFlow appends the state of the session and one link. The caller holds the lock.
+func (t *tap) appendFlow(dst []byte, window, handle, deliveryCount, credit uint32, drain bool) []byte {
+	return wire.AppendFrame(dst, wire.Flow, nil,
+		wire.UInt(t.nextIncoming), wire.UInt(window), wire.UInt(t.nextOutgoing), wire.UInt(math.MaxInt32),
+		wire.UInt(handle), wire.UInt(deliveryCount), wire.UInt(credit), message.Value{}, message.BoolValue(drain))
+}

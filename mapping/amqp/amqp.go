@@ -1,0 +1,95 @@
+// Package amqp maps messages to and from AMQP 1.0 message sections, with the conventions of Qpid JMS.
+package amqp
+
+import (
+	"github.com/crossmq/crossmq/mapping/amqp/wire"
+	"github.com/crossmq/crossmq/message"
+)
+
+// Format is the message.Original format of an AMQP message.
+const Format = "amqp"
+
+// The properties that hold what only AMQP has.
+const (
+	AnnotationPrefix = "JMS_AMQP_MA_" // and a message annotation's key
+	FooterPrefix     = "JMS_AMQP_FT_" // and a footer's key
+	ContentEncoding  = "JMS_AMQP_CONTENT_ENCODING"
+	ReplyToGroupID   = "JMS_AMQP_REPLY_TO_GROUP_ID"
+	BodySection      = "JMS_AMQP_BODY" // data, value or sequence, if not the usual one for the body's kind
+)
+
+// The annotations that stand for fields of the model.
+const (
+	typeAnnotation         = "x-opt-jms-msg-type"
+	destinationAnnotation  = "x-opt-jms-dest"
+	replyAnnotation        = "x-opt-jms-reply-to"
+	oldDestAnnotation      = "x-opt-to-type"
+	oldReplyAnnotation     = "x-opt-reply-type"
+	deliveryTimeAnnotation = "x-opt-delivery-time"
+
+	// RabbitMQ adds these two to each delivery. They describe one hop.
+	exchangeAnnotation   = "x-exchange"
+	routingKeyAnnotation = "x-routing-key"
+)
+
+// The notes in the hint, for what the sections could not say.
+const (
+	bodyNote        = "body"
+	destinationNote = "to"
+	replyNote       = "reply"
+)
+
+// The fields of the header section (3.2.1).
+const (
+	durableField = iota
+	priorityField
+	ttlField
+	_ // first-acquirer describes one hop
+	deliveryCountField
+	headerFields
+)
+
+// The fields of the properties section (3.2.4).
+const (
+	messageIDField = iota
+	userIDField
+	toField
+	subjectField
+	replyToField
+	correlationIDField
+	contentTypeField
+	contentEncodingField
+	expiryField
+	creationField
+	groupIDField
+	groupSequenceField
+	replyToGroupField
+	propertyFields
+)
+
+var propertyFieldNames = [propertyFields]string{
+	"message-id", "user-id", "to", "subject", "reply-to", "correlation-id", "content-type", "content-encoding",
+	"absolute-expiry-time", "creation-time", "group-id", "group-sequence", "reply-to-group-id",
+}
+
+// Profile is what a target takes. What it does not take travels in the application properties.
+// The zero Profile is a broker that takes everything but a user id.
+type Profile struct {
+	// User is who the connection logged in as. Brokers refuse any other user-id.
+	User string
+	// NoAnnotations leaves out the message annotations and the footer.
+	NoAnnotations bool
+	// Reserved lists annotations that the broker sets itself, or would route by.
+	Reserved []string
+	// TakesID reports whether an id may be a message-id or correlation-id. Nil takes all.
+	TakesID func(id message.Value) bool
+	// NeedsTo says that the to field must be the link's address.
+	NeedsTo bool
+	// TextAsData sends text in a data section.
+	TextAsData bool
+	// JMSNames keeps the names of application properties to JMS identifiers.
+	JMSNames bool
+}
+
+// simple reports whether v may be an application property (3.2.5).
+func simple(v message.Value) bool { return !v.Type().Compound() && wire.Encodable(v) }

@@ -1,0 +1,258 @@
+package amqp
+
+import (
+	"math"
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/crossmq/crossmq/mapping/amqp/wire"
+	"github.com/crossmq/crossmq/mapping/carry"
+	"github.com/crossmq/crossmq/message"
+)
+
+// Encoder writes messages for one target. It serves one goroutine.
+type Encoder struct {
+	profile Profile
+	sections
+	packer carry.Packer
+	// annotated holds the properties that became annotations or footers, whose keys must not repeat.
+	annotated map[string]bool
+	moved     bool // the body has left its usual section
+}
+
+// NewEncoder returns an encoder for a target of that profile.
+func NewEncoder(p Profile) *Encoder {
+	e := &Encoder{profile: p, annotated: map[string]bool{}}
+	e.packer.Carrier = carry.Carrier{Holds: simple, Legal: utf8.ValidString}
+	if p.JMSNames {
+		e.packer.Legal = isJMSName
+	}
+	return e
+}
+
+// Append appends m as it is sent to a link with the given address. now is in Unix milliseconds.
+// An error is a *message.Fault.
+func (e *Encoder) Append(dst []byte, m *message.Message, address string, now int64) ([]byte, error) {
+	if m.Original.Format != Format || !e.reuse(m, address) {
+		if err := e.build(m, address); err != nil {
+			return dst, err
+		}
+	}
+	if ttl, expires := m.Remaining(now, 1, math.MaxUint32); expires {
+		e.header[ttlField] = wire.UInt(uint32(ttl))
+	}
+	return e.append(dst), nil
+}
+
+// reuse takes the sections from the bytes that m arrived in, and reports whether the target takes them.
+func (e *Encoder) reuse(m *message.Message, address string) bool {
+	if e.read(m.Original.Data) != nil || e.irregular {
+		return false
+	}
+	e.header = [headerFields]message.Value{
+		durableField: e.header[durableField], priorityField: e.header[priorityField], deliveryCountField: e.header[deliveryCountField],
+	}
+	e.annotations = slices.DeleteFunc(e.annotations, func(f message.Field) bool {
+		return f.Name == exchangeAnnotation || f.Name == routingKeyAnnotation
+	})
+	p, user := &e.profile, e.properties[userIDField]
+	refused := func(f message.Field) bool { return !p.takesAnnotation(f.Name) }
+	return !slices.ContainsFunc(e.annotations, refused) && !slices.ContainsFunc(e.footer, refused) &&
+		(!user.Present() || p.takesUser(user.Str())) &&
+		p.takesID(e.properties[messageIDField]) && p.takesID(e.properties[correlationIDField]) &&
+		(!p.NeedsTo || e.properties[toField].Str() == address) &&
+		(!p.TextAsData || e.body.value.Type() != message.String) &&
+		(!p.JMSNames || !slices.ContainsFunc(e.application, func(f message.Field) bool { return !isJMSName(f.Name) }))
+}
+
+func (p *Profile) takesUser(user string) bool { return user != "" && user == p.User }
+
+func (p *Profile) takesID(id message.Value) bool {
+	return p.TakesID == nil || !id.Present() || p.TakesID(id)
+}
+
+// takesAnnotation is false for keys without "x-" too, which the standard reserves (3.2.10).
+func (p *Profile) takesAnnotation(key string) bool {
+	return !p.NoAnnotations && strings.HasPrefix(key, "x-") && wire.ASCII(key) && !slices.Contains(p.Reserved, key)
+}
+
+func (e *Encoder) build(m *message.Message, address string) error {
+	e.reset()
+	e.packer.Reset()
+	clear(e.annotated)
+	body := honest(m.Body)
+	e.body, e.moved = usualSection(body), false
+	if body.Value.Present() && !wire.Encodable(body.Value) {
+		return message.Faultf(message.ReasonFormat,
+			"the %v body holds a string that is not UTF-8, a symbol that is not ASCII, or an array of unlike values", body.Kind)
+	}
+	e.header[durableField] = message.BoolValue(true)
+	if body.Kind == message.ObjectBody && e.body.kind == wire.Data {
+		e.properties[contentTypeField] = wire.Symbol(javaObject)
+	}
+	if e.profile.NeedsTo {
+		e.properties[toField] = message.StringValue(address)
+	}
+	for _, f := range m.Headers {
+		if !e.placeHeader(f, body.Kind) {
+			e.packer.Header(f)
+		}
+	}
+	for _, f := range m.Properties {
+		if !strings.HasPrefix(f.Name, "JMS") || !e.placeProperty(f, body.Kind) {
+			e.packer.Property(f)
+		}
+	}
+	e.packer.Key(m.Key)
+	e.labelBody(body)
+	fields, err := e.packer.Fields()
+	e.application = append(e.application, fields...)
+	return err
+}
+
+// placeHeader puts a header field in its native place, and reports whether it has one.
+func (e *Encoder) placeHeader(f message.Field, kind message.Kind) bool {
+	v := f.Value
+	if !message.ValidHeader(f.Name, v) || !wire.Encodable(v) {
+		return false
+	}
+	n, _ := v.Int()
+	switch f.Name {
+	case message.MessageID:
+		return e.profile.takesID(v) && e.fill(messageIDField, v)
+	case message.CorrelationID:
+		return e.profile.takesID(v) && e.fill(correlationIDField, v)
+	case message.Destination:
+		return e.placeAddress(toField, v.Str(), destinationAnnotation, destinationNote)
+	case message.ReplyTo:
+		return e.placeAddress(replyToField, v.Str(), replyAnnotation, replyNote)
+	case message.JMSType:
+		return e.fill(subjectField, v)
+	case message.ContentType:
+		misleads := v.Str() == javaObject && (kind == message.ObjectBody || e.profile.NoAnnotations)
+		return !misleads && wire.ASCII(v.Str()) && e.fill(contentTypeField, wire.Symbol(v.Str()))
+	case message.SentTime:
+		return e.fill(creationField, message.Signed(message.Timestamp, n))
+	case message.Expiration:
+		return n == 0 || e.fill(expiryField, message.Signed(message.Timestamp, n))
+	case message.DeliveryTime:
+		return e.annotate(deliveryTimeAnnotation, v)
+	case message.DeliveryMode:
+		e.header[durableField] = message.BoolValue(n == message.Persistent)
+	case message.Priority:
+		e.header[priorityField] = message.FromBits(message.UByte, uint64(n))
+	}
+	return true
+}
+
+// fill sets a field of the properties section unless it is taken.
+func (e *Encoder) fill(field int, v message.Value) bool {
+	free := !e.properties[field].Present()
+	if free {
+		e.properties[field] = v
+	}
+	return free
+}
+
+func (e *Encoder) annotate(key string, v message.Value) bool {
+	ok := e.profile.takesAnnotation(key)
+	if ok {
+		e.annotations = append(e.annotations, message.Field{Name: key, Value: v})
+	}
+	return ok
+}
+
+func (e *Encoder) placeAddress(field int, uri, annotation, note string) bool {
+	address, kind := splitPlace(uri)
+	if kind == message.Queue && address != uri && message.ParsePlace(address).Manager != "" {
+		return false // a queue whose name reads as a whole place
+	}
+	if e.profile.NoAnnotations {
+		address = message.ParsePlace(uri).Name
+	}
+	e.fill(field, message.StringValue(address))
+	if written := e.properties[field].Str(); written == address && kind != "" && e.annotate(annotation, kindAnnotation(kind)) {
+		return true
+	} else if written != uri {
+		e.packer.Note(note, uri)
+	}
+	return true
+}
+
+// placeProperty puts a property in its native place, and reports whether it has one.
+func (e *Encoder) placeProperty(f message.Field, kind message.Kind) bool {
+	v := f.Value
+	isText := v.Type() == message.String && wire.Encodable(v)
+	n, _ := v.Int()
+	switch f.Name {
+	case message.UserID:
+		return isText && e.profile.takesUser(v.Str()) && e.fill(userIDField, message.BytesValue(v.Data()))
+	case message.GroupID:
+		return isText && e.fill(groupIDField, v)
+	case ReplyToGroupID:
+		return isText && e.fill(replyToGroupField, v)
+	case ContentEncoding:
+		return isText && wire.ASCII(v.Str()) && e.fill(contentEncodingField, wire.Symbol(v.Str()))
+	case message.GroupSeq:
+		return v.Type() == message.Int && e.fill(groupSequenceField, wire.UInt(uint32(n)))
+	case message.DeliveryCount:
+		if v.Type() != message.Int || n < 2 || e.header[deliveryCountField].Present() {
+			return false
+		}
+		e.header[deliveryCountField] = wire.UInt(uint32(n - 1))
+		return true
+	case BodySection:
+		if e.moved || !isText {
+			return false
+		}
+		e.body, e.moved = e.body.as(v.Str(), kind)
+		return e.moved
+	}
+	return e.placeAnnotation(f, AnnotationPrefix, &e.annotations) || e.placeAnnotation(f, FooterPrefix, &e.footer)
+}
+
+func (e *Encoder) placeAnnotation(f message.Field, prefix string, into *message.Fields) bool {
+	key, ok := strings.CutPrefix(f.Name, prefix)
+	switch key {
+	case typeAnnotation, destinationAnnotation, replyAnnotation, oldDestAnnotation, oldReplyAnnotation, deliveryTimeAnnotation,
+		exchangeAnnotation, routingKeyAnnotation:
+		return false
+	}
+	if !ok || !e.profile.takesAnnotation(key) || !wire.Encodable(f.Value) || e.annotated[f.Name] {
+		return false
+	}
+	e.annotated[f.Name] = true
+	*into = append(*into, message.Field{Name: key, Value: f.Value})
+	return true
+}
+
+// labelBody records the body's kind and character set where a reader could not tell them.
+func (e *Encoder) labelBody(b message.Body) {
+	if e.profile.TextAsData {
+		e.body, _ = e.body.as("data", b.Kind)
+	}
+	shown := b.Kind
+	if b.Kind == message.TextBody && !b.IsUTF8() && b.Data != nil {
+		shown = message.BytesBody // Qpid JMS would read any text as UTF-8
+	}
+	if !e.annotate(typeAnnotation, jmsType(shown)) {
+		shown = e.body.inferredKind(e.properties[contentTypeField].Str())
+	}
+	if shown != b.Kind {
+		e.packer.Note(bodyNote, b.Kind.String())
+	}
+	e.packer.Charset(b)
+}
+
+// isJMSName reports whether name is a Java identifier and no word of the selector language.
+func isJMSName(name string) bool {
+	for i, r := range name {
+		if !unicode.IsLetter(r) && r != '_' && r != '$' && (i == 0 || !unicode.IsDigit(r)) {
+			return false
+		}
+	}
+	return !slices.ContainsFunc([]string{"", "NULL", "TRUE", "FALSE", "NOT", "AND", "OR", "BETWEEN", "LIKE", "IN", "IS", "ESCAPE"},
+		func(word string) bool { return strings.EqualFold(name, word) })
+}

@@ -1,0 +1,176 @@
+package wire
+
+import (
+	"encoding/binary"
+	"fmt"
+	"io"
+
+	"github.com/crossmq/crossmq/message"
+)
+
+// Sizes of frames (2.3).
+const (
+	HeaderSize   = 8
+	MinFrameSize = 512
+	// TransferOverhead is the most that AppendTransfer adds to its payload.
+	TransferOverhead = 48
+)
+
+// The places of the fields that are read, in each performative's list (2.7).
+const (
+	OpenMaxFrameSize = 2
+	OpenIdleTimeout  = 4
+
+	BeginNextOutgoingID = 1
+	BeginIncomingWindow = 2
+
+	AttachName          = 0
+	AttachHandle        = 1
+	AttachRole          = 2
+	AttachSenderMode    = 3
+	AttachSource        = 5
+	AttachTarget        = 6
+	AttachDeliveryCount = 9
+
+	FlowNextIncomingID = 0
+	FlowIncomingWindow = 1
+	FlowHandle         = 4
+	FlowDeliveryCount  = 5
+	FlowCredit         = 6
+	FlowDrain          = 8
+	FlowEcho           = 9
+
+	TransferHandle  = 0
+	TransferID      = 1
+	TransferFormat  = 3
+	TransferSettled = 4
+	TransferMore    = 5
+	TransferAborted = 9
+
+	DispositionFirst   = 1
+	DispositionLast    = 2
+	DispositionSettled = 3
+	DispositionState   = 4
+
+	DetachHandle = 0
+	DetachError  = 2
+)
+
+// Frame is one frame, or a protocol header. Its slices and values are views into the bytes that were read.
+type Frame struct {
+	Bytes []byte
+	// Kind is zero for a protocol header and for an empty frame.
+	Kind    Descriptor
+	Fields  [11]message.Value
+	Payload []byte
+}
+
+// IsProtocolHeader reports whether b starts with a protocol header (2.2) in place of a frame.
+func IsProtocolHeader(b []byte) bool { return len(b) >= HeaderSize && string(b[:4]) == "AMQP" }
+
+// Uint returns a numeric field, or 0 if it is absent.
+func (f *Frame) Uint(field int) uint32 { return uint32(f.Fields[field].Bits()) }
+
+// Parse reads the one whole frame in b.
+func (f *Frame) Parse(b []byte) error {
+	f.Bytes, f.Kind, f.Payload = b, 0, nil
+	if IsProtocolHeader(b) {
+		return nil
+	}
+	if len(b) < HeaderSize || b[4] < 2 || 4*int(b[4]) > len(b) {
+		return fmt.Errorf("a frame of %d bytes has a bad data offset", len(b))
+	}
+	body := b[4*int(b[4]):]
+	if len(body) == 0 {
+		return nil
+	}
+	r := NewReader(body)
+	f.Kind = r.Descriptor()
+	if r.Fields(f.Fields[:]); r.Err() != nil {
+		return fmt.Errorf("%v frame: %w", f.Kind, r.Err())
+	}
+	f.Payload = body[r.Offset():]
+	return nil
+}
+
+// FrameReader cuts a stream into frames. It never reuses memory, so views into a frame stay good.
+type FrameReader struct {
+	From io.Reader
+	// Limit is the largest frame, as the open frame told the peer.
+	Limit int
+
+	unread []byte
+}
+
+// Ready reports whether Next would return without reading.
+func (r *FrameReader) Ready() bool { return len(r.unread) >= r.wanted() }
+
+func (r *FrameReader) wanted() int {
+	if len(r.unread) < HeaderSize || IsProtocolHeader(r.unread) {
+		return HeaderSize
+	}
+	return int(min(binary.BigEndian.Uint32(r.unread), 1<<30))
+}
+
+// Next waits for a frame and parses it into f.
+func (r *FrameReader) Next(f *Frame) error {
+	const chunk = 128 << 10
+	for {
+		size := r.wanted()
+		if size < HeaderSize || size > r.Limit {
+			return fmt.Errorf("not an AMQP 1.0 frame: it claims %d bytes, and the limit is %d", size, r.Limit)
+		}
+		if len(r.unread) >= size {
+			b := r.unread[:size:size]
+			r.unread = r.unread[size:]
+			return f.Parse(b)
+		}
+		if cap(r.unread) < size {
+			r.unread = append(make([]byte, 0, max(chunk, size)), r.unread...)
+		}
+		n, err := r.From.Read(r.unread[len(r.unread):cap(r.unread)])
+		r.unread = r.unread[:len(r.unread)+n]
+		if n == 0 && err != nil {
+			return err
+		}
+	}
+}
+
+// AppendFrame appends a frame on channel 0.
+func AppendFrame(dst []byte, kind Descriptor, payload []byte, fields ...message.Value) []byte {
+	start, frameType := len(dst), byte(0)
+	if kind >= SASLMechanisms {
+		frameType = 1
+	}
+	dst = append(kind.AppendList(append(dst, 0, 0, 0, 0, 2, frameType, 0, 0), fields...), payload...)
+	binary.BigEndian.PutUint32(dst[start:], uint32(len(dst)-start))
+	return dst
+}
+
+// AppendTransfer appends one frame of a delivery, whose tag is its id.
+func AppendTransfer(dst []byte, handle, id uint32, settled, more bool, payload []byte) []byte {
+	const fields, size = 6, 1 + 5 + 5 + 6 + 1 + 1 + 1
+	be := binary.BigEndian
+	start := len(dst)
+	dst = append(Transfer.Append(append(dst, 0, 0, 0, 0, 2, 0, 0, 0)), codeList8, size, fields)
+	dst = be.AppendUint32(append(dst, wideCodes[message.UInt]), handle)
+	dst = be.AppendUint32(append(dst, wideCodes[message.UInt]), id)
+	dst = be.AppendUint32(append(dst, 0xa0, 4), id)
+	dst = Append(Append(append(dst, codeUInt0), message.BoolValue(settled)), message.BoolValue(more))
+	dst = append(dst, payload...)
+	be.PutUint32(dst[start:], uint32(len(dst)-start))
+	return dst
+}
+
+// AppendSettlement appends a disposition that settles deliveries first to last. receiver is the role of its writer.
+func AppendSettlement(dst []byte, receiver bool, first, last uint32, state message.Value) []byte {
+	return AppendFrame(dst, Disposition, nil, message.BoolValue(receiver), UInt(first), UInt(last), message.BoolValue(true), state)
+}
+
+// Allowance is what is left of a peer's grant of n from its count base, now that ours is at used (2.5.6, 2.6.7).
+func Allowance(base, n, used uint32) uint32 {
+	if inFlight := used - base; inFlight < n {
+		return n - inFlight
+	}
+	return 0
+}
