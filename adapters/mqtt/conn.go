@@ -55,6 +55,13 @@ func (s signal) raise() {
 	}
 }
 
+func (s signal) lower() {
+	select {
+	case <-s:
+	default:
+	}
+}
+
 func newConn(stream, socket net.Conn, keepAlive time.Duration) *conn {
 	c := &conn{stream: stream, socket: socket, keepAlive: keepAlive, ponged: newSignal(), ended: make(chan struct{})}
 	c.in.from = c

@@ -15,7 +15,7 @@ import (
 
 // dial returns the stream that packets travel on, and the socket under it. Closing the socket never blocks.
 func dial(ctx context.Context, peer netx.Peer) (stream, socket net.Conn, err error) {
-	if stream, err = peer.Dial(ctx, peer.Hosts[0]); err != nil {
+	if stream, err = peer.DialGathering(ctx, peer.Hosts[0]); err != nil {
 		return nil, nil, err
 	}
 	socket = stream

@@ -45,6 +45,7 @@ type sink struct {
 
 	mu       sync.Mutex
 	answers  []ack
+	wanted   int // how many answers are worth waking Send for
 	answered signal
 }
 
@@ -82,7 +83,6 @@ func (e *endpoint) OpenSink(ctx context.Context, p bridge.Publication) (bridge.S
 
 // collect runs on the connection's reader.
 func (s *sink) collect(batch []packet) error {
-	defer s.answered.raise()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, p := range batch {
@@ -91,6 +91,9 @@ func (s *sink) collect(batch []packet) error {
 			return p.unexpected()
 		}
 		s.answers = append(s.answers, a)
+	}
+	if len(s.answers) >= s.wanted {
+		s.answered.raise()
 	}
 	return nil
 }
@@ -207,6 +210,14 @@ func (s *sink) await() error {
 		}
 		return nil
 	}
+	s.mu.Lock()
+	s.wanted = min(s.inFlight, (s.window+1)/2)
+	enough := len(s.answers) >= s.wanted
+	s.answered.lower()
+	s.mu.Unlock()
+	if enough {
+		return nil
+	}
 	select {
 	case <-s.answered:
 		return nil
@@ -253,7 +264,7 @@ func (s *sink) blame(err error) {
 	case s.inFlight == 1:
 		s.finish(first, outcome)
 	default:
-		s.endpoint.suspects.Store(s.clientID, len(s.awaited)-first)
+		s.endpoint.suspects.Store(s.clientID, len(s.awaited))
 	}
 }
 

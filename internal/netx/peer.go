@@ -4,6 +4,7 @@ package netx
 import (
 	"context"
 	"crypto/tls"
+	"fmt"
 	"net"
 	"time"
 )
@@ -26,9 +27,34 @@ type Peer struct {
 
 // Dial connects to host:port, through TLS if the peer uses it.
 func (p Peer) Dial(ctx context.Context, address string) (net.Conn, error) {
-	dialer := &net.Dialer{Timeout: DialTimeout}
-	if p.TLS == nil {
-		return dialer.DialContext(ctx, "tcp", address)
+	return p.dial(ctx, address, func(conn *net.TCPConn) net.Conn { return conn })
+}
+
+// DialGathering is Dial for a peer that sends many small packets. On Linux, reads from a busy stream wait up to
+// 200 µs for more to arrive. One goroutine may read at a time.
+func (p Peer) DialGathering(ctx context.Context, address string) (net.Conn, error) {
+	return p.dial(ctx, address, gather)
+}
+
+func (p Peer) dial(ctx context.Context, address string, wrap func(*net.TCPConn) net.Conn) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, DialTimeout)
+	defer cancel()
+	tcp, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, err
 	}
-	return (&tls.Dialer{NetDialer: dialer, Config: p.TLS}).DialContext(ctx, "tcp", address)
+	conn := wrap(tcp.(*net.TCPConn))
+	if p.TLS == nil {
+		return conn, nil
+	}
+	config := p.TLS.Clone()
+	if config.ServerName == "" {
+		config.ServerName, _, _ = net.SplitHostPort(address)
+	}
+	secured := tls.Client(conn, config)
+	if err := secured.HandshakeContext(ctx); err != nil {
+		_ = conn.Close()
+		return nil, fmt.Errorf("TLS with %s: %w", address, err)
+	}
+	return secured, nil
 }

@@ -26,8 +26,8 @@ var subjectParts = map[string]func(pkix.Name) []string{
 	"C":            func(n pkix.Name) []string { return n.Country },
 }
 
-// nameParts splits at commas that have no backslash before them.
-var nameParts = regexp.MustCompile(`(?:\\.|[^,])+`)
+// nameParts splits at commas that are outside quotes and have no backslash before them.
+var nameParts = regexp.MustCompile(`(?:\\.|"[^"]*"|[^,])+`)
 
 func parsePeerName(text string) (peerName, error) {
 	var name peerName
@@ -40,19 +40,25 @@ func parsePeerName(text string) (peerName, error) {
 		if values == nil {
 			return nil, fmt.Errorf("peer_name: %q is not one of CN, O, OU, L, ST, C and SERIALNUMBER", key)
 		}
-		literal := regexp.QuoteMeta(strings.ReplaceAll(strings.TrimSpace(value), `\,`, ","))
+		if value = strings.Trim(strings.TrimSpace(value), `"`); value == "" {
+			return nil, fmt.Errorf("peer_name: %s has no value", key)
+		}
+		literal := regexp.QuoteMeta(strings.ReplaceAll(value, `\,`, ","))
 		pattern, err := regexp.Compile(`(?is)^` + strings.ReplaceAll(literal, `\*`, ".*") + `$`)
 		if err != nil {
 			return nil, fmt.Errorf("peer_name: %w", err)
 		}
 		name = append(name, attribute{values, pattern})
 	}
+	if text != "" && len(name) == 0 {
+		return nil, fmt.Errorf("peer_name: %q names nothing", text)
+	}
 	return name, nil
 }
 
 func (p peerName) matches(subject pkix.Name) bool {
 	for _, a := range p {
-		if !slices.ContainsFunc(a.values(subject), a.pattern.MatchString) {
+		if !slices.ContainsFunc(a.values(subject), func(v string) bool { return v != "" && a.pattern.MatchString(v) }) {
 			return false
 		}
 	}

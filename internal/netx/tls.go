@@ -1,6 +1,8 @@
 package netx
 
 import (
+	"bytes"
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -24,8 +26,12 @@ type TLS struct {
 // Client reads the files and returns the configuration for dialling.
 func (t TLS) Client() (*tls.Config, error) {
 	config := &tls.Config{ServerName: t.ServerName, MinVersion: tls.VersionTLS12}
-	if t.MinVersion == "1.3" {
+	switch t.MinVersion {
+	case "", "1.2":
+	case "1.3":
 		config.MinVersion = tls.VersionTLS13
+	default:
+		return nil, fmt.Errorf("min_version: %q is not 1.2 or 1.3", t.MinVersion)
 	}
 	var err error
 	if config.RootCAs, err = t.authorities(); err != nil {
@@ -51,7 +57,10 @@ func (t TLS) Client() (*tls.Config, error) {
 		}
 		return nil
 	}
-	if len(config.CipherSuites) > 0 && config.MinVersion < tls.VersionTLS13 && !slices.ContainsFunc(config.CipherSuites, isTLS13) {
+	if len(config.CipherSuites) > 0 && !slices.ContainsFunc(config.CipherSuites, isTLS13) {
+		if config.MinVersion == tls.VersionTLS13 {
+			return nil, errors.New("min_version is 1.3, but cipher_suites lists no TLS 1.3 suite")
+		}
 		config.MaxVersion = tls.VersionTLS12
 	}
 	return config, nil
@@ -63,7 +72,7 @@ func (t TLS) authorities() (*x509.CertPool, error) {
 	if t.CA == "" {
 		return nil, nil
 	}
-	pem, err := os.ReadFile(t.CA)
+	pem, err := readPEM(t.CA)
 	if err != nil {
 		return nil, fmt.Errorf("ca: %w", err)
 	}
@@ -81,15 +90,25 @@ func (t TLS) certificates() ([]tls.Certificate, error) {
 		}
 		return nil, nil
 	}
-	key := t.Key
-	if key == "" {
-		key = t.Cert
+	chain, err := readPEM(t.Cert)
+	if err != nil {
+		return nil, fmt.Errorf("cert: %w", err)
 	}
-	certificate, err := tls.LoadX509KeyPair(t.Cert, key)
+	key, err := readPEM(cmp.Or(t.Key, t.Cert))
+	if err != nil {
+		return nil, fmt.Errorf("key: %w", err)
+	}
+	certificate, err := tls.X509KeyPair(chain, key)
 	if err != nil {
 		return nil, fmt.Errorf("cert and key: %w", err)
 	}
 	return []tls.Certificate{certificate}, nil
+}
+
+// readPEM removes a byte-order mark, which would hide the first block.
+func readPEM(path string) ([]byte, error) {
+	text, err := os.ReadFile(path)
+	return bytes.TrimPrefix(text, []byte("\ufeff")), err
 }
 
 func (t TLS) suites() ([]uint16, error) {

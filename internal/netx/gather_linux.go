@@ -1,0 +1,116 @@
+package netx
+
+import (
+	"net"
+	"syscall"
+	"time"
+	"unsafe"
+)
+
+const (
+	// napTime is the most that a busy stream's bytes wait. It is below what Go's timers can measure.
+	napTime = 200 * time.Microsecond
+	// Gathering starts after busyReads small reads in a row that each came within half of napTime.
+	busyReads = 4
+	// It stops after poorNaps in a row that each brought two packets or fewer. If they brought any,
+	// the peer was probably waiting for us, and restReads pass before the next try.
+	poorNaps  = 3
+	restReads = 256
+)
+
+// gathering reads from a peer that writes each small packet by itself. Waking for every one costs more than all
+// else that we do with it, so while the stream is busy the kernel is told to collect them. A quiet stream, or one
+// of questions and answers, is read at once.
+type gathering struct {
+	*net.TCPConn
+	raw syscall.RawConn
+
+	drained  bool // the last read took all there was
+	streak   int  // busy reads in a row; negative while resting
+	packet   int  // the smallest of them
+	on       bool // the socket's low-water mark is raised
+	gathered int  // bytes read since the last nap
+	poor     int
+}
+
+func gather(conn *net.TCPConn) net.Conn {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return conn
+	}
+	return &gathering{TCPConn: conn, raw: raw}
+}
+
+func (g *gathering) Read(p []byte) (int, error) {
+	if g.drained || g.on {
+		_ = g.raw.Control(g.prepare) // the read meets the same failure
+	}
+	start := time.Now()
+	n, err := g.TCPConn.Read(p)
+	g.drained, g.gathered = n < len(p), g.gathered+n
+	switch {
+	case g.on || !g.drained:
+	case g.streak < 0:
+		g.streak++
+	case n > chunk/4 || time.Since(start) > napTime/2:
+		g.streak = 0
+	case g.streak == 0:
+		g.streak, g.packet = 1, n
+	default:
+		g.streak, g.packet = g.streak+1, min(g.packet, n)
+	}
+	return n, err
+}
+
+// prepare returns with bytes waiting, or else with the socket set to wake a reader for a single byte.
+func (g *gathering) prepare(fd uintptr) {
+	if g.drained {
+		// A peer without TCP_NODELAY, like Mosquitto by default, holds its packets until we acknowledge
+		// the last one, which Linux would put off for 40 ms.
+		_ = syscall.SetsockoptInt(int(fd), syscall.IPPROTO_TCP, syscall.TCP_QUICKACK, 1)
+	}
+	if g.streak == busyReads {
+		g.on, g.streak, g.gathered, g.poor = true, 0, 0, -1
+		_ = syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_RCVLOWAT, chunk)
+	}
+	enough := 1
+	if g.drained {
+		enough += 2 * g.packet
+	}
+	for ; g.on && waiting(fd) < enough; enough = 1 {
+		if g.poor++; g.gathered > 2*g.packet {
+			g.poor = 0
+		}
+		if g.poor == poorNaps {
+			g.stop(fd)
+			return
+		}
+		g.gathered = 0
+		nap(fd)
+	}
+}
+
+func (g *gathering) stop(fd uintptr) {
+	_ = syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_RCVLOWAT, 1)
+	if g.on = false; g.gathered > 0 {
+		g.streak = -restReads
+	}
+}
+
+// nap waits for the socket's low-water mark, or napTime.
+func nap(fd uintptr) {
+	const pollIn = 1
+	poll := struct {
+		fd              int32
+		events, revents int16
+	}{fd: int32(fd), events: pollIn}
+	timeout := syscall.NsecToTimespec(int64(napTime))
+	_, _, _ = syscall.Syscall6(syscall.SYS_PPOLL, uintptr(unsafe.Pointer(&poll)), 1, uintptr(unsafe.Pointer(&timeout)), 0, 0, 0)
+}
+
+// waiting returns how many bytes can be read.
+func waiting(fd uintptr) int {
+	var n int32
+	_, _, _ = syscall.Syscall(syscall.SYS_IOCTL, fd, syscall.TIOCINQ, uintptr(unsafe.Pointer(&n)))
+	return int(n)
+}
