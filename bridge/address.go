@@ -10,7 +10,7 @@ import (
 const addressProperty = "JMS_CMQ_Address"
 
 // addressed returns where m goes on a target, and m with its first address recorded or restored as needed.
-func addressed(m *message.Message, from, to Port) (*message.Message, string) {
+func addressed(m *message.Message, from, to *Port) (*message.Message, string) {
 	narrowSource, narrowTarget := from.traits.Escape != nil, to.traits.Escape != nil
 	if !to.varies() {
 		if narrowTarget && from.traits.Overlaps != nil {

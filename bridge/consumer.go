@@ -12,12 +12,18 @@ import (
 
 // consumer reads one source for all the routes that share it.
 type consumer struct {
-	from         Port
+	from Port
+	// origin is where the messages first came from: from itself, unless that is a route's own disk queue.
+	origin       Port
 	subscription Subscription
+	overrun      Overrun
 	lanes        []*lane
+	intakes      int
 	echoes       *echoMemory // set if the source is headerless and our own messages come back through it
 	drainTimeout time.Duration
 	log          *slog.Logger
+
+	terms termsCache
 }
 
 // run binds the source again and again, until ctx ends or the attempts run out.
@@ -51,64 +57,115 @@ func (c *consumer) run(ctx context.Context) error {
 	}
 }
 
+// internal reports whether the source is a route's own disk queue.
+func (c *consumer) internal() bool { return !c.from.same(c.origin) }
+
 // connect serves one connection to its end. What is unsettled by then, the source delivers again.
 func (c *consumer) connect(ctx context.Context) (bound bool, err error) {
 	opening, cancel := context.WithTimeout(ctx, openTimeout)
 	defer cancel()
-	source, err := c.from.Endpoint.OpenSource(opening, c.subscription)
+	subscription := c.subscription
+	if c.overrun != Wait {
+		subscription.Window *= 2 // the source must go on delivering when the window is full
+	}
+	source, err := c.from.Endpoint.OpenSource(opening, subscription)
 	if err != nil {
 		return false, err
 	}
-	c.log.Info("source connected")
+	if !c.internal() {
+		c.log.Info("source connected")
+	}
 	defer func() {
 		if err := closeSoon(source); err != nil && ctx.Err() != nil {
 			c.log.Warn("the source may deliver its last messages again", "error", err)
 		}
 	}()
 
-	w := newWindow(len(c.lanes), c.subscription.Window, c.subscription.WindowBytes, source.Settle)
-	run, drain := newDrainable(c.drainTimeout)
+	w := newWindow(len(c.lanes), c.subscription.Window, c.subscription.WindowBytes, c.overrun, source.Settle)
+	life, drain := newDrainable(c.drainTimeout)
+	refuser, _ := source.(Refuser)
 	var lanes sync.WaitGroup
 	for i, l := range c.lanes {
-		lanes.Go(func() { l.run(run, w, i) })
+		lanes.Go(func() { l.run(session{life, w, i, refuser}) })
 	}
-	defer w.closeWhen(ctx)()
-	refused, err := c.receive(ctx, source, w)
+	defer context.AfterFunc(ctx, w.close)()
+	err = c.receive(ctx, source, w)
 	w.close()
 	drain(lanes.Wait)
 	if c.subscription.AtMostOnce {
 		for i, l := range c.lanes {
-			l.drop(refused+w.unpassed(i), "the source closed before they were sent")
+			l.drop(w.untaken(i), "the source closed before they were sent")
 		}
 	}
 	return true, err
 }
 
-// receive fills the window until the source fails or ctx ends. It returns how many messages came too late for it.
-func (c *consumer) receive(ctx context.Context, source Source, w *window) (refused int, err error) {
+// receive fills the window until the source fails or ctx ends.
+func (c *consumer) receive(ctx context.Context, source Source, w *window) error {
 	var batch []held
 	for ctx.Err() == nil {
 		messages, err := source.Receive(ctx)
 		if err != nil {
-			return 0, err
+			return err
 		}
-		batch = batch[:0]
-		for i := range messages {
-			batch = append(batch, c.admit(&messages[i]))
+		for len(messages) > 0 {
+			if batch, err = c.admit(ctx, messages, batch[:0]); err != nil {
+				return err
+			}
+			if left := w.add(batch); c.subscription.AtMostOnce {
+				for _, l := range c.lanes {
+					l.drop(left, "there was no room for them")
+				}
+			}
+			messages = messages[len(batch):]
+			clear(batch)
 		}
-		refused = len(batch) - w.add(batch)
-		clear(batch)
 	}
-	return refused, ctx.Err()
+	return ctx.Err()
 }
 
-func (c *consumer) admit(m *message.Message) held {
-	size := m.Size()
-	if m.Fault == nil {
-		m.Fault = c.from.CheckSize(m, size)
+// admit takes the first of the messages, one at least, through the receive exits and the envelope.
+func (c *consumer) admit(ctx context.Context, messages []message.Message, batch []held) ([]held, error) {
+	var received []Passage
+	if c.origin.ReceiveExits != nil {
+		received = make([]Passage, len(messages))
+		for i := range messages {
+			received[i] = Passage{Message: &messages[i]}
+			if !c.raw(&messages[i]) {
+				received[i].Verdict = Pass
+			}
+		}
+		n := decide(drainable{ctx, ctx}, c.origin.ReceiveExits, c.lanes[0].route.Name, c.lanes[0].counters, c.log, len(received), func(i int) *Passage { return &received[i] })
+		if n == 0 {
+			return batch, ctx.Err()
+		}
+		messages = messages[:n]
 	}
-	if c.echoes != nil {
-		c.echoes.recognize(m, c.from)
+	passages, now := make([]Passage, len(messages)*c.intakes), time.Now()
+	for i := range messages {
+		m := &messages[i]
+		switch {
+		case !c.raw(m):
+		case received == nil:
+			c.origin.open(m, m, now)
+		case received[i].Verdict == Pass:
+			c.origin.open(m, received[i].Message, now)
+		default:
+			m.Fault = exitFault(&received[i])
+		}
+		size := m.Size()
+		if m.Fault == nil && (!c.internal() || c.raw(m)) {
+			m.Fault = c.origin.checkSize(m, size)
+		}
+		if c.echoes != nil {
+			c.echoes.recognize(m, c.from)
+		}
+		batch = append(batch, held{m, size, passages[i*c.intakes:][:c.intakes]})
 	}
-	return held{m, size}
+	return batch, nil
+}
+
+// raw reports whether m is still as its origin gave it.
+func (c *consumer) raw(m *message.Message) bool {
+	return m.Fault == nil && (!c.internal() || c.terms.of(m).Stage == Arrived)
 }

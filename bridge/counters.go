@@ -1,30 +1,53 @@
 package bridge
 
-import "sync/atomic"
+import (
+	"sync/atomic"
+	"time"
+)
+
+// quietFor is the least time between two warnings about one lasting condition.
+const quietFor = 10 * time.Second
 
 type counters struct {
-	delivered, deadLetters, dropped, echoes, overtaking, substituted, held atomic.Int64
+	delivered, deadLetters, refused, dropped, filtered, echoes, repeats, retries, overtaking, substituted atomic.Int64
+	held, exitTime, lastWarned                                                                            atomic.Int64
 }
 
 // Stats is what a route has done so far, added up over its targets.
 type Stats struct {
 	Delivered   int64
 	DeadLetters int64
+	// Refused counts messages whose publisher was told that they cannot be delivered.
+	Refused int64
 	// Dropped counts at-most-once messages that may not have arrived.
 	Dropped int64
+	// Filtered counts messages that an exit dropped.
+	Filtered int64
 	// Echoes counts messages that were not sent back to where they had been.
 	Echoes int64
+	// Repeats counts messages that exactly-once left out, since the target had them.
+	Repeats int64
+	// Retries counts the times that a message had to be sent again.
+	Retries int64
 	// Overtaking counts messages that a target took ahead of one that it refused.
 	Overtaking int64
 	// Substituted counts characters.
 	Substituted int64
+	ExitTime    time.Duration
 	// Held says that the route stands at a message that it can neither deliver nor dead-letter.
 	Held bool
 }
 
 func (c *counters) stats() Stats {
 	return Stats{
-		Delivered: c.delivered.Load(), DeadLetters: c.deadLetters.Load(), Dropped: c.dropped.Load(), Echoes: c.echoes.Load(),
-		Overtaking: c.overtaking.Load(), Substituted: c.substituted.Load(), Held: c.held.Load() > 0,
+		Delivered: c.delivered.Load(), DeadLetters: c.deadLetters.Load(), Refused: c.refused.Load(), Dropped: c.dropped.Load(),
+		Filtered: c.filtered.Load(), Echoes: c.echoes.Load(), Repeats: c.repeats.Load(), Retries: c.retries.Load(),
+		Overtaking: c.overtaking.Load(), Substituted: c.substituted.Load(), ExitTime: time.Duration(c.exitTime.Load()),
+		Held: c.held.Load() > 0,
 	}
+}
+
+func (c *counters) mayWarn() bool {
+	now, last := time.Now().UnixNano(), c.lastWarned.Load()
+	return now-last > int64(quietFor) && c.lastWarned.CompareAndSwap(last, now)
 }

@@ -20,7 +20,7 @@ func (p Port) reads(address string) bool {
 // feeds reports whether c may read what a route writes to a port. It errs towards yes, and sure says that it did not.
 func feeds(r *Route, to Port, c *consumer) (may, sure bool) {
 	from := c.from
-	if to.Location != from.Location {
+	if to.Location == "" || to.Location != from.Location || c.internal() {
 		return false, false
 	}
 	if !to.varies() {
@@ -28,7 +28,7 @@ func feeds(r *Route, to Port, c *consumer) (may, sure bool) {
 	}
 	restores := r.From.traits.Escape != nil && to.traits.Escape == nil
 	if !restores && r.From.traits.Overlaps == nil {
-		_, address := addressed(&message.Message{Address: message.ParsePlace(r.From.Address).Name}, r.From, to)
+		_, address := addressed(&message.Message{Address: message.ParsePlace(r.From.Address).Name}, &r.From, &to)
 		return from.reads(address), true
 	}
 	if !restores && from.traits.Overlaps != nil && to.Address == AddressVariable && !strings.HasPrefix(r.From.Address, "$") {
@@ -43,6 +43,9 @@ func feeds(r *Route, to Port, c *consumer) (may, sure bool) {
 
 // fed returns the consumers that read what the lane writes.
 func (b *Bridge) fed(l *lane, onlySure bool) []*consumer {
+	if l.onward != nil {
+		return []*consumer{l.onward.consumer}
+	}
 	var fed []*consumer
 	for _, c := range b.consumers {
 		if may, sure := feeds(l.route, l.target.Port, c); may && (sure || !onlySure) {
@@ -81,11 +84,13 @@ func (b *Bridge) guardCycles() error {
 			if !b.returns(l, c, false, map[*consumer]bool{}) {
 				continue
 			}
-			if !c.from.traits.Topic && b.returns(l, c, true, map[*consumer]bool{}) {
+			if !c.origin.traits.Topic && b.returns(l, c, true, map[*consumer]bool{}) {
 				return &RouteError{l.route.Name, "from", fmt.Errorf(
-					"%s is a queue that these routes also fill, so the bridge would take back what it has delivered: use a queue for each direction", c.from)}
+					"%s is a queue that these routes also fill, so the bridge would take back what it has delivered: use a queue for each direction", c.origin)}
 			}
-			b.guard(l)
+			if l.onward == nil {
+				b.guard(l)
+			}
 		}
 	}
 	return nil

@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"context"
 	"slices"
 	"strings"
 	"time"
@@ -24,77 +25,158 @@ const wrappedType = "application/vnd.crossmq.message+json"
 // holdFor is how long a held route waits before it tries its message again, in case the target has been mended.
 const holdFor = 15 * time.Second
 
-// setAside dead-letters a faulty parcel, or holds the route and then prepares the parcel again.
+// setAside makes a faulty parcel a dead letter, refuses it to its publisher, or holds the route for a while.
 // It reports false if it had to give up.
-func (l *lane) setAside(run drainable, p *parcel) bool {
+func (l *lane) setAside(s *session, p *parcel) bool {
 	why := []any{"address", p.source.Address, "reason", int(p.fault.Reason), "error", p.fault.Text}
-	if l.deadLetter == nil {
-		return l.hold(run, p, "route held: a message cannot be delivered, and there is no dead_letter", why)
+	for _, to := range l.deadLetterTargets(p) {
+		fault, ok := l.bury(s, to, p)
+		if !ok {
+			return false
+		}
+		if fault == nil {
+			p.done = true
+			l.counters.deadLetters.Add(1)
+			l.log.Warn("dead letter", append(why, "dead_letter", to.String())...)
+			return true
+		}
+		why = append(why, "dead_letter_error", fault.Text)
 	}
-	letter, address := addressed(p.source.Message, l.route.From, l.deadLetter.Port)
-	outcome, ok := l.post(run, address, l.marked(letter, p))
-	if ok && outcome.Status == Rejected && !l.deadLetter.traits.Headerless {
-		// The fields that the target could not take may be too much for the dead-letter endpoint as well.
-		outcome, ok = l.post(run, address, l.marked(wrapped(letter), p))
+	// Under exactly-once, a later mark would cover the message, and a publisher that missed the refusal would lose it.
+	if s.refuser != nil && p.terms.Delivery != ExactlyOnce {
+		s.refuser.Refuse(p.source.Message, p.fault)
+		p.done = true
+		l.counters.refused.Add(1)
+		l.log.Warn("a message is refused to its publisher", why...)
+		return true
 	}
-	if !ok {
-		return false
-	}
-	if outcome.Status == Rejected {
-		why = append(why, "dead_letter_error", rejection(outcome).Text)
-		return l.hold(run, p, "route held: a message cannot be delivered, and dead_letter rejects it too", why)
-	}
-	p.done = true
-	l.counters.deadLetters.Add(1)
-	l.log.Warn("dead letter", why...)
-	return true
+	l.log.Error("route held: a message can be neither delivered nor dead-lettered", why...)
+	return l.hold(s, p)
 }
 
-func (l *lane) hold(run drainable, p *parcel, why string, details []any) bool {
-	l.log.Error(why, details...)
+func (l *lane) hold(s *session, p *parcel) bool {
 	l.counters.held.Add(1)
 	defer l.counters.held.Add(-1)
-	if !sleep(run.patient, holdFor) {
+	if !sleep(s.patient, holdFor) {
 		return false
 	}
-	*p = l.prepare(p.source)
-	return true
+	if l.target.serves {
+		return true // offering it again would put the outcomes out of step
+	}
+	again := l.prepare(s.drainable, nil, []held{p.source})
+	if len(again) > 0 {
+		*p = again[0]
+	}
+	return len(again) > 0
 }
 
-// post sends a dead letter until it is accepted or rejected.
-func (l *lane) post(run drainable, address string, letter *message.Message) (Outcome, bool) {
-	for {
-		batch := []Outbound{{Address: address, Message: letter}}
-		setback := l.deadLetter.send(run, batch)
-		if outcome := batch[0].Outcome; outcome.Status == Accepted || outcome.Status == Rejected {
-			return outcome, true
-		}
-		if !l.deadLetter.recover(run.patient, setback) {
-			return Outcome{}, false
+// deadLetterTargets returns where the parcel may go, best first.
+func (l *lane) deadLetterTargets(p *parcel) []*target {
+	unchecked := p.stage != Routed && l.route.Exits != nil || p.stage == Arrived && l.route.From.ReceiveExits != nil
+	var targets []*target
+	for _, name := range slices.Compact([]string{p.terms.DeadLetter, l.bridge.defaultDeadLetter(l.route)}) {
+		if t := l.deadLetter(name); t != nil && (!unchecked || t.Peer == l.bridge.disk) {
+			targets = append(targets, t)
 		}
 	}
+	return targets
+}
+
+// deadLetter returns the target of that name, or nil if there is none, as when a stored message outlives an endpoint.
+func (l *lane) deadLetter(name string) *target {
+	if t, known := l.deadLetters[name]; known {
+		return t
+	}
+	endpoint, address, _ := strings.Cut(name, ":")
+	port := Port{Peer: l.bridge.peers[endpoint], Address: address}
+	if port.Peer == nil || port.describe(Writing) != nil {
+		return nil
+	}
+	once, _ := l.route.promises(ExactlyOnce)
+	l.deadLetters[name] = newTarget(port, Publication{
+		ID: l.target.publication.ID + ".dead." + Identifier(name), Instance: l.bridge.Instance, ExactlyOnce: once && port.traits.Commits,
+		Log: l.bridge.log.With("route", l.route.Name, "dead_letter", name),
+	})
+	return l.deadLetters[name]
+}
+
+// bury sends the parcel's dead letter to one target, and returns why that can never take it, if so.
+func (l *lane) bury(s *session, to *target, p *parcel) (fault *message.Fault, ok bool) {
+	letter, address := addressed(p.letter, &l.route.From, &to.Port)
+	fault, ok = l.post(s, to, p, address, l.marked(letter, p))
+	if fault != nil && !to.traits.Headerless {
+		// The fields that the target could not take may be too much for the dead-letter endpoint as well.
+		return l.post(s, to, p, address, l.marked(wrapped(letter), p))
+	}
+	return fault, ok
+}
+
+func (l *lane) post(s *session, to *target, p *parcel, address string, letter *message.Message) (fault *message.Fault, ok bool) {
+	if letter, fault = to.enclose(letter, time.Now()); fault != nil {
+		return fault, true
+	}
+	sealed := l.seal(s.drainable, to, []parcel{{message: letter}})
+	if len(sealed) == 0 {
+		return nil, false
+	}
+	if sealed[0].fault != nil {
+		return sealed[0].fault, true
+	}
+	o := Outbound{Address: address, Message: sealed[0].message, Terms: p.termsSoFar().text}
+	if p.terms.Delivery == ExactlyOnce && to.commits() {
+		o.Mark = p.source.Position
+	}
+	for {
+		outcome, setback := to.sendOne(s.alive, o)
+		switch {
+		case outcome.Status == Accepted:
+			return nil, true
+		case outcome.Status == Rejected:
+			return rejection(outcome), true
+		case !to.recover(s.patient, setback):
+			return nil, false
+		}
+	}
+}
+
+func (t *target) sendOne(ctx context.Context, o Outbound) (outcome Outcome, setback error) {
+	if err := t.connect(ctx); err != nil {
+		return outcome, err
+	}
+	t.marks.begin()
+	if standing, err := t.standing(ctx, o.Mark); err != nil {
+		return outcome, err
+	} else if standing == committed {
+		return Outcome{Status: Accepted}, nil
+	}
+	batch := []Outbound{o}
+	setback = t.send(ctx, batch)
+	return batch[0].Outcome, setback
 }
 
 // marked returns m with the cause of the parcel's fault, in place of any earlier cause.
 func (l *lane) marked(m *message.Message, p *parcel) *message.Message {
 	const longestText = 2000
-	destination := p.address
-	if destination == "" {
-		destination = l.target.Address
+	destination := p.terms.Target
+	if p.address != "" && l.onward == nil && p.address != l.target.Address {
+		destination = l.target.Name + ":" + p.address
 	}
 	letter := m.Edit()
 	letter.Fault = nil
-	letter.Properties = append(
-		slices.DeleteFunc(slices.Clone(m.Properties), func(f message.Field) bool { return strings.HasPrefix(f.Name, exceptionPrefix) }),
+	letter.Properties = append(withoutCause(m.Properties),
 		message.Field{Name: exceptionReason, Value: message.IntValue(int32(p.fault.Reason))},
 		message.Field{Name: exceptionTimestamp, Value: message.LongValue(time.Now().UnixMilli())},
 		message.Field{Name: exceptionMessage, Value: message.StringValue(strings.ToValidUTF8(p.fault.Text[:min(len(p.fault.Text), longestText)], ""))},
-		message.Field{Name: exceptionDestination, Value: message.StringValue(l.target.Name + ":" + destination)},
+		message.Field{Name: exceptionDestination, Value: message.StringValue(destination)},
 	)
 	if l.route.From.traits.Topic {
-		letter.Properties = append(letter.Properties, message.Field{Name: exceptionSubscription, Value: message.StringValue(l.sourceID)})
+		letter.Properties = append(letter.Properties, message.Field{Name: exceptionSubscription, Value: message.StringValue(l.bridge.sourceID(l.route.From))})
 	}
 	return &letter
+}
+
+func withoutCause(properties message.Fields) message.Fields {
+	return slices.DeleteFunc(slices.Clone(properties), func(f message.Field) bool { return strings.HasPrefix(f.Name, exceptionPrefix) })
 }
 
 func wrapped(m *message.Message) *message.Message {

@@ -11,7 +11,7 @@ import (
 // Get writes messages to out as JSON lines, and acknowledges only those that it wrote. It ends after limit
 // messages, after patience without one, or when ctx ends; zero lifts either bound. It leaves nothing behind at the peer.
 func Get(ctx context.Context, from Port, out io.Writer, limit int, patience time.Duration, log *slog.Logger) (got int, err error) {
-	if _, err := from.Endpoint.Describe(Reading, from.Address); err != nil {
+	if err := from.describe(Reading); err != nil {
 		return 0, err
 	}
 	bounds := DefaultRouteOptions()
@@ -54,6 +54,9 @@ func Get(ctx context.Context, from Port, out io.Writer, limit int, patience time
 		lines = lines[:0]
 		for i := range messages {
 			m := &messages[i]
+			if m.Fault == nil {
+				from.open(m, m, time.Now())
+			}
 			if m.Fault != nil {
 				log.Warn("a message cannot be decoded, and is shown as bytes", "message", got+i+1, "error", m.Fault)
 			}

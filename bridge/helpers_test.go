@@ -69,7 +69,17 @@ func route(name string, from bridge.Port, to ...bridge.Port) bridge.Route {
 func build(name string, routes ...bridge.Route) (*bridge.Bridge, error) {
 	o := bridge.DefaultOptions()
 	o.Name = name
-	return bridge.New(o, routes, quiet)
+	peers := map[string]*bridge.Peer{}
+	for _, r := range routes {
+		ports := append([]bridge.Port{r.From}, r.To...)
+		if r.DeadLetter != nil {
+			ports = append(ports, *r.DeadLetter)
+		}
+		for _, p := range ports {
+			peers[p.Name] = p.Peer
+		}
+	}
+	return bridge.New(o, peers, routes, quiet)
 }
 
 type running struct {

@@ -5,135 +5,127 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
-	"slices"
-	"strconv"
-	"strings"
 )
 
-// RouteError is a fault in one setting of a route.
-type RouteError struct {
-	Route, Setting string
-	Err            error
-}
-
-func (e *RouteError) Error() string {
-	return fmt.Sprintf("route %s: %s: %v", e.Route, e.Setting, e.Err)
-}
-func (e *RouteError) Unwrap() error { return e.Err }
-
-// add checks a route and gives it a consumer and a lane for each target.
+// add checks a route and gives it consumers and lanes.
 func (b *Bridge) add(r *Route) error {
 	if setting, err := b.check(r); err != nil {
 		return &RouteError{r.Name, setting, err}
 	}
-	c, err := b.consumerFor(r)
+	source, err := b.sharedConsumer(r)
 	if err != nil {
 		return &RouteError{r.Name, "delivery", err}
 	}
 	b.routes, b.counters[r.Name] = append(b.routes, r), new(counters)
+
+	onward := make([]*lane, len(r.To))
 	for i, to := range r.To {
-		id := b.Name + "." + r.Name + ".to" + strconv.Itoa(i+1)
-		l := &lane{route: r, sourceID: c.subscription.ID, counters: b.counters[r.Name], log: b.log.With("route", r.Name, "to", to.String())}
-		l.target = newTarget(to, Publication{ID: id, Instance: b.Instance, AtMostOnce: r.Delivery == AtMostOnce, Log: l.log})
-		if dead := r.DeadLetter; dead != nil {
-			log := b.log.With("route", r.Name, "dead_letter", dead.String())
-			l.deadLetter = newTarget(*dead, Publication{ID: id + "-dead", Instance: b.Instance, Log: log})
+		if r.Store == Yes && to.Peer != b.disk {
+			onward[i] = b.addLane(b.addConsumer(r, b.queue(storeQueue(r, to))), r, to, to, "")
 		}
-		c.lanes = append(c.lanes, l)
+	}
+	b.addFirstLanes(source, r, onward, false)
+	if b.disk != nil {
+		b.addFirstLanes(b.addConsumer(r, b.queue(replayPrefix+r.Name)), r, onward, true)
 	}
 	return nil
 }
 
-// check learns the traits of a route's addresses, and refuses a route that would lose something unasked.
-func (b *Bridge) check(r *Route) (setting string, err error) {
-	if r.From.varies() {
-		return "from", errors.New(AddressVariable + " stands only in a target")
+// addFirstLanes adds the lanes that take messages through the route's intake: to each target, or to its disk queue.
+func (b *Bridge) addFirstLanes(c *consumer, r *Route, onward []*lane, replays bool) {
+	var shared *intake
+	if r.Exits != nil {
+		shared = &intake{slot: c.intakes}
+		c.intakes++
 	}
-	if err := b.describe(r, &r.From, Reading); err != nil {
-		return "from", err
-	}
-	r.To = slices.Clone(r.To)
-	for i := range r.To {
-		if slices.ContainsFunc(r.To[:i], r.To[i].same) {
-			return "to", fmt.Errorf("%s is listed twice", r.To[i])
+	for i, to := range r.To {
+		next, role := to, ""
+		if onward[i] != nil {
+			next, role = onward[i].consumer.from, ".store"
 		}
-		if err := b.checkTarget(r, &r.To[i], r.From.traits.Headerless); err != nil {
-			return "to", err
+		if replays {
+			role += ".replay"
 		}
+		l := b.addLane(c, r, to, next, role)
+		l.intake, l.onward, l.replays = shared, onward[i], replays
 	}
+}
+
+// addLane adds a lane to next, on the way to one of the route's targets.
+func (b *Bridge) addLane(c *consumer, r *Route, to, next Port, role string) *lane {
+	l := &lane{
+		bridge: b, consumer: c, route: r, counters: b.counters[r.Name], deadLetters: map[string]*target{},
+		log: b.log.With("route", r.Name, "to", to.String()),
+	}
+	terms := Terms{Route: r.Name, Target: to.String(), Stage: Routed, Delivery: r.Delivery, DeadLetter: b.defaultDeadLetter(r)}
 	if r.DeadLetter != nil {
-		r.DeadLetter = new(*r.DeadLetter)
-		if err := b.checkTarget(r, r.DeadLetter, false); err != nil {
-			return "dead_letter", err
-		}
+		terms.DeadLetter = r.DeadLetter.String()
 	}
-	return "", nil
+	l.terms.persistent = terms.sealed()
+	terms.Delivery = r.NonPersistentDelivery
+	l.terms.nonPersistent = terms.sealed()
+
+	once, _ := r.promises(ExactlyOnce)
+	atMostOnce, _ := r.promises(AtMostOnce)
+	l.target = newTarget(next, Publication{
+		ID: b.Name + "." + r.Name + "." + Identifier(to.String()) + role, Instance: b.Instance,
+		AtMostOnce: atMostOnce, ExactlyOnce: once, Reflected: next.Peer == r.From.Peer, Log: l.log,
+	})
+	if r.Exits != nil {
+		l.target.publication.Address = "" // an exit may send a message elsewhere
+	}
+	c.lanes = append(c.lanes, l)
+	return l
 }
 
-func (p Port) same(other Port) bool { return p.Peer == other.Peer && p.Address == other.Address }
-
-func (b *Bridge) checkTarget(r *Route, to *Port, headerlessSource bool) error {
-	if err := b.describe(r, to, Writing); err != nil {
-		return err
+// defaultDeadLetter returns where dead letters go when nothing else takes them, or "".
+func (b *Bridge) defaultDeadLetter(r *Route) string {
+	if b.disk == nil || r.From.Peer == b.disk && r.From.Address == DeadLetterQueue {
+		return ""
 	}
-	lost := strings.Join(to.traits.Lost(), "; ")
-	switch {
-	case lost == "" || headerlessSource:
-		return nil
-	case r.AcceptLoss || to.AcceptLoss:
-		b.warn(r, "%s loses %s", to, lost)
-		return nil
-	case to.traits.Headerless:
-		return fmt.Errorf("%s would lose %s: give the endpoint an envelope, or set accept_loss: true", to, lost)
-	default:
-		return fmt.Errorf("%s would lose %s: change the endpoint's settings, or set accept_loss: true", to, lost)
-	}
+	return LocalName + ":" + DeadLetterQueue
 }
 
-// Lost lists what a message with every field loses when it is written here.
-func (t Traits) Lost() []string {
-	if t.Headerless {
-		return []string{"the header fields (JMSMessageID, JMSCorrelationID, JMSReplyTo and the rest), the properties, the key, and the body's kind and CCSID"}
-	}
-	return t.Loses
+// queue returns the port of one of the routes' own disk queues.
+func (b *Bridge) queue(name string) Port {
+	port := Port{Peer: b.disk, Address: name}
+	_ = port.describe(Writing) // the engine's names are sound
+	return port
 }
 
-func (b *Bridge) describe(r *Route, p *Port, use Use) (err error) {
-	// Any plain word shows whether the rest of the address is sound.
-	if p.traits, err = p.Endpoint.Describe(use, strings.ReplaceAll(p.Address, AddressVariable, "address")); err != nil {
-		return fmt.Errorf("%s: %w", p, err)
-	}
-	for _, warning := range p.traits.Warnings {
-		b.warn(r, "%s: %s", p, warning)
-	}
-	return nil
-}
-
-func (b *Bridge) warn(r *Route, format string, args ...any) {
-	b.Warnings = append(b.Warnings, "route "+r.Name+": "+fmt.Sprintf(format, args...))
-}
-
-// consumerFor returns the consumer of the route's source, within the tightest bounds of the routes that share it.
-func (b *Bridge) consumerFor(r *Route) (*consumer, error) {
-	atMostOnce := r.Delivery == AtMostOnce
+// sharedConsumer returns the consumer of the route's source, within the tightest bounds of the routes that share it.
+func (b *Bridge) sharedConsumer(r *Route) (*consumer, error) {
+	_, atMostOnce := r.promises(AtMostOnce)
+	once := r.Delivery == ExactlyOnce
 	for _, c := range b.consumers {
 		if !c.from.same(r.From) {
 			continue
 		}
 		s := &c.subscription
-		if s.AtMostOnce != atMostOnce {
-			return nil, fmt.Errorf("must be that of route %s, which shares the consumer of %s", c.lanes[0].route.Name, r.From)
+		if s.AtMostOnce != atMostOnce || c.overrun != r.Overrun {
+			return nil, errors.New("at_most_once and overrun must be as on route " + c.lanes[0].route.Name + ", which shares the consumer of " + r.From.String())
 		}
 		s.Window, s.WindowBytes = min(s.Window, r.MaxInFlight), min(s.WindowBytes, int(r.MaxInFlightBytes))
+		s.ExactlyOnce = s.ExactlyOnce && once
 		return c, nil
 	}
-	log := b.log.With("from", r.From.String())
-	c := &consumer{from: r.From, drainTimeout: b.DrainTimeout, log: log, subscription: Subscription{
-		Address: r.From.Address, ID: b.Name + "." + r.From.Name + "." + Identifier(r.From.Address), Instance: b.Instance,
-		Window: r.MaxInFlight, WindowBytes: int(r.MaxInFlightBytes), AtMostOnce: atMostOnce, Log: log,
+	c := b.addConsumer(r, r.From)
+	c.subscription.AtMostOnce, c.subscription.ExactlyOnce, c.overrun = atMostOnce, once, r.Overrun
+	return c, nil
+}
+
+func (b *Bridge) addConsumer(r *Route, from Port) *consumer {
+	log := b.log.With("from", from.String())
+	c := &consumer{from: from, origin: r.From, overrun: Wait, drainTimeout: b.DrainTimeout, log: log, subscription: Subscription{
+		Address: from.Address, ID: b.sourceID(from), Instance: b.Instance,
+		Window: r.MaxInFlight, WindowBytes: int(r.MaxInFlightBytes), Log: log,
 	}}
 	b.consumers = append(b.consumers, c)
-	return c, nil
+	return c
+}
+
+func (b *Bridge) sourceID(from Port) string {
+	return b.Name + "." + from.Name + "." + Identifier(from.Address)
 }
 
 var notInIdentifier = regexp.MustCompile(`[^A-Za-z0-9._-]+`)

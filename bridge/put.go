@@ -17,7 +17,7 @@ import (
 // Unlike a route it gives up: at the first message that cannot be delivered, at a lost connection, and
 // after patience without progress.
 func Put(ctx context.Context, to Port, read func() ([]message.Message, error), patience time.Duration, log *slog.Logger) (sent int, err error) {
-	if to.traits, err = to.Endpoint.Describe(Writing, to.Address); err != nil {
+	if err := to.describe(Writing); err != nil {
 		return 0, err
 	}
 	opening, cancel := context.WithTimeout(ctx, patience)
@@ -52,11 +52,15 @@ func temporaryID() string { return "crossmq-" + rand.Text()[:12] }
 func outbound(to Port, messages []message.Message) (batch []Outbound, unfit error) {
 	for i := range messages {
 		m := &messages[i]
-		if fault := to.CheckSize(m, m.Size()); fault != nil {
+		if fault := to.checkSize(m, m.Size()); fault != nil {
 			return batch, fault
 		}
-		if lost := to.traits.Lost(); len(lost) > 0 && !to.AcceptLoss && (len(m.Headers)+len(m.Properties) > 0 || m.Key != nil) {
+		if lost := to.traits.lost(); len(lost) > 0 && !to.AcceptLoss && (len(m.Headers)+len(m.Properties) > 0 || m.Key != nil) {
 			return batch, fmt.Errorf("the endpoint would lose %s: add an envelope or accept_loss=true to the URL's query", lost[0])
+		}
+		m, fault := to.enclose(m, time.Now())
+		if fault != nil {
+			return batch, fault
 		}
 		batch = append(batch, Outbound{Address: to.Address, Message: m})
 	}

@@ -1,46 +1,12 @@
 package bridge
 
 import (
+	"context"
 	"strings"
 	"time"
+
+	"github.com/crossmq/crossmq/message"
 )
-
-// AddressVariable stands, in a target's address, for the address that a message came from.
-const AddressVariable = "${address}"
-
-// Peer is an endpoint with the settings that the engine applies to every protocol.
-type Peer struct {
-	Name     string
-	Endpoint Endpoint
-	// Location is the same for peers that are the same broker.
-	Location string
-	PeerOptions
-}
-
-// PeerOptions are the settings of every endpoint that concern the engine.
-type PeerOptions struct {
-	MaxMessageSize    ByteSize      `yaml:"max_message_size" help:"The largest body, and the largest total of other fields, that is read from or written to this endpoint."`
-	AcceptLoss        bool          `yaml:"accept_loss" help:"As on a route, for every route to this endpoint."`
-	ReconnectAttempts int           `yaml:"reconnect_attempts" min:"-1" help:"How many times in a row a lost or refused source is bound again before its routes stop: 0 is never, -1 for ever. Targets are tried for ever."`
-	ReconnectInterval time.Duration `yaml:"reconnect_interval" help:"The longest wait between attempts. Waits start at 50 ms and grow."`
-}
-
-// DefaultPeerOptions returns the defaults.
-func DefaultPeerOptions() PeerOptions {
-	return PeerOptions{MaxMessageSize: 100 << 20, ReconnectAttempts: -1, ReconnectInterval: 5 * time.Second}
-}
-
-// Port is an address on a peer.
-type Port struct {
-	*Peer
-	Address string
-
-	traits Traits
-}
-
-func (p Port) String() string { return p.Name + ":" + p.Address }
-
-func (p Port) varies() bool { return strings.Contains(p.Address, AddressVariable) }
 
 // Route moves the messages of one source to each of its targets.
 type Route struct {
@@ -48,8 +14,13 @@ type Route struct {
 	From       Port
 	To         []Port
 	DeadLetter *Port
+	Exits      Exit      // the message exits, or nil
+	RetryExit  RetryExit // or nil
 	RouteOptions
 }
+
+// RetryExit decides whether and when a message that a target refused is tried again. attempt counts from 1.
+type RetryExit func(ctx context.Context, route string, m *message.Message, attempt int, cause string) (again bool, after time.Duration, err error)
 
 func (r *Route) String() string {
 	targets := make([]string, len(r.To))
@@ -59,22 +30,32 @@ func (r *Route) String() string {
 	return r.Name + ": " + r.From.String() + " -> " + strings.Join(targets, ", ")
 }
 
-// RouteOptions are a route's settings, apart from its addresses.
+// RouteOptions are a route's settings, apart from those that name something else in the configuration.
 type RouteOptions struct {
-	Delivery         Delivery   `yaml:"delivery" enum:"at_least_once,at_most_once" help:"Whether a message may be repeated, or may be lost, when a connection or the bridge fails."`
-	Order            Order      `yaml:"order" enum:"pipelined,strict" help:"strict sends one message at a time, so that a message which the target refuses is never overtaken."`
-	AcceptLoss       bool       `yaml:"accept_loss" help:"Start even though a target cannot carry all that the source has."`
-	MaxInFlight      int        `yaml:"max_in_flight" min:"1" max:"65535" help:"The most messages taken from the source and not yet acknowledged."`
-	MaxInFlightBytes ByteSize   `yaml:"max_in_flight_bytes" help:"The same bound in bytes. One message is always let through."`
-	Convert          Conversion `yaml:"convert" help:"Character set conversion of the body."`
+	Delivery              Delivery   `yaml:"delivery" enum:"at_least_once,at_most_once,exactly_once" help:"Whether a message may be repeated, may be lost, or neither, when a connection or the bridge fails."`
+	NonPersistentDelivery Delivery   `yaml:"non_persistent_delivery" enum:"at_least_once,at_most_once,exactly_once" help:"The same for messages whose JMSDeliveryMode is 1. Default: as delivery."`
+	Order                 Order      `yaml:"order" enum:"pipelined,strict" help:"strict sends one message at a time, so that a message which the target refuses is never overtaken."`
+	Store                 Choice     `yaml:"store" enum:"auto,true,false" help:"Acknowledge the source from our disk, and forward to each target when it is there. auto stores, if there is a data_dir, for a source that drops its backlog and where exactly_once needs it."`
+	Sync                  Sync       `yaml:"sync" enum:"always,persistent,never" help:"Which messages are synced to our disk before the source is acknowledged. The others survive a crash of the bridge, but not a loss of power."`
+	Overrun               Overrun    `yaml:"overrun" enum:"wait,keep_oldest,keep_newest" help:"What an at_most_once route does when max_in_flight is reached: wait, or drop and count."`
+	AcceptLoss            bool       `yaml:"accept_loss" help:"Start even though a target cannot carry all that the source has."`
+	MaxInFlight           int        `yaml:"max_in_flight" min:"1" max:"32767" help:"The most messages taken from the source and not yet acknowledged."`
+	MaxInFlightBytes      ByteSize   `yaml:"max_in_flight_bytes" help:"The same bound in bytes. One message is always let through."`
+	Convert               Conversion `yaml:"convert" help:"Conversion of the body."`
 }
 
 // DefaultRouteOptions returns the defaults.
 func DefaultRouteOptions() RouteOptions {
 	return RouteOptions{
-		Delivery: AtLeastOnce, Order: Pipelined, MaxInFlight: 2048, MaxInFlightBytes: 8 << 20,
+		Delivery: AtLeastOnce, Order: Pipelined, Store: Auto, Sync: SyncAlways, Overrun: Wait,
+		MaxInFlight: 2048, MaxInFlightBytes: 8 << 20,
 		Convert: Conversion{Unmappable: FailUnmappable},
 	}
+}
+
+// promises reports whether the route promises d for some messages, and whether for all.
+func (o *RouteOptions) promises(d Delivery) (some, all bool) {
+	return o.Delivery == d || o.NonPersistentDelivery == d, o.Delivery == d && o.NonPersistentDelivery == d
 }
 
 // Delivery is a route's guarantee.
@@ -84,6 +65,7 @@ type Delivery string
 const (
 	AtLeastOnce Delivery = "at_least_once"
 	AtMostOnce  Delivery = "at_most_once"
+	ExactlyOnce Delivery = "exactly_once"
 )
 
 // Order says how many messages a target may have in flight.
@@ -93,4 +75,34 @@ type Order string
 const (
 	Pipelined Order = "pipelined"
 	Strict    Order = "strict"
+)
+
+// Choice is a yes or no that may be left to the engine.
+type Choice string
+
+// The choices.
+const (
+	Auto Choice = "auto"
+	Yes  Choice = "true"
+	No   Choice = "false"
+)
+
+// Sync says which messages must be on stable storage before they count as stored.
+type Sync string
+
+// The choices.
+const (
+	SyncAlways     Sync = "always"
+	SyncPersistent Sync = "persistent"
+	SyncNever      Sync = "never"
+)
+
+// Overrun says which messages a full window keeps.
+type Overrun string
+
+// The choices.
+const (
+	Wait       Overrun = "wait"
+	KeepOldest Overrun = "keep_oldest"
+	KeepNewest Overrun = "keep_newest"
 )

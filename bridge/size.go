@@ -23,9 +23,9 @@ func (s *ByteSize) UnmarshalText(text []byte) error {
 
 func (s ByteSize) String() string { return humanize.IBytes(uint64(s)) }
 
-// CheckSize returns a fault if a message of that Size is too large for the peer.
+// checkSize returns a fault if a message of that Size is too large for the peer.
 // The body and the other fields count apart, so that a body of just the limit may have headers.
-func (p *Peer) CheckSize(m *message.Message, size int) *message.Fault {
+func (p *Peer) checkSize(m *message.Message, size int) *message.Fault {
 	largest := max(len(m.Body.Data), size-len(m.Body.Data))
 	if int64(largest) <= int64(p.MaxMessageSize) {
 		return nil

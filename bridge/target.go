@@ -11,9 +11,11 @@ import (
 type target struct {
 	Port
 	publication Publication
+	serves      bool // the endpoint is one of our listeners
 	log         *slog.Logger
 
 	sink       Sink
+	marks      marks
 	pause      pause
 	lastWarned time.Time
 }
@@ -22,7 +24,9 @@ func newTarget(port Port, p Publication) *target {
 	if !port.varies() {
 		p.Address = port.Address
 	}
-	return &target{Port: port, publication: p, log: p.Log, pause: newPause(port.ReconnectInterval)}
+	p.ExactlyOnce = p.ExactlyOnce && (port.traits.Commits || port.traits.Deduplicates)
+	_, serves := port.Endpoint.(Server)
+	return &target{Port: port, publication: p, serves: serves, log: p.Log, pause: newPause(port.ReconnectInterval)}
 }
 
 func (t *target) connect(ctx context.Context) error {
@@ -36,48 +40,49 @@ func (t *target) connect(ctx context.Context) error {
 		return err
 	}
 	t.sink = sink
-	t.log.Info("target connected")
+	if t.traits.Protocol != localProtocol && !t.serves {
+		t.log.Info("target connected")
+	}
 	return nil
 }
 
 func (t *target) disconnect() {
 	if t.sink != nil {
 		_ = closeSoon(t.sink) // every outcome is in by now
-		t.sink = nil
+		t.sink, t.marks = nil, marks{}
 	}
 }
 
-// send tries the batch once. It returns why some of it has to wait, if so.
-func (t *target) send(run drainable, batch []Outbound) (setback error) {
-	if err := t.connect(run.alive); err != nil {
-		for i := range batch {
-			batch[i].Outcome.Status = Retry
-		}
-		return err
-	}
-	if setback = t.sink.Send(run.alive, batch); setback != nil {
-		t.disconnect()
-	}
+// send tries the batch once on the connected sink. It returns why some of it has to wait, if so.
+func (t *target) send(ctx context.Context, batch []Outbound) (setback error) {
+	setback = t.sink.Send(ctx, batch)
+	broken, rejected := setback != nil, false
 	for i := range batch {
-		switch o := batch[i].Outcome; {
-		case o.Status == Accepted:
+		o := &batch[i]
+		if o.Outcome.Status == Accepted {
 			t.pause.Reset()
-		case setback != nil:
-		case o.Status == Rejected:
-			return nil // what follows may not have been tried
-		case o.Cause != nil:
-			setback = o.Cause
-		default:
-			setback = errors.New("the target did not take the message")
+			if o.Mark.Seq != 0 {
+				t.marks.find(o.Mark.Stream).committed = o.Mark.Seq
+			}
+			continue
 		}
+		broken = broken || o.Outcome.Status == Unknown && t.commits() // only a new connection resolves the doubt
+		rejected = rejected || o.Outcome.Status == Rejected           // what follows may not have been tried
+		if setback == nil && (!rejected || broken) {
+			if setback = o.Outcome.Cause; setback == nil {
+				setback = errors.New("the target did not take the message")
+			}
+		}
+	}
+	if broken {
+		t.disconnect()
 	}
 	return setback
 }
 
 // recover waits after a setback, and reports whether to try again.
 func (t *target) recover(ctx context.Context, setback error) bool {
-	const quiet = 10 * time.Second
-	if time.Since(t.lastWarned) > quiet {
+	if ctx.Err() == nil && time.Since(t.lastWarned) > quietFor {
 		t.lastWarned = time.Now()
 		t.log.Warn("target is down or full; messages wait", "error", setback)
 	}

@@ -1,7 +1,6 @@
 package bridge
 
 import (
-	"context"
 	"slices"
 	"sync"
 
@@ -12,12 +11,15 @@ import (
 type held struct {
 	*message.Message
 	size int
+	// passages has a place for each intake of the consumer.
+	passages []Passage
 }
 
 // window holds the unsettled messages of one connection. One goroutine adds to it; each reader goes through it at
 // its own pace, and a message is settled when the slowest has passed it.
 type window struct {
 	maxMessages, maxBytes int
+	overrun               Overrun
 	settle                func(n int)
 
 	mu       sync.Mutex
@@ -25,19 +27,18 @@ type window struct {
 	arrival  sync.Cond
 	messages []held
 	bytes    int
-	passed   []int // for each reader, how many of messages it is done with
-	closed   bool
+	// For each reader, how many of messages it has been given, and how many it is done with.
+	taken, passed []int
+	closed        bool
 }
 
-func newWindow(readers, maxMessages, maxBytes int, settle func(n int)) *window {
-	w := &window{maxMessages: maxMessages, maxBytes: maxBytes, settle: settle, passed: make([]int, readers)}
+func newWindow(readers, maxMessages, maxBytes int, overrun Overrun, settle func(n int)) *window {
+	w := &window{
+		maxMessages: maxMessages, maxBytes: maxBytes, overrun: overrun, settle: settle,
+		taken: make([]int, readers), passed: make([]int, readers),
+	}
 	w.room.L, w.arrival.L = &w.mu, &w.mu
 	return w
-}
-
-// closeWhen makes the end of ctx close the window.
-func (w *window) closeWhen(ctx context.Context) (stop func() bool) {
-	return context.AfterFunc(ctx, w.close)
 }
 
 // close says that no more will be added. Readers still get what is there.
@@ -49,44 +50,65 @@ func (w *window) close() {
 	w.arrival.Broadcast()
 }
 
-// add appends messages as room allows, and returns how many it took before the window was closed.
-func (w *window) add(messages []held) (taken int) {
+// add appends messages as room allows, and waits until there is room for more. It returns how many messages
+// were left out, because the window was closed or overran.
+func (w *window) add(messages []held) (left int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for _, m := range messages {
-		if w.full() {
-			w.arrival.Broadcast()
-			w.waitForRoom()
-		}
-		if w.closed {
-			break
-		}
-		w.messages, w.bytes = append(w.messages, m), w.bytes+m.size
-		taken++
+	defer w.arrival.Broadcast()
+	if w.overrun != Wait {
+		return w.addOrDrop(messages)
 	}
-	w.arrival.Broadcast()
-	w.waitForRoom()
-	return taken
+	for i, m := range messages {
+		if w.closed {
+			return len(messages) - i
+		}
+		w.push(m)
+		for w.full() && !w.closed {
+			w.arrival.Broadcast()
+			w.room.Wait()
+		}
+	}
+	return 0
 }
+
+// addOrDrop never waits. Settling out of order does no harm here: at most once, it only frees the source's credit.
+func (w *window) addOrDrop(messages []held) (dropped int) {
+	for _, m := range messages {
+		if w.full() && w.overrun == KeepOldest {
+			dropped++
+		} else {
+			w.push(m)
+		}
+	}
+	first := slices.Max(w.taken)
+	end := first
+	for ; w.overrun == KeepNewest && end < len(w.messages)-1 && (len(w.messages)-(end-first) > w.maxMessages || w.bytes > w.maxBytes); end++ {
+		w.bytes -= w.messages[end].size
+	}
+	w.messages = slices.Delete(w.messages, first, end)
+	if dropped += end - first; dropped > 0 {
+		w.settle(dropped)
+	}
+	return dropped
+}
+
+func (w *window) push(m held) { w.messages, w.bytes = append(w.messages, m), w.bytes+m.size }
 
 func (w *window) full() bool { return len(w.messages) >= w.maxMessages || w.bytes >= w.maxBytes }
 
-func (w *window) waitForRoom() {
-	for w.full() && !w.closed {
-		w.room.Wait()
-	}
-}
-
-// next waits for messages that the reader has not passed, and returns at most limit of them.
-// It returns none once the window is closed and the reader is through.
-func (w *window) next(reader, limit int) []held {
+// take waits for messages that the reader has not been given, and appends them to dst: at most half the window,
+// so that the source refills the other half meanwhile. It appends none once the window is closed and the reader is through.
+func (w *window) take(reader int, dst []held) []held {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for w.passed[reader] == len(w.messages) && !w.closed {
+	for w.taken[reader] == len(w.messages) && !w.closed {
 		w.arrival.Wait()
 	}
-	waiting := w.messages[w.passed[reader]:]
-	return waiting[:min(len(waiting), limit)]
+	waiting := w.messages[w.taken[reader]:]
+	waiting = waiting[:min(len(waiting), (w.maxMessages+1)/2)]
+	w.taken[reader] += len(waiting)
+	return append(dst, waiting...)
 }
 
 // pass records that the reader is done with its n oldest messages.
@@ -100,9 +122,10 @@ func (w *window) pass(reader, n int) {
 	}
 	for i := range w.passed {
 		w.passed[i] -= settled
+		w.taken[i] -= settled
 	}
-	for _, m := range w.messages[:settled] {
-		w.bytes -= m.size
+	for i := range settled {
+		w.bytes -= w.messages[i].size
 	}
 	clear(w.messages[:settled])
 	w.messages = w.messages[settled:]
@@ -110,9 +133,9 @@ func (w *window) pass(reader, n int) {
 	w.room.Signal()
 }
 
-// unpassed returns how many messages the reader has yet to pass.
-func (w *window) unpassed(reader int) int {
+// untaken returns how many messages the reader has not been given.
+func (w *window) untaken(reader int) int {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return len(w.messages) - w.passed[reader]
+	return len(w.messages) - w.taken[reader]
 }

@@ -1,0 +1,152 @@
+package bridge
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// RouteError is a fault in one setting of a route.
+type RouteError struct {
+	Route, Setting string
+	Err            error
+}
+
+func (e *RouteError) Error() string {
+	return fmt.Sprintf("route %s: %s: %v", e.Route, e.Setting, e.Err)
+}
+func (e *RouteError) Unwrap() error { return e.Err }
+
+// check learns the traits of a route's addresses and settles what the route leaves to the engine.
+// It refuses a route that would lose something unasked, or cannot keep its promise.
+func (b *Bridge) check(r *Route) (setting string, err error) {
+	r.NonPersistentDelivery = cmp.Or(r.NonPersistentDelivery, r.Delivery)
+	if r.From.varies() {
+		return "from", errors.New(AddressVariable + " stands only in a target")
+	}
+	if err := b.describe(&r.From, Reading); err != nil {
+		return "from", err
+	}
+	r.To = slices.Clone(r.To)
+	for i := range r.To {
+		if slices.ContainsFunc(r.To[:i], r.To[i].same) {
+			return "to", fmt.Errorf("%s is listed twice", r.To[i])
+		}
+		if err := b.checkTarget(r, &r.To[i], r.From.traits.Headerless && r.Exits == nil); err != nil {
+			return "to", err
+		}
+	}
+	if r.DeadLetter != nil {
+		r.DeadLetter = new(*r.DeadLetter)
+		if err := b.checkTarget(r, r.DeadLetter, false); err != nil {
+			return "dead_letter", err
+		}
+	}
+	if err := b.checkOnce(r); err != nil {
+		return "delivery", err
+	}
+	if err := b.chooseStore(r); err != nil {
+		return "store", err
+	}
+	if _, all := r.promises(AtMostOnce); r.Overrun != Wait && !all {
+		return "overrun", errors.New("drops messages, so it needs delivery: at_most_once")
+	}
+	if !r.From.traits.DropsBacklog || r.Store == No && !b.allLocal(r) {
+		b.warnOf(r, r.From)
+	}
+	return "", nil
+}
+
+func (b *Bridge) checkTarget(r *Route, to *Port, headerlessSource bool) error {
+	if err := b.describe(to, Writing); err != nil {
+		return err
+	}
+	b.warnOf(r, *to)
+	lost := strings.Join(to.traits.lost(), "; ")
+	switch {
+	case lost == "" || headerlessSource:
+		return nil
+	case r.AcceptLoss || to.AcceptLoss:
+		b.warn(r, "%s loses %s", to, lost)
+		return nil
+	case to.traits.Headerless:
+		return fmt.Errorf("%s would lose %s: give the endpoint an envelope, or set accept_loss: true", to, lost)
+	default:
+		return fmt.Errorf("%s would lose %s: change the endpoint's settings, or set accept_loss: true", to, lost)
+	}
+}
+
+// lost lists what a message with every field loses when it is written here.
+func (t *Traits) lost() []string {
+	if t.Headerless {
+		return []string{"the header fields (JMSMessageID, JMSCorrelationID, JMSReplyTo and the rest), the properties, the key, and the body's kind and CCSID"}
+	}
+	return t.Loses
+}
+
+func (b *Bridge) checkOnce(r *Route) error {
+	if some, _ := r.promises(ExactlyOnce); !some {
+		return nil
+	}
+	for _, to := range r.To {
+		if !to.traits.Commits && !to.traits.Deduplicates {
+			return fmt.Errorf("exactly_once needs a target that can recognize a repeat, and %s cannot: Kafka, a cmq connector, "+
+				"a disk queue, or AMQP with dialect artemis or servicebus", to)
+		}
+	}
+	switch from := r.From; {
+	case from.traits.Positions:
+		return nil
+	case from.traits.Headerless:
+		return fmt.Errorf("exactly_once needs message ids, and %s has no headers", from)
+	case b.disk == nil:
+		return fmt.Errorf("exactly_once from %s needs a data_dir, for the window of message ids that were seen", from)
+	case r.Store == No && !b.allLocal(r):
+		return fmt.Errorf("exactly_once from %s stores each message together with its id, so store cannot be false", from)
+	}
+	b.warn(r, "exactly_once from %s goes by JMSMessageID: a message without one may be repeated", r.From)
+	return nil
+}
+
+func (b *Bridge) chooseStore(r *Route) error {
+	once, _ := r.promises(ExactlyOnce)
+	_, atMostOnce := r.promises(AtMostOnce)
+	needed := once && !r.From.traits.Positions || r.From.traits.DropsBacklog && !atMostOnce
+	switch {
+	case r.Store == Yes && b.disk == nil:
+		return errors.New("needs a data_dir")
+	case r.Store == Auto && b.disk != nil && needed && !b.allLocal(r):
+		r.Store = Yes
+	case r.Store == Auto:
+		r.Store = No
+	}
+	return nil
+}
+
+func (b *Bridge) allLocal(r *Route) bool {
+	return !slices.ContainsFunc(r.To, func(to Port) bool { return to.Peer != b.disk })
+}
+
+func (b *Bridge) describe(p *Port, use Use) error {
+	if p.Peer == b.disk && Owned(p.Address) {
+		return fmt.Errorf("%s: names that start with %s or %s are the routes' own", p, storePrefix, replayPrefix)
+	}
+	if err := p.describe(use); err != nil {
+		return fmt.Errorf("%s: %w", p, err)
+	}
+	return nil
+}
+
+func (b *Bridge) warnOf(r *Route, p Port) {
+	for _, warning := range p.traits.Warnings {
+		b.warn(r, "%s: %s", p, warning)
+	}
+}
+
+func (b *Bridge) warn(r *Route, format string, args ...any) {
+	if warning := "route " + r.Name + ": " + fmt.Sprintf(format, args...); !slices.Contains(b.Warnings, warning) {
+		b.Warnings = append(b.Warnings, warning)
+	}
+}

@@ -1,0 +1,117 @@
+package bridge
+
+import (
+	"context"
+	"slices"
+	"time"
+)
+
+// feedGrace is how long a drain waits for applications to acknowledge what they have been given.
+const feedGrace = time.Second
+
+// feeding is a batch that a Feeder has been offered.
+type feeding struct {
+	parcels []parcel
+	settled chan struct{} // set if the next batch must wait for this one
+}
+
+// feed is run for a target that is one of our listeners: it offers messages without waiting for their outcomes.
+func (l *lane) feed(s *session) {
+	for err := l.target.connect(s.patient); err != nil; err = l.target.connect(s.patient) {
+		if !l.target.recover(s.patient, err) {
+			return
+		}
+	}
+	defer l.target.disconnect() // which takes back what is still on offer
+	feeder := l.target.sink.(Feeder)
+
+	ctx, cancel := context.WithCancel(s.alive)
+	defer cancel()
+	defer context.AfterFunc(s.patient, func() { time.AfterFunc(feedGrace, cancel) })()
+	offered, collected := make(chan *feeding, s.window.maxMessages), make(chan struct{})
+	go func() {
+		defer close(collected)
+		defer cancel()
+		l.collect(ctx, s, feeder, offered)
+	}()
+	l.eachBatch(s, func(messages []held) int { return l.offer(ctx, feeder, offered, messages) })
+	close(offered)
+	<-collected
+}
+
+// offer hands over the first messages, and returns how many.
+func (l *lane) offer(ctx context.Context, feeder Feeder, offered chan<- *feeding, messages []held) int {
+	if l.route.Order == Strict {
+		messages = messages[:1]
+	}
+	parcels := l.prepare(drainable{ctx, ctx}, make([]parcel, 0, len(messages)), messages)
+	for rest := parcels; len(rest) > 0; {
+		f := &feeding{parcels: rest}
+		// Nothing may overtake a faulty message, which may yet hold the route.
+		if i := slices.IndexFunc(rest, func(p parcel) bool { return p.fault != nil }); i >= 0 {
+			f.parcels, f.settled = rest[:i+1], make(chan struct{})
+		} else if l.route.Order == Strict {
+			f.settled = make(chan struct{})
+		}
+		rest = rest[len(f.parcels):]
+		l.batch = l.batch[:0]
+		for i := range f.parcels {
+			if p := &f.parcels[i]; p.ready() {
+				l.batch = append(l.batch, l.outbound(p))
+			}
+		}
+		if len(l.batch) > 0 && feeder.Offer(ctx, l.batch) != nil {
+			return 0
+		}
+		clear(l.batch)
+		offered <- f // there is room for a whole window
+		if f.settled != nil {
+			select {
+			case <-f.settled:
+			case <-ctx.Done():
+				return 0
+			}
+		}
+	}
+	return len(parcels)
+}
+
+// collect matches outcomes to the parcels that were offered, and passes those in order.
+func (l *lane) collect(ctx context.Context, s *session, feeder Feeder, offered <-chan *feeding) {
+	var outcomes []Outcome
+	var done, delivered int
+	flush := func() {
+		l.counters.delivered.Add(int64(delivered))
+		s.pass(done)
+		done, delivered = 0, 0
+	}
+	for f := range offered {
+		for i := range f.parcels {
+			p := &f.parcels[i]
+			if p.ready() {
+				for len(outcomes) == 0 {
+					flush()
+					var err error
+					if outcomes, err = feeder.Outcomes(ctx); err != nil {
+						return
+					}
+				}
+				if outcomes[0].Status == Accepted {
+					delivered++
+				} else {
+					p.fault = rejection(outcomes[0])
+				}
+				outcomes = outcomes[1:]
+			}
+			for p.fault != nil && !p.done {
+				if flush(); !l.setAside(s, p) {
+					return
+				}
+			}
+			done++
+		}
+		if flush(); f.settled != nil {
+			close(f.settled)
+		}
+	}
+}

@@ -1,0 +1,100 @@
+package bridge
+
+import (
+	"strings"
+	"time"
+
+	"github.com/crossmq/crossmq/message"
+)
+
+// AddressVariable stands, in a target's address, for the address that a message came from.
+const AddressVariable = "${address}"
+
+// Peer is an endpoint with what the engine does for every protocol.
+type Peer struct {
+	Name     string
+	Endpoint Endpoint
+	// Location is the same for peers that are the same broker. It is empty where what is written is never read back.
+	Location string
+	// Envelope and the exits are nil if there are none. Going out, the envelope comes first; coming in, last.
+	Envelope                Envelope
+	SendExits, ReceiveExits Exit
+	PeerOptions
+}
+
+// Envelope puts whole messages into the payload of others. It is safe for concurrent use.
+type Envelope interface {
+	// Describe returns the traits that an address has with the envelope.
+	Describe(bare Traits) Traits
+	// Enclose returns the message that carries m to an address with those bare traits.
+	Enclose(m *message.Message, bare *Traits, now time.Time) (*message.Message, error)
+	// Open returns the message that outer carries.
+	Open(outer *message.Message, now time.Time) (message.Message, error)
+}
+
+// PeerOptions are the settings of every endpoint that concern the engine.
+type PeerOptions struct {
+	MaxMessageSize    ByteSize      `yaml:"max_message_size" help:"The largest body, and the largest total of other fields, that is read from or written to this endpoint."`
+	AcceptLoss        bool          `yaml:"accept_loss" help:"As on a route, for every route to this endpoint."`
+	ReconnectAttempts int           `yaml:"reconnect_attempts" min:"-1" help:"How many times in a row a lost or refused source is bound again before its routes stop: 0 is never, -1 for ever. Targets are tried for ever."`
+	ReconnectInterval time.Duration `yaml:"reconnect_interval" help:"The longest wait between attempts. Waits start at 50 ms and grow."`
+}
+
+// DefaultPeerOptions returns the defaults.
+func DefaultPeerOptions() PeerOptions {
+	return PeerOptions{MaxMessageSize: 100 << 20, ReconnectAttempts: -1, ReconnectInterval: 5 * time.Second}
+}
+
+// Port is an address on a peer.
+type Port struct {
+	*Peer
+	Address string
+
+	bare   Traits // of the endpoint alone
+	traits Traits // with the envelope
+}
+
+func (p Port) String() string { return p.Name + ":" + p.Address }
+
+func (p *Port) varies() bool { return strings.Contains(p.Address, AddressVariable) }
+
+func (p *Port) same(other Port) bool { return p.Peer == other.Peer && p.Address == other.Address }
+
+// describe checks the address and learns its traits.
+func (p *Port) describe(use Use) (err error) {
+	// Any plain word shows whether the rest of the address is sound.
+	p.bare, err = p.Endpoint.Describe(use, strings.ReplaceAll(p.Address, AddressVariable, "address"))
+	if p.traits = p.bare; p.Envelope != nil {
+		p.traits = p.Envelope.Describe(p.bare)
+	}
+	return err
+}
+
+// enclose returns m in the port's envelope, if it has one.
+func (p *Port) enclose(m *message.Message, now time.Time) (*message.Message, *message.Fault) {
+	if p.Envelope == nil {
+		return m, nil
+	}
+	outer, err := p.Envelope.Enclose(m, &p.bare, now)
+	if err != nil {
+		return nil, message.AsFault(err, message.ReasonHeader)
+	}
+	return outer, nil
+}
+
+// open replaces m with what received holds, which is m after the receive exits. On a fault m stays as it arrived.
+func (p *Port) open(m, received *message.Message, now time.Time) {
+	if p.Envelope == nil {
+		if received != m {
+			*m = *received
+		}
+		return
+	}
+	inner, err := p.Envelope.Open(received, now)
+	if err != nil {
+		m.Fault = message.AsFault(err, message.ReasonHeader)
+		return
+	}
+	inner.Address, inner.Partition, inner.Position, inner.Terms = m.Address, m.Partition, m.Position, m.Terms
+	*m = inner
+}

@@ -1,0 +1,52 @@
+package bridge
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/crossmq/crossmq/message"
+)
+
+// Replay prepares a dead letter, or a message that a route stored, to resume at the stage where it stopped.
+// It returns the disk queue to move it to. route, if not empty, takes the place of the message's own, and the message
+// then goes to all of its targets.
+func (b *Bridge) Replay(m *message.Message, route string) (queue string, replayed message.Message, err error) {
+	terms := *ParseTerms(m.Terms)
+	if route != "" {
+		if terms.Route != route && terms.Stage == Routed && b.hasExits(route) && b.route(terms.Route) != nil {
+			terms.Stage = Admitted // it has passed another route's exits, not these
+		}
+		terms.Route, terms.Target = route, ""
+	}
+	r := b.route(terms.Route)
+	switch {
+	case terms.Route == "":
+		return "", replayed, errors.New("the message came from no route: name one with --route")
+	case r == nil:
+		return "", replayed, fmt.Errorf("there is no route %q: name one with --route", terms.Route)
+	case terms.Target != "" && !slices.ContainsFunc(r.To, func(to Port) bool { return to.String() == terms.Target }):
+		return "", replayed, fmt.Errorf("route %s no longer has the target %s: --route sends to those it has", r.Name, terms.Target)
+	}
+	terms.Stage = cmp.Or(terms.Stage, Admitted)
+	replayed = *m
+	if bare := withoutCause(m.Properties); len(bare) < len(m.Properties) {
+		replayed = m.Edit()
+		replayed.Properties = bare
+	}
+	replayed.Terms = terms.sealed().text
+	return replayPrefix + r.Name, replayed, nil
+}
+
+func (b *Bridge) route(name string) *Route {
+	if i := slices.IndexFunc(b.routes, func(r *Route) bool { return r.Name == name }); i >= 0 {
+		return b.routes[i]
+	}
+	return nil
+}
+
+func (b *Bridge) hasExits(route string) bool {
+	r := b.route(route)
+	return r != nil && r.Exits != nil
+}
