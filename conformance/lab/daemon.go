@@ -15,7 +15,7 @@ import (
 
 // daemons are the processes that outlive Up. Each inherits a lock on its pid
 // file, so a held lock proves that the number in it has not been reused.
-var daemons = []string{"kafka", "artemis", "rabbitmq", "epmd", "mosquitto"}
+var daemons = []string{"kafka", "artemis", "rabbitmq", "epmd", "mosquitto", "mosquitto-password"}
 
 func pidFile(dir, name string) string { return filepath.Join(dir, name+".pid") }
 func logFile(dir, name string) string { return filepath.Join(dir, name+".log") }

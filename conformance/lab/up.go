@@ -211,6 +211,9 @@ func (p *plan) startMosquitto(ctx context.Context) error {
 	if err := run(exec.CommandContext(ctx, passwd, "-c", "-b", p.etc("mosquitto.passwords"), p.User, p.Password)); err != nil {
 		return err
 	}
-	cmd := exec.Command(filepath.Join(p.conda, "sbin", "mosquitto"), "-c", p.etc("mosquitto.conf"))
-	return startDaemon(ctx, p.Dir, "mosquitto", cmd, listening(p.MQTT, p.MQTTTLS, p.MQTTMTLS, p.MQTTPassword))
+	start := func(name string, listeners ...string) error {
+		cmd := exec.Command(filepath.Join(p.conda, "sbin", "mosquitto"), "-c", p.etc(name+".conf"))
+		return startDaemon(ctx, p.Dir, name, cmd, listening(listeners...))
+	}
+	return errors.Join(start("mosquitto", p.MQTT, p.MQTTTLS, p.MQTTMTLS), start("mosquitto-password", p.MQTTPassword))
 }
