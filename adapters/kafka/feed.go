@@ -234,17 +234,10 @@ func (f *fetcher) request(ctx context.Context) (asked map[int32]*position, parts
 		sleep(ctx, shortRest)
 		return nil, nil, ctx.Err()
 	}
-	if err := f.link.connect(ctx); err != nil {
-		return nil, nil, err
-	}
-	err = f.link.ask(ctx, &fetch.Request{
+	frame, err := f.link.callRaw(ctx, &fetch.Request{
 		ReplicaID: -1, MaxWaitTime: int32(fetchWait.Milliseconds()), MinBytes: 1, MaxBytes: f.maxBytes,
 		IsolationLevel: readCommitted, SessionEpoch: -1, Topics: []fetch.RequestTopic{topic},
-	})
-	if err != nil {
-		return nil, nil, err
-	}
-	frame, err := f.link.read(ctx, maxFetched, fetchWait)
+	}, maxFetched, fetchWait)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -3,6 +3,7 @@ package kafka
 import (
 	"cmp"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"sync"
@@ -159,13 +160,14 @@ func (m *member) committedOffsets(ctx context.Context, partitions []int32) (posi
 
 func (m *member) heartbeat(ctx context.Context) error {
 	return m.do(ctx, "heartbeat", func() error {
-		response, err := call[*heartbeat.Response](ctx, m.coordinator, &heartbeat.Request{
+		frame, err := m.coordinator.callRaw(ctx, &heartbeat.Request{
 			GroupID: m.group, GenerationID: m.generation, MemberID: m.id, GroupInstanceID: m.instance,
-		}, 0)
+		}, maxAnswer, 0)
 		if err != nil {
 			return err
 		}
-		return refusal(response.ErrorCode, "")
+		// The error code comes last. kafka-go's response has it first, and so never sees a rebalance.
+		return refusal(int16(binary.BigEndian.Uint16(frame[len(frame)-2:])), "")
 	})
 }
 

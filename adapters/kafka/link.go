@@ -43,6 +43,17 @@ func call[R protocol.Message](ctx context.Context, l *link, request protocol.Mes
 	return exchange[R](ctx, l, request, wait)
 }
 
+// callRaw is call for a response that the caller parses. See read.
+func (l *link) callRaw(ctx context.Context, request protocol.Message, limit int, wait time.Duration) ([]byte, error) {
+	if err := l.connect(ctx); err != nil {
+		return nil, err
+	}
+	if err := l.ask(ctx, request); err != nil {
+		return nil, err
+	}
+	return l.read(ctx, limit, wait)
+}
+
 // exchange is call on a link that is connected.
 func exchange[R protocol.Message](ctx context.Context, l *link, request protocol.Message, wait time.Duration) (response R, err error) {
 	if err := l.ask(ctx, request); err != nil {

@@ -1,0 +1,134 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"errors"
+	"slices"
+
+	"github.com/segmentio/kafka-go/protocol"
+	"github.com/segmentio/kafka-go/protocol/produce"
+
+	"github.com/crossmq/crossmq/bridge"
+	"github.com/crossmq/crossmq/message"
+)
+
+// send writes one request, and returns the partitions that await its answer.
+func (p *producer) send(ctx context.Context, l *link, parts []*partition) (sent []*partition) {
+	if err := l.connect(ctx); err != nil {
+		for _, part := range parts {
+			if part.trouble = err; !passing(err) {
+				p.abandon(part, err)
+				p.spent = err
+			}
+		}
+		return nil
+	}
+	const null, allReplicas = 0xffff, 0xffff
+	order := binary.BigEndian
+	r := order.AppendUint32(p.request[:0], 0) // size
+	r = order.AppendUint16(r, uint16(protocol.Produce))
+	r = order.AppendUint16(r, uint16(l.versions[protocol.Produce]))
+	r = order.AppendUint32(r, 0) // correlation id
+	r = appendString(r, l.clientID)
+	r = order.AppendUint16(r, null) // transactional id
+	r = order.AppendUint16(r, allReplicas)
+	r = order.AppendUint32(r, uint32((l.Timeout / 2).Milliseconds()))
+	topicsAt, partitionsAt := len(r), 0
+	r = order.AppendUint32(r, 0)
+
+	slices.SortStableFunc(parts, func(a, b *partition) int { return cmp.Compare(a.topic.name, b.topic.name) })
+	for _, part := range parts {
+		if len(sent) > 0 && len(r)+p.records[part.queue[0]].Size() > requestBytes {
+			break
+		}
+		start, newTopic := len(r), len(sent) == 0 || sent[len(sent)-1].topic != part.topic
+		if newTopic {
+			r = order.AppendUint32(appendString(r, part.topic.name), 0)
+		}
+		end := len(r)
+		var fault error
+		if r, fault = p.appendPartition(r, part); fault != nil {
+			r = r[:start]
+			p.conclude(part, part.count, bridge.Outcome{Status: bridge.Rejected, Cause: fault})
+			continue
+		}
+		if newTopic {
+			partitionsAt = end - 4
+			increment(r[topicsAt:])
+		}
+		increment(r[partitionsAt:])
+		sent = append(sent, part)
+	}
+	if p.request = r; len(sent) == 0 {
+		return nil
+	}
+	if err := l.write(ctx, r); err != nil {
+		doubt(sent, err)
+		return nil
+	}
+	return sent
+}
+
+func (p *producer) appendPartition(r []byte, part *partition) ([]byte, error) {
+	limit := part.topic.maxBytes
+	if limit <= 0 {
+		limit = defaultRequestLimit
+	}
+	if size := p.records[part.queue[0]].Size(); size > limit && p.writer.codec == uncompressed && part.count == 1 && !part.inDoubt {
+		return r, tooLarge(part.topic, batchHeaderLen+size) // without the cost of copying it
+	}
+	r = binary.BigEndian.AppendUint32(r, uint32(part.number))
+	r = binary.BigEndian.AppendUint32(r, 0)
+	start := len(r)
+	r, err := p.writer.append(r, p.identity, part.sequence, p.records, part.queue[:part.count])
+	if err != nil {
+		return r, message.Faultf(message.ReasonPutInhibited, "compressing: %v", err)
+	}
+	if part.size = len(r) - start; part.size > limit && part.count == 1 && !part.inDoubt {
+		return r, tooLarge(part.topic, part.size)
+	}
+	binary.BigEndian.PutUint32(r[start-4:], uint32(part.size))
+	return r, nil
+}
+
+func appendString(dst []byte, s string) []byte {
+	return append(binary.BigEndian.AppendUint16(dst, uint16(len(s))), s...)
+}
+
+func increment(counter []byte) {
+	binary.BigEndian.PutUint32(counter, binary.BigEndian.Uint32(counter)+1)
+}
+
+func doubt(parts []*partition, err error) {
+	for _, part := range parts {
+		part.inDoubt, part.trouble = true, err
+	}
+}
+
+// collect reads the answer to one request into verdicts.
+func (p *producer) collect(ctx context.Context, l *link, parts []*partition, verdicts map[*partition]produce.ResponsePartition) {
+	response, err := answer[*produce.Response](ctx, l, protocol.Produce, 0)
+	if err != nil {
+		doubt(parts, err)
+		return
+	}
+	type place struct {
+		topic  string
+		number int32
+	}
+	answered := map[place]produce.ResponsePartition{}
+	for _, t := range response.Topics {
+		for _, verdict := range t.Partitions {
+			answered[place{t.Topic, verdict.Partition}] = verdict
+		}
+	}
+	for i, part := range parts {
+		if verdict, ok := answered[place{part.topic.name, part.number}]; ok {
+			verdicts[part] = verdict
+		} else {
+			doubt(parts[i:i+1], errors.New("the broker's answer leaves it out"))
+		}
+	}
+}
