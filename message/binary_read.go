@@ -3,6 +3,7 @@ package message
 import (
 	"fmt"
 	"math"
+	"slices"
 
 	"google.golang.org/protobuf/encoding/protowire"
 )
@@ -11,11 +12,26 @@ import (
 // Its field lists come from slab, if that is not nil; then only compound values allocate. An error names the offset.
 func ParseBinary(b []byte, slab *Slab) (Message, error) {
 	var m Message
-	r := binaryReader{b: b}
-	if err := r.message(&m, slab); err != nil {
-		return Message{}, fmt.Errorf("binary message, offset %d: %w", r.at, err)
+	if err := m.parseBinary(b, slab); err != nil {
+		return Message{}, err
 	}
 	return m, nil
+}
+
+// ReuseBinary is ParseBinary for a reader that handles one message at a time: it overwrites m and the lists of fields
+// that m has, which nothing else may share. The lists have room to grow.
+func (m *Message) ReuseBinary(b []byte) error {
+	const room = 32
+	*m = Message{Headers: slices.Grow(m.Headers[:0], room), Properties: slices.Grow(m.Properties[:0], room)}
+	return m.parseBinary(b, nil)
+}
+
+func (m *Message) parseBinary(b []byte, slab *Slab) error {
+	r := binaryReader{b: b}
+	if err := r.message(m, slab); err != nil {
+		return fmt.Errorf("binary message, offset %d: %w", r.at, err)
+	}
+	return nil
 }
 
 // binaryReader reads protobuf fields from b[at:].
@@ -68,7 +84,7 @@ func (r *binaryReader) message(m *Message, slab *Slab) error {
 	if err := m.Body.checkKind(); err != nil {
 		return err
 	}
-	m.Headers, m.Properties = slab.take(headers), slab.take(properties)
+	m.Headers, m.Properties = slab.take(m.Headers, headers), slab.take(m.Properties, properties)
 	r.b, r.at = r.b[:end], 0
 	return r.values(m)
 }
@@ -175,12 +191,13 @@ func (r *binaryReader) nextLong(rest []byte) bool {
 
 func (r *binaryReader) content() []byte { return r.b[r.at-int(r.number) : r.at : r.at] }
 
-// take returns n zero fields.
-func (s *Slab) take(n int) Fields {
+// take returns n zero fields, in spare if they fit.
+func (s *Slab) take(spare Fields, n int) Fields {
 	const chunk = 512
 	switch {
-	case n == 0:
-		return nil
+	case n <= cap(spare):
+		clear(spare[:n])
+		return spare[:n]
 	case s == nil:
 		return make(Fields, n)
 	case n > len(s.free):

@@ -79,6 +79,7 @@ func TestBinaryGolden(t *testing.T) {
 func TestBinaryRoundTrip(t *testing.T) {
 	r := rand.New(rand.NewPCG(1, 2))
 	var slab message.Slab
+	var reused message.Message
 	unknown := fromHex(t, "6001 6a026869 7501020304 790102030405060708 a2060100")
 	for range 3000 {
 		m := messagetest.Random(r)
@@ -88,6 +89,9 @@ func TestBinaryRoundTrip(t *testing.T) {
 		b := binaryOf(t, &m)
 		checkParsesAs(t, b, &slab, &m)
 		checkParsesAs(t, append(b, unknown...), nil, &m)
+		if err := reused.ReuseBinary(b); err != nil || !bytes.Equal(binaryOf(t, &reused), b) {
+			t.Fatalf("reusing a message gave %s, %v", reused.AppendJSON(nil), err)
+		}
 	}
 }
 

@@ -1,0 +1,156 @@
+package wire
+
+import (
+	"bufio"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"slices"
+
+	"google.golang.org/protobuf/encoding/protowire"
+)
+
+const (
+	// MaxFrame is the limit on a frame.
+	MaxFrame = 1 << 30
+	// FullFrame is the size at which a frame takes no more items or results: it then still fits the processor's cache.
+	FullFrame = 192 << 10
+
+	prefix = 4
+)
+
+// Reuse returns buf emptied, or nil if a large message has made it too big to keep.
+func Reuse(buf []byte) []byte {
+	if cap(buf) > 4<<20 {
+		return nil
+	}
+	return buf[:0]
+}
+
+func beginFrame(buf []byte) []byte { return append(buf[:0], make([]byte, prefix)...) }
+
+// Write completes a frame that BeginCall or BeginAnswer started, and writes it.
+func Write(w io.Writer, frame []byte) error {
+	if err := checkSize(int64(len(frame) - prefix)); err != nil {
+		return err
+	}
+	binary.BigEndian.PutUint32(frame, uint32(len(frame)-prefix))
+	_, err := w.Write(frame)
+	return err
+}
+
+func checkSize(size int64) error {
+	if size > MaxFrame {
+		return fmt.Errorf("a frame of %d bytes, where the limit is %d", size, MaxFrame)
+	}
+	return nil
+}
+
+// Reader reads frames.
+type Reader struct {
+	in  *bufio.Reader
+	buf []byte
+}
+
+// NewReader returns a reader of r.
+func NewReader(r io.Reader) *Reader { return &Reader{in: bufio.NewReader(r)} }
+
+// Next waits for a frame, which is valid until the next call. Memory grows with what arrives, not with what is announced.
+func (r *Reader) Next() ([]byte, error) {
+	head, err := r.in.Peek(prefix)
+	if err != nil {
+		return nil, err
+	}
+	size := binary.BigEndian.Uint32(head)
+	if err := checkSize(int64(size)); err != nil {
+		return nil, err
+	}
+	_, _ = r.in.Discard(prefix) // they are buffered
+	frame := r.buf
+	for len(frame) < int(size) {
+		have := len(frame)
+		step := min(int(size)-have, max(2*FullFrame, 3*have))
+		frame = slices.Grow(frame, step)[:have+step]
+		if _, err := io.ReadFull(r.in, frame[have:]); err != nil {
+			return nil, err
+		}
+	}
+	r.buf = Reuse(frame)
+	return frame, nil
+}
+
+// fields walks through a protobuf message.
+type fields struct {
+	rest    []byte
+	number  protowire.Number
+	value   uint64
+	content []byte
+	err     error
+}
+
+func (f *fields) next() bool {
+	if f.err != nil || len(f.rest) == 0 {
+		return false
+	}
+	number, wireType, size := protowire.ConsumeTag(f.rest)
+	if size > 0 {
+		f.number, f.value, f.content = number, 0, nil
+		switch f.rest = f.rest[size:]; wireType {
+		case protowire.VarintType:
+			f.value, size = protowire.ConsumeVarint(f.rest)
+		case protowire.BytesType:
+			f.content, size = protowire.ConsumeBytes(f.rest)
+		default:
+			size = protowire.ConsumeFieldValue(number, wireType, f.rest)
+		}
+	}
+	if size < 0 {
+		f.err = protowire.ParseError(size)
+		return false
+	}
+	f.rest = f.rest[size:]
+	return true
+}
+
+// Field numbers are below 16, so that a tag is one byte.
+func delimitedTag(field byte) byte { return field<<3 | byte(protowire.BytesType) }
+
+func appendNumber(dst []byte, field byte, n uint64) []byte {
+	if n == 0 {
+		return dst
+	}
+	return binary.AppendUvarint(append(dst, field<<3), n)
+}
+
+func appendFlag(dst []byte, field byte, set bool) []byte {
+	if !set {
+		return dst
+	}
+	return append(dst, field<<3, 1)
+}
+
+func appendBytes(dst []byte, field byte, b []byte) []byte {
+	if b == nil {
+		return dst
+	}
+	return append(binary.AppendUvarint(append(dst, delimitedTag(field)), uint64(len(b))), b...)
+}
+
+func appendString(dst []byte, field byte, s string) []byte {
+	if s == "" {
+		return dst
+	}
+	return protowire.AppendString(append(dst, delimitedTag(field)), s)
+}
+
+// beginNested leaves room for a length of five bytes, padded as protobuf allows, which endNested fills in.
+func beginNested(dst []byte, field byte) (_ []byte, start int) {
+	dst = append(dst, delimitedTag(field), 0x80, 0x80, 0x80, 0x80, 0)
+	return dst, len(dst)
+}
+
+func endNested(dst []byte, start int) {
+	for at, length := start-5, len(dst)-start; length > 0; at, length = at+1, length>>7 {
+		dst[at] |= byte(length & 0x7f)
+	}
+}
