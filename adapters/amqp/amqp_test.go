@@ -213,6 +213,7 @@ func TestOnlyAcceptedIsSuccess(t *testing.T) {
 		{Action: amqptest.Modify}:  "~",
 		{Action: amqptest.Reject}:  "~",
 		{Action: amqptest.Reject, Condition: "amqp:resource-limit-exceeded"}:    "~",
+		{Action: amqptest.Reject, Condition: "amqp:not-allowed"}:                "!",
 		{Action: amqptest.Reject, Condition: "amqp:decode-error"}:               "!",
 		{Action: amqptest.Reject, Condition: "amqp:link:message-size-exceeded"}: "!",
 	} {

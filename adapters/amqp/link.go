@@ -37,6 +37,9 @@ type link struct {
 
 func (l *link) credit() uint32 { return wire.Allowance(l.grantedAt, l.granted, l.deliveryCount) }
 
+// ready reports whether the next message can be sent, or is known not to.
+func (l *link) ready() bool { return l.blocked != nil || l.credit() > 0 }
+
 // linkTo returns the link to an address, attaching it if need be. An address that can never be used is a *message.Fault.
 func (s *sink) linkTo(ctx context.Context, address string) (*link, error) {
 	l := s.links[address]
@@ -112,7 +115,7 @@ func (s *sink) answerFlows() {
 			l.deliveryCount += l.credit()
 		}
 		if l.owesFlow && !l.detached {
-			s.out = s.appendFlow(s.out, math.MaxInt32, l.handle, l.deliveryCount, l.credit(), l.owesDrain)
+			s.out = s.appendFlow(s.out, math.MaxInt32, l.handle, l.deliveryCount, l.credit(), l.owesDrain, false)
 		}
 		l.owesFlow, l.owesDrain = false, false
 	}

@@ -11,7 +11,7 @@ import (
 // Options are the settings of an AMQP 1.0 endpoint.
 type Options struct {
 	Dialect       string        `yaml:"dialect" enum:"auto,generic,rabbitmq,artemis,ibmmq,servicebus,solace" help:"The broker's address forms and quirks. auto recognises RabbitMQ and Artemis, and takes any other broker as generic."`
-	SASL          string        `yaml:"sasl" enum:"auto,plain,external,anonymous,none" help:"How to log in. auto is plain with a user, else external with a client certificate, else anonymous."`
+	SASL          string        `yaml:"sasl" enum:"auto,plain,external,anonymous,none" help:"How to log in. auto is plain with a user, else external with a client certificate if the broker offers it, else anonymous."`
 	IdleTimeout   time.Duration `yaml:"idle_timeout" help:"How long the broker may be silent before the connection counts as dead."`
 	Prefetch      int           `yaml:"prefetch" help:"The most messages that a source holds unsettled, if fewer than its route allows. 0 leaves it to the route, or is 100 on Service Bus, whose locks expire."`
 	Exchange      string        `yaml:"exchange" help:"The RabbitMQ exchange behind topic:// addresses."`

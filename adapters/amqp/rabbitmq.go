@@ -3,12 +3,15 @@ package amqp
 import (
 	"context"
 	"fmt"
+	"math"
+	"net"
 	"net/url"
 	"strings"
 
 	goamqp "github.com/Azure/go-amqp"
 
 	"github.com/crossmq/crossmq/bridge"
+	"github.com/crossmq/crossmq/mapping/amqp/wire"
 )
 
 // escape percent-encodes a name in a RabbitMQ address.
@@ -18,20 +21,19 @@ func escape(name string) string { return strings.ReplaceAll(url.QueryEscape(name
 func (e *endpoint) bindQueue(ctx context.Context, queue, topic string, s bridge.Subscription) error {
 	ctx, cancel := context.WithTimeout(ctx, e.options.IdleTimeout)
 	defer cancel()
-	socket, err := e.peer.Dial(ctx, e.peer.Hosts[0])
-	if err != nil {
-		return err
-	}
-	client, err := e.logIn(ctx, socket, containerID(s.ID, s.Instance)+".management")
+	credited := make(chan struct{}, 1)
+	client, err := e.logIn(ctx, containerID(s.ID, s.Instance)+".management", func(c net.Conn) net.Conn { return flowWatcher{c, credited} })
 	if err != nil {
 		return err
 	}
 	defer client.Close()
-	m, err := openManagement(ctx, client)
+	m, err := openManagement(ctx, client, credited)
 	if err != nil {
 		return err
 	}
-	arguments := map[string]any{"x-single-active-consumer": true} // keeps the order when a dead connection lingers
+	// One consumer at a time keeps the order when a dead connection lingers. The default delivery limit drops messages,
+	// and so does -1, at their first return.
+	arguments := map[string]any{"x-queue-type": "quorum", "x-single-active-consumer": true, "x-delivery-limit": math.MaxInt32}
 	if s.Temporary {
 		const unusedMilliseconds = 60_000
 		arguments = map[string]any{"x-expires": unusedMilliseconds, "x-queue-type": "classic"}
@@ -51,7 +53,7 @@ type management struct {
 	replies  *goamqp.Receiver
 }
 
-func openManagement(ctx context.Context, client *goamqp.Conn) (m management, err error) {
+func openManagement(ctx context.Context, client *goamqp.Conn, credited <-chan struct{}) (m management, err error) {
 	const address, name = "/management", "management-link-pair"
 	session, err := client.NewSession(ctx, nil)
 	if err != nil {
@@ -68,9 +70,29 @@ func openManagement(ctx context.Context, client *goamqp.Conn) (m management, err
 	if err != nil {
 		return m, err
 	}
-	// The broker needs the credit before a request, and go-amqp sends it in the background: a round trip lets it out.
-	_, err = client.NewSession(ctx, nil)
-	return m, err
+	select {
+	case <-credited:
+		return m, nil
+	case <-ctx.Done():
+		return m, ctx.Err()
+	}
+}
+
+// flowWatcher tells when go-amqp, in the background, has sent credit. RabbitMQ refuses a request that comes before it.
+type flowWatcher struct {
+	net.Conn
+	credited chan<- struct{}
+}
+
+func (w flowWatcher) Write(p []byte) (int, error) {
+	var f wire.Frame
+	if f.Parse(p) == nil && f.Kind == wire.Flow {
+		select {
+		case w.credited <- struct{}{}:
+		default:
+		}
+	}
+	return w.Conn.Write(p)
 }
 
 func (m management) request(ctx context.Context, method, path string, body map[string]any) error {

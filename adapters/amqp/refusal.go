@@ -45,13 +45,20 @@ func (r *refusal) Error() string {
 
 // fault returns the refusal as the message's own fault, or nil if the cause may lie with the broker and pass.
 func (r *refusal) fault() *message.Fault {
-	switch r.condition {
-	case "amqp:link:message-size-exceeded":
+	const artemisHeadersTooLarge = "AMQ149005"
+	switch {
+	case r.condition == "amqp:link:message-size-exceeded", strings.HasPrefix(r.description, artemisHeadersTooLarge):
 		return message.AsFault(r, message.ReasonTooBig)
-	case "amqp:decode-error", "amqp:invalid-field":
+	case r.condition == "amqp:decode-error", r.condition == "amqp:invalid-field", r.isArtemisDecodeError():
 		return message.AsFault(r, message.ReasonFormat)
 	}
 	return nil
+}
+
+// isArtemisDecodeError recognises how Artemis closes the connection on any exception in taking a message in.
+func (r *refusal) isArtemisDecodeError() bool {
+	return r.condition == "amqp:internal-error" && strings.HasPrefix(r.description, "Unrecoverable error") &&
+		!strings.Contains(r.description, "memory") && !strings.Contains(r.description, "heap")
 }
 
 var (
@@ -72,6 +79,9 @@ func outcomeOf(state message.Value) bridge.Outcome {
 		r := newRefusal("rejected the message", wire.Field(state, 0))
 		if fault := r.fault(); fault != nil {
 			return reject(fault)
+		}
+		if r.condition == "amqp:not-allowed" || r.condition == "amqp:not-implemented" {
+			return reject(message.AsFault(r, message.ReasonPutInhibited))
 		}
 		return retry(r) // brokers reject what a full queue cannot take
 	default:

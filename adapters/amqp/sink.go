@@ -36,6 +36,7 @@ type sink struct {
 	sent      []transfer       // of this batch, in order
 	firstID   uint32           // the delivery id of sent[0]
 	open      int              // transfers without an outcome
+	awaited   func() bool      // what Send is waiting for
 	replies   []byte           // frames that the broker is owed
 }
 
@@ -51,7 +52,7 @@ func (e *endpoint) OpenSink(ctx context.Context, p bridge.Publication) (bridge.S
 		return nil, err
 	}
 	user := ""
-	if e.options.SASL == "plain" {
+	if e.mechanisms[0] == "plain" {
 		user = e.peer.User
 	}
 	s.encoder = mapping.NewEncoder(s.dialect.profile(user))
@@ -65,8 +66,7 @@ func (s *sink) Close(ctx context.Context) error { return s.close(ctx) }
 
 func (s *sink) Send(ctx context.Context, batch []bridge.Outbound) error {
 	defer s.abortWhen(ctx)()
-	var err error
-	started := 0
+	started, err := 0, s.failure()
 	for now := time.Now(); started < len(batch) && err == nil; started++ {
 		if len(s.out) == 0 { // after a write, which may have waited
 			now = time.Now()
@@ -112,14 +112,13 @@ func (s *sink) send(ctx context.Context, o *bridge.Outbound, now int64) error {
 func (s *sink) begin(l *link, outcome *bridge.Outcome) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	ready := func() bool { return l.blocked != nil || l.credit() > 0 }
-	if !ready() {
+	if !l.ready() {
 		patience := time.NewTimer(s.idleTimeout)
 		defer patience.Stop()
-		if err := s.await(ready, patience.C); err != nil {
+		if err := s.await(l.ready, patience.C); err != nil {
 			return err
 		}
-		if !ready() {
+		if !l.ready() {
 			l.blocked = fmt.Errorf("the broker gave no credit for %v, as it does when a queue is full", s.idleTimeout)
 		}
 	}
@@ -138,10 +137,11 @@ func (s *sink) writeFrames(l *link) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	id := s.firstID + uint32(len(s.sent)-1)
-	hasRoom := func() bool { return wire.Allowance(s.peerIncoming, s.peerWindow, s.nextOutgoing) > 0 }
 	for rest := s.encoded; len(rest) > 0; {
-		if err := s.await(hasRoom, nil); err != nil {
-			return err
+		if !s.hasRoom() {
+			if err := s.await(s.hasRoom, nil); err != nil {
+				return err
+			}
 		}
 		n := min(len(rest), s.peerFrameSize-wire.TransferOverhead)
 		s.out, rest = wire.AppendTransfer(s.out, l.handle, id, false, n < len(rest), rest[:n]), rest[n:]
@@ -153,6 +153,10 @@ func (s *sink) writeFrames(l *link) error {
 		}
 	}
 	return nil
+}
+
+func (s *sink) hasRoom() bool {
+	return wire.Allowance(s.peerIncoming, s.peerWindow, s.nextOutgoing) > 0
 }
 
 func (s *sink) awaitOutcomes() error {
@@ -171,14 +175,10 @@ func (s *sink) await(condition func() bool, giveUp <-chan time.Time) error {
 		if err := s.flush(); err != nil {
 			return err
 		}
-		s.mu.Unlock()
-		select {
-		case <-s.changed:
-		case <-s.dead:
-		case <-giveUp:
-			waiting = false
+		if s.awaited = condition; !condition() {
+			waiting = s.pause(giveUp)
 		}
-		s.mu.Lock()
+		s.awaited = nil
 		if err := s.failure(); err != nil && !condition() {
 			return err
 		}
@@ -232,7 +232,7 @@ func (s *sink) take(f *wire.Frame) error {
 	}
 }
 
-func (s *sink) caughtUp() {}
+func (s *sink) caughtUp() bool { return s.awaited != nil && s.awaited() }
 
 func (s *sink) takeOutcomes(f *wire.Frame) error {
 	first, last := f.Uint(wire.DispositionFirst), f.Uint(wire.DispositionFirst)

@@ -38,12 +38,15 @@ type source struct {
 	deliveryCount uint32 // the link's (2.6.7)
 	credit        int    // messages that the broker may still send
 	frameCredit   int    // frames that it may still send
+	unseen        int    // of the first window, if messages can be given back
 	partial       delivery
 	parts         [][]byte // of partial, if it is under way
 	arrived       [][]byte // not yet received
 	unsettled     []delivery
 	bytes         int // of unsettled
 	out           []byte
+	leaving       bool // Close has taken back the credit
+	stopped       bool // and the broker has confirmed it
 }
 
 type delivery struct {
@@ -52,12 +55,15 @@ type delivery struct {
 	settled bool // by the broker
 }
 
-func (s *source) start(window int) {
+func (s *source) start(window int, atMostOnce bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.handle, s.window = s.lastHandle, window
 	if s.dialect.Prefetch > 0 {
 		s.window, s.once = min(window, s.dialect.Prefetch), s.once && window <= s.dialect.Prefetch
+	}
+	if !atMostOnce {
+		s.unseen = s.window
 	}
 	s.grant()
 }
@@ -70,6 +76,7 @@ func (s *source) take(f *wire.Frame) error {
 		// go-amqp must not answer it: its closing detach would delete a durable subscription.
 		return ended(f.Kind, f.Fields[wire.DetachError])
 	case wire.Flow:
+		s.stopped = s.stopped || s.leaving && f.Fields[wire.FlowHandle].Present() && f.Uint(wire.FlowCredit) == 0
 		if f.Fields[wire.FlowEcho].Bool() && s.window > 0 {
 			s.appendGrant()
 		}
@@ -101,19 +108,26 @@ func (s *source) takeTransfer(f *wire.Frame) error {
 	}
 	s.deliveryCount++
 	s.credit--
+	s.unseen--
 	if !aborted {
+		s.unsettled, s.bytes = append(s.unsettled, s.partial), s.bytes+s.partial.size
+	}
+	if !aborted && !s.leaving {
 		data := s.parts[0]
 		if len(s.parts) > 1 {
 			data = bytes.Join(s.parts, nil)
 		}
-		s.arrived, s.unsettled, s.bytes = append(s.arrived, data), append(s.unsettled, s.partial), s.bytes+len(data)
+		s.arrived = append(s.arrived, data)
 	}
 	clear(s.parts)
 	s.parts = s.parts[:0]
 	return nil
 }
 
-func (s *source) caughtUp() { s.grant() }
+func (s *source) caughtUp() bool {
+	s.grant()
+	return len(s.arrived) > 0 || s.stopped
+}
 
 // grant lets the broker send more once half of what there is room for has been used, and writes what is due.
 func (s *source) grant() {
@@ -129,7 +143,7 @@ func (s *source) grant() {
 }
 
 func (s *source) appendGrant() {
-	s.out = s.appendFlow(s.out, uint32(max(s.frameCredit, 0)), s.handle, s.deliveryCount, uint32(max(s.credit, 0)), false)
+	s.out = s.appendFlow(s.out, uint32(max(s.frameCredit, 0)), s.handle, s.deliveryCount, uint32(max(s.credit, 0)), false, false)
 }
 
 func (s *source) Receive(ctx context.Context) ([]message.Message, error) {
@@ -200,13 +214,29 @@ func (s *source) dispose(n int, outcome wire.Descriptor) {
 	s.unsettled = s.unsettled[n:]
 }
 
+// Close releases what is unsettled, since brokers count what a reader takes with it as a failed delivery.
 func (s *source) Close(ctx context.Context) error {
 	defer s.abortWhen(ctx)()
 	s.mu.Lock()
-	s.window, s.credit = 0, 0
-	s.appendGrant()
+	s.window, s.leaving = 0, true
+	if s.dialect.Dialect == rabbitMQ {
+		s.drainReturned()
+	} else {
+		s.out = s.appendFlow(s.out, math.MaxInt32, s.handle, s.deliveryCount, 0, false, false)
+	}
 	s.dispose(len(s.unsettled), wire.Released)
 	s.grant()
 	s.mu.Unlock()
 	return s.close(ctx)
+}
+
+// drainReturned stops the link once it holds all that an earlier reader may have given back. A quorum queue puts
+// what we give back behind those, so leaving some there would change the order.
+func (s *source) drainReturned() {
+	credit := uint32(max(s.unseen, 0))
+	s.out = s.appendFlow(s.out, math.MaxInt32, s.handle, s.deliveryCount, credit, credit > 0, true)
+	s.grant()
+	for !s.stopped && s.failure() == nil {
+		s.pause(nil)
+	}
 }

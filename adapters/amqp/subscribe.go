@@ -27,7 +27,7 @@ func (e *endpoint) OpenSource(ctx context.Context, sub bridge.Subscription) (bri
 	if err := e.subscribe(ctx, s, sub); err != nil {
 		return nil, fmt.Errorf("reading %s: %w", sub.Address, s.discard(err))
 	}
-	s.start(max(sub.Window, 1))
+	s.start(max(sub.Window, 1), sub.AtMostOnce)
 	return s, nil
 }
 

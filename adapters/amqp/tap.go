@@ -27,8 +27,8 @@ const (
 type role interface {
 	// take handles a link's frame. An error ends the connection.
 	take(f *wire.Frame) error
-	// caughtUp says that no more frames are waiting.
-	caughtUp()
+	// caughtUp says that no more frames are waiting. It reports whether those that came are worth waking for.
+	caughtUp() bool
 }
 
 // tap is go-amqp's net.Conn. It keeps the session's counts (2.5.6), and the frames that move messages from go-amqp.
@@ -84,11 +84,13 @@ func (t *tap) Read(p []byte) (int, error) {
 
 func (t *tap) catchUp() {
 	t.mu.Lock()
-	t.role.caughtUp()
+	wake := t.role.caughtUp()
 	t.mu.Unlock()
-	select {
-	case t.changed <- struct{}{}:
-	default:
+	if wake {
+		select {
+		case t.changed <- struct{}{}:
+		default:
+		}
 	}
 }
 
@@ -199,9 +201,22 @@ func (t *tap) explain(err error) error {
 	return err
 }
 
+// pause lets the caller's lock go until frames have come or the connection has ended. It is false if giveUp fired first.
+func (t *tap) pause(giveUp <-chan time.Time) bool {
+	t.mu.Unlock()
+	defer t.mu.Lock()
+	select {
+	case <-t.changed:
+	case <-t.dead:
+	case <-giveUp:
+		return false
+	}
+	return true
+}
+
 // appendFlow appends the state of the session and one link. The caller holds the lock.
-func (t *tap) appendFlow(dst []byte, window, handle, deliveryCount, credit uint32, drain bool) []byte {
+func (t *tap) appendFlow(dst []byte, window, handle, deliveryCount, credit uint32, drain, echo bool) []byte {
 	return wire.AppendFrame(dst, wire.Flow, nil,
 		wire.UInt(t.nextIncoming), wire.UInt(window), wire.UInt(t.nextOutgoing), wire.UInt(math.MaxInt32),
-		wire.UInt(handle), wire.UInt(deliveryCount), wire.UInt(credit), message.Value{}, message.BoolValue(drain))
+		wire.UInt(handle), wire.UInt(deliveryCount), wire.UInt(credit), message.Value{}, message.BoolValue(drain), message.BoolValue(echo))
 }

@@ -2,6 +2,8 @@
 package amqp
 
 import (
+	"slices"
+
 	"github.com/crossmq/crossmq/mapping/amqp/wire"
 	"github.com/crossmq/crossmq/message"
 )
@@ -89,6 +91,21 @@ type Profile struct {
 	TextAsData bool
 	// JMSNames keeps the names of application properties to JMS identifiers.
 	JMSNames bool
+}
+
+// annotatable reports whether v may be an annotation.
+func annotatable(v message.Value) bool { return !exotic(v) && wire.Encodable(v) }
+
+// exotic finds what RabbitMQ or Artemis hang up on in an annotation: a described value, an array of fractions,
+// or a null. RabbitMQ takes the last, and then fails on every attempt to deliver it.
+func exotic(v message.Value) bool {
+	t := v.Type()
+	if t == message.Array {
+		if t = v.Element(); t >= message.Float && t <= message.Decimal128 {
+			return true
+		}
+	}
+	return t == message.Described || t == message.Null || slices.ContainsFunc(v.Items(), exotic)
 }
 
 // simple reports whether v may be an application property (3.2.5).

@@ -11,8 +11,10 @@ import (
 
 	goamqp "github.com/Azure/go-amqp"
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/crossmq/crossmq/internal/messagetest"
+	"github.com/crossmq/crossmq/mapping/carry"
 	"github.com/crossmq/crossmq/message"
 )
 
@@ -219,6 +221,39 @@ func TestRefusedAnnotationsTravelAsProperties(t *testing.T) {
 	p := Profile{Reserved: []string{"x-cc"}}
 	equal(t, seen(t, p, arrived).Annotations, goamqp.Annotations{typeAnnotation: int8(5)})
 	same(t, decode(encode(t, p, arrived)), arrived)
+}
+
+// These are the sections that Qpid JMS writes for its five kinds of message.
+func TestJMSMessagesComeBackFromFlatHeaders(t *testing.T) {
+	flat := carry.Carrier{Holds: func(v message.Value) bool { return v.Type() == message.String }, Repeats: true, Binary: true, NamesHeaders: true}
+	for jmsType, sent := range map[int8]*goamqp.Message{
+		1: {Data: [][]byte{{0xac, 0xed, 0, 5, 0x70}}, Properties: &goamqp.MessageProperties{ContentType: new(javaObject)}},
+		2: {Value: map[string]any{"n": int16(1), "b": []byte{1}}, Properties: &goamqp.MessageProperties{}},
+		3: {Data: [][]byte{{0, 0xff}}, Properties: &goamqp.MessageProperties{ContentType: new("application/octet-stream")}},
+		4: {Sequence: [][]any{{true, float32(1.5), "x"}}, Properties: &goamqp.MessageProperties{}},
+		5: {Value: "é", Properties: &goamqp.MessageProperties{}},
+	} {
+		sent.Header = &goamqp.MessageHeader{Durable: true, Priority: 4}
+		sent.Annotations = goamqp.Annotations{typeAnnotation: jmsType, destinationAnnotation: int8(0), replyAnnotation: int8(2)}
+		sent.Properties.MessageID, sent.Properties.To, sent.Properties.ReplyTo = "ID:a:1:1:1-1", new("Q"), new("tmp-1")
+		sent.ApplicationProperties = map[string]any{"line": int32(4), "rate": 0.5, "ok": true, "note": nil, "b": int8(-1)}
+		m, packer := decode(marshal(t, sent)), carry.Packer{Carrier: flat}
+		packer.Reset()
+		for _, f := range m.Headers {
+			packer.Header(f)
+		}
+		for _, f := range m.Properties {
+			packer.Property(f)
+		}
+		payload := packer.Payload(m.Body, message.BytesBody)
+		headers, err := packer.Fields()
+		equal(t, err, nil)
+		var back message.Message
+		back.Body = flat.Unpack(&back, headers).Body(payload, message.BytesBody)
+		if diff := cmp.Diff(sent, seen(t, Profile{}, back), cmpopts.IgnoreUnexported(goamqp.Message{})); diff != "" {
+			t.Errorf("type %d: %s", jmsType, diff)
+		}
+	}
 }
 
 func TestJMSNames(t *testing.T) {

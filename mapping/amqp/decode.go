@@ -35,7 +35,7 @@ func (d *Decoder) Decode(m *message.Message, data []byte, now int64) {
 	}
 	if fault != nil {
 		*m = message.Message{Body: message.Binary(data), Fault: fault}
-	} else if !d.irregular {
+	} else {
 		m.Original = message.Original{Format: Format, Data: data}
 	}
 }

@@ -48,7 +48,7 @@ func (e *Encoder) Append(dst []byte, m *message.Message, address string, now int
 
 // reuse takes the sections from the bytes that m arrived in, and reports whether the target takes them.
 func (e *Encoder) reuse(m *message.Message, address string) bool {
-	if e.read(m.Original.Data) != nil || e.irregular {
+	if e.read(m.Original.Data) != nil || !e.conforms() {
 		return false
 	}
 	e.header = [headerFields]message.Value{
@@ -220,7 +220,7 @@ func (e *Encoder) placeAnnotation(f message.Field, prefix string, into *message.
 		exchangeAnnotation, routingKeyAnnotation:
 		return false
 	}
-	if !ok || !e.profile.takesAnnotation(key) || !wire.Encodable(f.Value) || e.annotated[f.Name] {
+	if !ok || !e.profile.takesAnnotation(key) || !annotatable(f.Value) || e.annotated[f.Name] {
 		return false
 	}
 	e.annotated[f.Name] = true

@@ -1,6 +1,9 @@
 package amqp
 
 import (
+	"slices"
+	"unicode/utf8"
+
 	"github.com/crossmq/crossmq/mapping/amqp/wire"
 	"github.com/crossmq/crossmq/message"
 )
@@ -16,7 +19,7 @@ type sections struct {
 
 	// bare is the part that intermediaries must not change (3.2), as it was read.
 	bare []byte
-	// irregular says that the bytes break a rule that another broker may enforce.
+	// irregular says that the bytes break a rule of order or of keys.
 	irregular bool
 }
 
@@ -114,11 +117,32 @@ func (s *sections) readMap(r *wire.Reader, fields message.Fields, keys message.T
 			}
 			name, s.irregular = key.Text(), true
 		}
-		s.irregular = s.irregular || keys == message.String && v.Type().Compound()
 		fields = append(fields, message.Field{Name: name, Value: v})
 	}
 	r.End(end)
 	return fields
+}
+
+// The types of the fields in the header and properties sections. An id has several.
+var (
+	headerTypes   = [headerFields]message.Type{message.Bool, message.UByte, message.UInt, message.Bool, message.UInt}
+	propertyTypes = [propertyFields]message.Type{
+		userIDField: message.Bytes, toField: message.String, subjectField: message.String, replyToField: message.String,
+		contentTypeField: message.Symbol, contentEncodingField: message.Symbol, expiryField: message.Timestamp,
+		creationField: message.Timestamp, groupIDField: message.String, groupSequenceField: message.UInt, replyToGroupField: message.String,
+	}
+)
+
+// conforms reports whether a strict broker would take the sections. Artemis hangs up on some that RabbitMQ passes on.
+func (s *sections) conforms() bool {
+	typed := func(v message.Value, t message.Type) bool {
+		return !v.Present() || (t == message.Absent || v.Type() == t) && wire.Encodable(v)
+	}
+	badAnnotation := func(f message.Field) bool { return !annotatable(f.Value) }
+	badProperty := func(f message.Field) bool { return !utf8.ValidString(f.Name) || !simple(f.Value) }
+	return !s.irregular && slices.EqualFunc(s.header[:], headerTypes[:], typed) && slices.EqualFunc(s.properties[:], propertyTypes[:], typed) &&
+		!slices.ContainsFunc(s.annotations, badAnnotation) && !slices.ContainsFunc(s.footer, badAnnotation) &&
+		!slices.ContainsFunc(s.application, badProperty)
 }
 
 // append writes the sections, with bare in place of its parts if it is set.
