@@ -239,6 +239,14 @@ func TestTargetThatFillsAndDrainsIsBackPressure(t *testing.T) {
 	}
 }
 
+func TestTargetThatGivesNoCreditIsRetried(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, amqptest.Config{Full: "full"}, quickTimeout)
+	batch := slices.Concat(batchOf("full", "1", "2"), batchOf("Q", "3"))
+	equal(t, send(t, r.sink(""), batch), "~~+")
+	says(t, batch[0].Outcome.Cause, "no credit")
+}
+
 func TestMissingTargetIsRetriedAndHarmsNoOther(t *testing.T) {
 	var exists atomic.Bool
 	r := newRig(t, amqptest.Config{Admit: func(l amqptest.Link) bool { return l.Address != "new" || exists.Load() }})

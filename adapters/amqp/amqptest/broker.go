@@ -36,6 +36,8 @@ type Config struct {
 	Product string
 	// MaxMessageSize is advertised, not enforced.
 	MaxMessageSize uint64
+	// Full is a queue whose senders get no credit.
+	Full string
 	// Admit reports whether a link may attach.
 	Admit func(Link) bool
 	// Judge answers a message, given as its encoded sections.

@@ -160,7 +160,7 @@ func (c *client) attach(f *wire.Frame) {
 	c.links[l.handle] = l
 	if !terminus.Present() {
 		c.detach(l, "amqp:not-found")
-	} else if !l.reads {
+	} else if !l.reads && l.queue != c.broker.config.Full {
 		c.grant(l)
 	}
 }
