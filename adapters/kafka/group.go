@@ -56,6 +56,7 @@ func (m *member) do(ctx context.Context, what string, requests func() error) err
 	case err == nil:
 		return nil
 	case errors.Is(err, kafkago.FencedInstanceID):
+		m.id = "" // the place is no longer ours to leave
 		return fmt.Errorf("group %s: another bridge has joined as %s; give each replica its own instance: %w", m.group, m.instance, err)
 	default:
 		return fmt.Errorf("group %s: %s: %w", m.group, what, err)

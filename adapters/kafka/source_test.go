@@ -242,7 +242,7 @@ func TestGroupIsSharedWithAnotherClient(t *testing.T) {
 	same(t, slices.Sorted(slices.Values(got)), []string{"0", "1"})
 }
 
-func TestReplicasWithOneNameAreToldSo(t *testing.T) {
+func TestReplacedMemberStopsAndLeavesItsSuccessorAlone(t *testing.T) {
 	r := newRig(t, kfake.SeedTopics(1, "t"))
 	first := r.open(bridge.Subscription{})
 	second := r.open(bridge.Subscription{})
