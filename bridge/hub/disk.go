@@ -1,0 +1,222 @@
+package hub
+
+import (
+	"context"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
+
+	"github.com/crossmq/crossmq/internal/store"
+	"github.com/crossmq/crossmq/message"
+)
+
+// The listener's table has three kinds of key.
+const (
+	subscriptionPrefix = "s/" // and the name: the subscription as JSON
+	messagePrefix      = "m/" // and the subscription's ID and the seq: the topic after its length, then the message
+	retainedPrefix     = "r/" // and the topic: the message
+)
+
+func messageKey(subscription, seq uint64) string {
+	return fmt.Sprintf("%s%016x/%016x", messagePrefix, subscription, seq)
+}
+
+// save writes a durable subscription's settings and state.
+func (q *queue) save() {
+	if q.onDisk() {
+		record, _ := json.Marshal(q.sub) // its types always can be
+		q.hub.journal.write(subscriptionPrefix+q.name, record, nil)
+	}
+}
+
+// store writes an item, and answers for it once that is synced. It reports false for one that has no binary form.
+func (q *queue) store(it *item) bool {
+	record := make([]byte, 0, len(it.name)+it.size+overhead)
+	record, err := it.message.AppendBinary(append(binary.AppendUvarint(record, uint64(len(it.name))), it.name...))
+	if it.stored = err == nil; it.stored {
+		q.hub.journal.write(messageKey(q.sub.ID, it.seq), record, func() { q.answer(it) })
+	}
+	return it.stored
+}
+
+// recover opens the listener's table, and brings back what it holds.
+func (h *Hub) recover() error {
+	if h.setup.Store == nil {
+		return nil
+	}
+	disk, err := h.setup.Store()
+	if disk == nil || err != nil {
+		return err
+	}
+	table, err := disk.Table("listener." + h.setup.Name)
+	if err != nil {
+		return err
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	byID := map[uint64]*queue{}
+	each := func(prefix string, load func(rest string, value []byte) error) error {
+		return table.Each(prefix, func(key string, value []byte) error {
+			if err := load(strings.TrimPrefix(key, prefix), value); err != nil {
+				return fmt.Errorf("the stored state of listener %s, at %.200q: %w", h.setup.Name, key, err)
+			}
+			return nil
+		})
+	}
+	err = each(subscriptionPrefix, func(name string, record []byte) error {
+		sub := new(subscription)
+		if err := json.Unmarshal(record, sub); err != nil {
+			return err
+		}
+		byID[sub.ID], h.seq = h.newSubscription(name, sub), max(h.seq, sub.ID)
+		for filter, noLocal := range sub.Filters {
+			h.filters.add(filter, byID[sub.ID], noLocal)
+		}
+		return nil
+	})
+	if err == nil {
+		err = errors.Join(each(retainedPrefix, h.setRetained), each(messagePrefix, func(key string, record []byte) error {
+			var id, seq uint64
+			if _, err := fmt.Sscanf(key, "%x/%x", &id, &seq); err != nil {
+				return err
+			}
+			if byID[id] == nil { // a crash came in the middle of ending its subscription
+				return table.Delete(messagePrefix + key)
+			}
+			return byID[id].restore(seq, record)
+		}))
+	}
+	if err != nil {
+		return err
+	}
+	h.journal = &journal{table: table, log: h.log, hub: &h.mu}
+	for _, q := range byID {
+		q.goOffline()
+	}
+	return nil
+}
+
+func (q *queue) restore(seq uint64, record []byte) error {
+	length, n := binary.Uvarint(record)
+	if n <= 0 || length > uint64(len(record)-n) {
+		return errors.New("the topic's length is wrong")
+	}
+	topic, data := record[n:][:length], record[n:][length:]
+	m, err := message.ParseBinary(data, nil)
+	if err != nil {
+		return err
+	}
+	q.adopt(&entry{message: &m, name: string(topic), seq: seq, size: m.Size()}).stored = true
+	q.hub.seq = max(q.hub.seq, seq)
+	return nil
+}
+
+// journal writes changes to the table in order, with one sync for all that gathered during the last.
+// A nil journal writes nothing.
+type journal struct {
+	table   *store.Table
+	log     *slog.Logger
+	working sync.WaitGroup
+
+	hub     *sync.Mutex // guards the rest
+	changes []change
+	running bool
+	failure error
+}
+
+// change puts a value, or deletes the key if that is nil. With no key it only waits.
+type change struct {
+	key    string
+	value  []byte
+	synced func()     // called with the hub locked, and never after a failure
+	result chan error // for one who waits
+}
+
+// write is called with the hub locked.
+func (j *journal) write(key string, value []byte, synced func()) {
+	if j != nil {
+		j.add(change{key: key, value: value, synced: synced})
+	}
+}
+
+func (j *journal) add(c change) {
+	j.changes = append(j.changes, c)
+	if !j.running {
+		j.running = true
+		j.working.Go(j.run)
+	}
+}
+
+func (j *journal) run() {
+	j.hub.Lock()
+	defer j.hub.Unlock()
+	for len(j.changes) > 0 {
+		changes := j.changes
+		j.changes = nil
+		if j.failure == nil {
+			j.hub.Unlock()
+			err := j.apply(changes)
+			j.hub.Lock()
+			if j.failure = err; err != nil {
+				j.log.Error("the listener cannot write to disk, and acknowledges nothing more that needs it", "error", err)
+			}
+		}
+		for _, c := range changes {
+			if c.result != nil {
+				c.result <- j.failure
+			} else if c.synced != nil && j.failure == nil {
+				c.synced()
+			}
+		}
+	}
+	j.running = false
+}
+
+func (j *journal) apply(changes []change) (err error) {
+	awaited := false
+	for _, c := range changes {
+		switch {
+		case c.value != nil:
+			err = j.table.Put(c.key, c.value)
+		case c.key != "":
+			err = j.table.Delete(c.key)
+		}
+		if err != nil {
+			return err
+		}
+		awaited = awaited || c.synced != nil || c.result != nil
+	}
+	if !awaited {
+		return nil
+	}
+	return j.table.Sync()
+}
+
+func (j *journal) sync(ctx context.Context) error {
+	if j == nil {
+		return nil
+	}
+	result := make(chan error, 1)
+	j.hub.Lock()
+	j.add(change{result: result})
+	j.hub.Unlock()
+	select {
+	case err := <-result:
+		return err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// close is called once nothing can write any more.
+func (j *journal) close() error {
+	if j == nil {
+		return nil
+	}
+	defer j.working.Wait()
+	return j.sync(context.Background())
+}

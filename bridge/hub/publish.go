@@ -1,0 +1,324 @@
+package hub
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"github.com/crossmq/crossmq/message"
+)
+
+// Publish blocks while a publisher has this much whose results it has not collected. A protocol that gives credit
+// should give less, so that its reader is always free to read acknowledgements.
+const (
+	MaxPending      = 65536
+	MaxPendingBytes = 32 << 20
+)
+
+// Status is what became of a published message.
+type Status uint8
+
+// The statuses.
+const (
+	// Unknown: a route closed, and may or may not have delivered the message. The publisher's later messages are
+	// Unknown too, so that a resend keeps the order: end the connection without acknowledging them.
+	Unknown Status = iota
+	// Accepted: every matching route has settled the message.
+	Accepted
+	// Refused: a route can never deliver the message, or a temporary queue is full.
+	Refused
+	// NoRoute: no route's from matches the address.
+	NoRoute
+	// NotAuthorized: the client may not publish to the address, or to the reply address.
+	NotAuthorized
+)
+
+// Result is the outcome of N messages in a row.
+type Result struct {
+	N      int
+	Status Status
+	// Fault says why, unless the Status is Accepted or Unknown. Its text is fit for the client.
+	Fault *message.Fault
+}
+
+// Route is what would become of a message for some address.
+type Route struct {
+	// Status is Accepted if the message would be passed on, or else NoRoute or NotAuthorized, with a Fault.
+	Status Status
+	Fault  *message.Fault
+	// ExactlyOnce says that every route drops a message whose Position it has delivered before.
+	ExactlyOnce bool
+	// Window is the fewest messages that one of the routes takes at a time.
+	Window int
+}
+
+// destination is a Route as a publisher remembers it.
+type destination struct {
+	Route
+	address, name string // as the client and as routes spell it
+	inlets        []*inlet
+	temporary     bool
+}
+
+// Route looks an address up, for an admitted client.
+func (c *Conn) Route(address string) Route {
+	var to destination
+	c.resolve(&to, address)
+	return to.Route
+}
+
+func (c *Conn) resolve(to *destination, address string) {
+	h := c.hub
+	at := h.place(address)
+	*to = destination{Route: Route{Status: Accepted, Window: MaxPending}, address: address, name: at.name, inlets: to.inlets[:0]}
+	if to.temporary = h.hasTemporary(at); to.temporary {
+		return
+	}
+	if !c.admitted || !c.identity.MayPublish(at.name) {
+		to.Route = Route{Status: NotAuthorized, Fault: message.Faultf(message.ReasonNotAuthorized, "not authorised to publish to %.200q", address)}
+		return
+	}
+	if at.topic {
+		to.name = h.setup.TopicPrefix + at.name
+	}
+	to.ExactlyOnce = true
+	for _, in := range h.in.inlets {
+		if in.at.topic == at.topic && h.protocol.Wildcards.Covers(in.at.name, to.name) {
+			to.inlets = append(to.inlets, in)
+			to.ExactlyOnce, to.Window = to.ExactlyOnce && in.ExactlyOnce, min(to.Window, in.Window)
+		}
+	}
+	if len(to.inlets) == 0 {
+		to.Route = Route{Status: NoRoute, Fault: message.Faultf(message.ReasonUnknownAddress, "no route reads %.200q", address)}
+	}
+}
+
+// Publisher is one ordered stream of a client's messages. A connection may have several (one for each link or
+// conversation), and need not close them. What was published is delivered even if the connection ends.
+type Publisher struct {
+	conn *Conn
+	wake func()
+
+	publishing sync.Mutex // guards the next four
+	to         destination
+	slab       message.Slab
+	scratch    message.Fields
+	cut        []*run
+
+	// intake.mu guards the rest.
+	runs           fifo[*run]
+	pending, bytes int
+	broken         bool
+}
+
+// run is some messages in a row that share their routes.
+type run struct {
+	publisher *Publisher
+	n, bytes  int
+	parts     []part // one for each route's source; none if the hub has answered
+	one       [1]part
+	answer    Result           // the hub's
+	faults    []*message.Fault // by message, once any is refused
+	reported  int
+}
+
+// NewPublisher returns a publisher for an admitted client. It calls wake when Results may have more.
+func (c *Conn) NewPublisher(wake func()) *Publisher { return &Publisher{conn: c, wake: wake} }
+
+// Publish passes messages on, in order, each to every route whose from matches its Address. It owns the batch from
+// then on: use a new slice, or the rest of a larger one, each time. Every message gets a result, acknowledged or not.
+//
+// Unless the client is Trusted, each message is left with Identity().Name as its only user id (none if that is empty)
+// and without reserved properties. One that is so already stays untouched, with its Original: a protocol that writes
+// that name into the bytes itself, and decodes it as JMSXUserID, keeps them. Position passes as it is, so a protocol
+// that sets it must make Identity().Login part of the stream's name.
+//
+// Publish blocks while the publisher is past MaxPending, or a route that it needs is far behind. If the connection
+// ends meanwhile it returns the cause, and the messages left over are Unknown. It works after the end, for a will.
+func (p *Publisher) Publish(batch []message.Message) error {
+	p.publishing.Lock()
+	defer p.publishing.Unlock()
+	p.divide(batch)
+	defer clear(p.cut)
+
+	in := &p.conn.hub.in
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	var err error
+	for _, r := range p.cut {
+		if err == nil && p.blocked(r) {
+			err = p.waitForRoom(r)
+		}
+		p.broken = p.broken || err != nil || in.stopped
+		p.runs.push(r)
+		p.pending, p.bytes = p.pending+r.n, p.bytes+r.bytes
+		for i := range r.parts {
+			if part := &r.parts[i]; p.broken {
+				part.lost = true
+			} else {
+				part.inlet.add(part)
+			}
+		}
+		if p.broken || r.parts == nil {
+			p.wake()
+		}
+	}
+	return err
+}
+
+// divide prepares the messages, and cuts them into runs.
+func (p *Publisher) divide(batch []message.Message) {
+	p.cut = p.cut[:0]
+	var r *run
+	start := 0
+	finish := func(end int) {
+		for i := 0; r != nil && i < len(r.parts); i++ {
+			if r.parts[i].messages = batch[start:end:end]; i > 0 {
+				r.parts[i].messages = slices.Clone(batch[start:end]) // each source's caller owns what it receives
+			}
+		}
+		start = end
+	}
+	for i := range batch {
+		m := &batch[i]
+		moved := m.Address != p.to.address || p.to.Status != Accepted && i == 0 || p.to.Status == Unknown || p.to.temporary
+		if moved {
+			p.conn.resolve(&p.to, m.Address)
+		}
+		answer := p.prepare(m)
+		if r == nil || answer != r.answer || moved && answer.Status == Unknown && !r.goesTo(p.to.inlets) {
+			finish(i)
+			r = p.newRun(answer)
+		}
+		r.n++
+		if r.parts != nil {
+			r.bytes += m.Size()
+		}
+	}
+	finish(len(batch))
+}
+
+// prepare makes m fit to pass on. It returns the hub's answer, or the zero Result if that is up to the routes.
+func (p *Publisher) prepare(m *message.Message) Result {
+	c := p.conn
+	if p.to.Status != Accepted {
+		return Result{Status: p.to.Status, Fault: p.to.Fault}
+	}
+	if reply := m.Headers.Get(message.ReplyTo).Str(); reply != "" {
+		if at := c.hub.place(reply); !c.identity.MayPublish(at.name) && !c.hub.hasTemporary(at) {
+			return Result{Status: NotAuthorized, Fault: message.Faultf(message.ReasonNotAuthorized, "not authorised to have replies sent to %.200q", reply)}
+		}
+	}
+	m.Address, m.Terms = p.to.name, ""
+	if !c.identity.Trusted {
+		stamp(m, c.identity.Name, &p.slab, &p.scratch)
+	}
+	if c.hub.reflects && m.Position.Seq == 0 {
+		m.Position.Stream = c.origin // for NoLocal
+	}
+	if !p.to.temporary {
+		return Result{}
+	}
+	if fault := c.hub.putTemporary(m); fault != nil {
+		return Result{Status: Refused, Fault: fault}
+	}
+	return Result{Status: Accepted}
+}
+
+func (p *Publisher) newRun(answer Result) *run {
+	r := &run{publisher: p, answer: answer}
+	if answer.Status == Unknown {
+		r.parts = r.one[:0]
+		for _, in := range p.to.inlets {
+			r.parts = append(r.parts, part{run: r, inlet: in})
+		}
+	}
+	p.cut = append(p.cut, r)
+	return r
+}
+
+func (r *run) goesTo(inlets []*inlet) bool {
+	return slices.EqualFunc(r.parts, inlets, func(p part, in *inlet) bool { return p.inlet == in })
+}
+
+func (p *Publisher) blocked(r *run) bool {
+	if p.conn.hub.in.stopped || p.broken {
+		return false
+	}
+	return p.pending >= MaxPending || p.bytes >= MaxPendingBytes ||
+		slices.ContainsFunc(r.parts, func(p part) bool { return p.inlet.backlog >= maxBacklog })
+}
+
+func (p *Publisher) waitForRoom(r *run) error {
+	in, ctx := &p.conn.hub.in, p.conn.ctx
+	defer context.AfterFunc(ctx, func() {
+		in.mu.Lock()
+		defer in.mu.Unlock()
+		in.room.Broadcast()
+	})()
+	for p.blocked(r) {
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		in.room.Wait()
+	}
+	return nil
+}
+
+// Results appends to dst the outcomes that have come since the last call, in the order of publishing and without a
+// gap. It does not block.
+func (p *Publisher) Results(dst []Result) []Result {
+	in := &p.conn.hub.in
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if p.pending >= MaxPending || p.bytes >= MaxPendingBytes {
+		in.room.Broadcast()
+	}
+	first := len(dst)
+	report := func(r *run, result Result) {
+		r.reported, p.pending = r.reported+result.N, p.pending-result.N
+		if last := len(dst) - 1; last >= first && dst[last].Status == result.Status && dst[last].Fault == result.Fault {
+			dst[last].N += result.N
+		} else if result.N > 0 {
+			dst = append(dst, result)
+		}
+	}
+	for p.runs.len() > 0 {
+		r := p.runs.items()[0]
+		settled, lost := r.progress()
+		switch {
+		case r.parts == nil:
+			report(r, Result{r.n, r.answer.Status, r.answer.Fault})
+		case r.faults == nil:
+			report(r, Result{N: settled - r.reported, Status: Accepted})
+		default:
+			for _, fault := range r.faults[r.reported:settled] {
+				if fault == nil {
+					report(r, Result{N: 1, Status: Accepted})
+				} else {
+					report(r, Result{1, Refused, fault})
+				}
+			}
+		}
+		if lost {
+			report(r, Result{N: r.n - r.reported})
+		}
+		if r.reported < r.n {
+			break
+		}
+		p.bytes -= r.bytes
+		p.runs.drop(1)
+	}
+	return dst
+}
+
+// progress returns how many messages every route has settled, and whether that is as far as the run will get.
+func (r *run) progress() (settled int, lost bool) {
+	settled = r.n
+	for i := range r.parts {
+		if p := &r.parts[i]; p.settled < settled || p.settled == settled && p.lost {
+			settled, lost = p.settled, p.lost
+		}
+	}
+	return settled, lost
+}

@@ -1,0 +1,238 @@
+package hub
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"runtime/debug"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/crossmq/crossmq/internal/access"
+	"github.com/crossmq/crossmq/internal/netx"
+)
+
+const (
+	// maxGreeting bounds the connections that are not admitted. Further ones wait in the kernel's backlog.
+	maxGreeting = 1024
+	// maxGreetingPerAddress keeps one remote host from taking all of those places.
+	maxGreetingPerAddress = 256
+	// farewell is how long a connection that has ended may go on writing.
+	farewell = 2 * time.Second
+	// linger is how long we read on after our last write. Closing with unread input could destroy that write.
+	linger      = 500 * time.Millisecond
+	acceptPause = 100 * time.Millisecond
+)
+
+// door keeps count of the connections.
+type door struct {
+	mu                 sync.Mutex
+	conns              map[*Conn]struct{}
+	ids                map[string]*Conn
+	admitted, greeting map[string]int // by remote host
+	total              int            // admitted
+	places             chan struct{}  // holds one token for each connection that is not admitted
+}
+
+func count(counts map[string]int, host string, change int) {
+	if counts[host] += change; counts[host] == 0 {
+		delete(counts, host)
+	}
+}
+
+// Serve implements bridge.Server.
+func (h *Hub) Serve(ctx context.Context) error {
+	h.door.places = make(chan struct{}, maxGreeting)
+	var accepting, serving sync.WaitGroup
+	accepting.Go(func() { h.accept(ctx, &serving) })
+	<-ctx.Done()
+	err := h.listener.Close()
+	accepting.Wait()
+
+	h.in.stop()
+	h.door.mu.Lock()
+	for c := range h.door.conns {
+		c.End(ErrShutdown)
+	}
+	h.door.mu.Unlock()
+	serving.Wait()
+
+	h.mu.Lock()
+	h.stopped = true
+	for q := range h.subscriptions {
+		q.stopExpiry()
+	}
+	h.mu.Unlock()
+	return errors.Join(err, h.journal.close())
+}
+
+func (h *Hub) accept(ctx context.Context, serving *sync.WaitGroup) {
+	for {
+		select {
+		case h.door.places <- struct{}{}:
+		case <-ctx.Done():
+			return
+		}
+		raw, err := h.listener.Accept()
+		if err != nil {
+			<-h.door.places
+			if ctx.Err() != nil {
+				return
+			}
+			h.log.Warn("cannot accept a connection", "error", err)
+			time.Sleep(acceptPause)
+		} else if c := h.enter(raw); c != nil {
+			serving.Go(c.serve)
+		}
+	}
+}
+
+func (h *Hub) enter(raw net.Conn) *Conn {
+	d := &h.door
+	host, _, _ := net.SplitHostPort(raw.RemoteAddr().String())
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.greeting[host] >= maxGreetingPerAddress && host != "" && !access.Loopback(host) {
+		<-d.places
+		_ = raw.Close()
+		return nil
+	}
+	c := &Conn{Conn: raw, raw: raw, hub: h, host: host, left: make(chan struct{})}
+	if h.protocol.Gather {
+		c.Conn = netx.Gathering(raw)
+	}
+	if h.tls != nil {
+		c.Conn = tls.Server(c.Conn, h.tls)
+	}
+	c.ctx, c.cancel = context.WithCancelCause(context.Background())
+	c.deadline = time.AfterFunc(h.setup.HandshakeTimeout, func() { c.End(ErrHandshakeTimeout) })
+	d.conns[c] = struct{}{}
+	count(d.greeting, host, 1)
+	return c
+}
+
+func (c *Conn) serve() {
+	defer c.leave()
+	defer func() {
+		if cause := recover(); cause != nil {
+			c.Log().Error("a connection failed", "panic", cause, "stack", string(debug.Stack()))
+		}
+	}()
+	if secured, ok := c.Conn.(*tls.Conn); ok {
+		if err := secured.Handshake(); err != nil { //nolint:noctx // End interrupts it
+			c.Log().Warn("TLS handshake failed", "error", err)
+			return
+		}
+	}
+	c.hub.protocol.Serve(c)
+}
+
+// leave releases all that the connection holds.
+func (c *Conn) leave() {
+	c.End(net.ErrClosed)
+	c.mu.Lock()
+	writers := c.writers
+	c.deadline.Stop()
+	c.mu.Unlock()
+	for _, w := range writers {
+		w.Stop()
+	}
+	c.hub.release(c)
+
+	d := &c.hub.door
+	d.mu.Lock()
+	delete(d.conns, c)
+	if d.ids[c.clientID] == c {
+		delete(d.ids, c.clientID)
+	}
+	if c.admitted {
+		d.total--
+		count(d.admitted, c.host, -1)
+	}
+	d.mu.Unlock()
+	close(c.left)
+
+	c.hangUp()
+	if !c.admitted {
+		d.mu.Lock()
+		d.greeted(c)
+		d.mu.Unlock()
+	}
+}
+
+func (d *door) greeted(c *Conn) {
+	count(d.greeting, c.host, -1)
+	<-d.places
+}
+
+func (c *Conn) hangUp() {
+	defer time.AfterFunc(linger, func() { _ = c.raw.Close() }).Stop()
+	if secured, ok := c.Conn.(*tls.Conn); ok {
+		_ = secured.CloseWrite()
+	}
+	if half, ok := c.raw.(interface{ CloseWrite() error }); ok && half.CloseWrite() == nil {
+		_ = c.raw.SetReadDeadline(time.Time{})
+		_, _ = io.Copy(io.Discard, c.raw)
+	}
+	_ = c.Conn.Close()
+}
+
+func listen(network, address string) (net.Listener, error) {
+	if network == "unix" {
+		return listenPrivately(address)
+	}
+	return new(net.ListenConfig).Listen(context.Background(), network, address)
+}
+
+// listenPrivately makes the socket in a private folder and then moves it, so that it is never open to others.
+func listenPrivately(path string) (net.Listener, error) {
+	if info, err := os.Lstat(path); err == nil {
+		if info.Mode().Type() != fs.ModeSocket {
+			return nil, fmt.Errorf("%s exists and is not a socket", path)
+		}
+		conn, err := new(net.Dialer).DialContext(context.Background(), "unix", path)
+		if err == nil {
+			_ = conn.Close()
+		}
+		if !errors.Is(err, syscall.ECONNREFUSED) {
+			return nil, fmt.Errorf("%s is in use", path)
+		}
+	}
+	folder, err := os.MkdirTemp(filepath.Dir(path), "")
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = os.RemoveAll(folder) }()
+	first := filepath.Join(folder, "s")
+	l, err := net.ListenUnix("unix", &net.UnixAddr{Name: first, Net: "unix"})
+	if err != nil {
+		return nil, fmt.Errorf("%s (a socket's path takes about 90 bytes at most): %w", path, err)
+	}
+	l.SetUnlinkOnClose(false)
+	if err = os.Chmod(first, 0o600); err == nil {
+		err = os.Rename(first, path)
+	}
+	if err != nil {
+		return nil, errors.Join(err, l.Close())
+	}
+	return privateSocket{l, path}, nil
+}
+
+type privateSocket struct {
+	net.Listener
+	path string
+}
+
+func (s privateSocket) Addr() net.Addr { return &net.UnixAddr{Name: s.path, Net: "unix"} }
+
+func (s privateSocket) Close() error {
+	_ = os.Remove(s.path) // one left behind is replaced at the next start
+	return s.Listener.Close()
+}

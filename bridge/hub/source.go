@@ -1,0 +1,182 @@
+package hub
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	"github.com/crossmq/crossmq/bridge"
+	"github.com/crossmq/crossmq/message"
+)
+
+const (
+	// maxBacklog bounds the bytes that wait for one source, from all publishers, present and gone.
+	maxBacklog = 64 << 20
+	// overhead is about what a message takes in memory beyond its Size.
+	overhead = 256
+)
+
+// intake is the way in, from publishers to the routes' sources.
+type intake struct {
+	inlets []*inlet // fixed by Listen
+
+	mu      sync.Mutex // guards the inlets and the publishers
+	room    sync.Cond
+	stopped bool
+}
+
+// inlet holds what is published for one planned source, whether or not that is open.
+type inlet struct {
+	bridge.Subscription
+	at      place
+	arrival chan struct{}
+
+	queued, received fifo[*part]
+	backlog          int // bytes queued
+	open             bool
+}
+
+// part is one source's copy of a run.
+type part struct {
+	run      *run
+	inlet    *inlet
+	messages []message.Message
+	settled  int
+	lost     bool // no more will be settled
+}
+
+func (p *part) weight() int { return p.run.bytes + p.run.n*overhead }
+
+func (in *inlet) add(p *part) {
+	if in.queued.len() == 0 {
+		signal(in.arrival)
+	}
+	in.queued.push(p)
+	in.backlog += p.weight()
+}
+
+func (p *part) lose() {
+	p.lost, p.run.publisher.broken = true, true
+	p.run.publisher.wake()
+}
+
+func loseAll(parts *fifo[*part]) {
+	for _, p := range parts.items() {
+		p.lose()
+	}
+	parts.drop(parts.len())
+}
+
+// stop gives every message that has no outcome yet the outcome Unknown.
+func (in *intake) stop() {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.stopped = true
+	for _, inlet := range in.inlets {
+		loseAll(&inlet.received)
+		loseAll(&inlet.queued)
+		signal(inlet.arrival)
+	}
+	in.room.Broadcast()
+}
+
+// OpenSource implements bridge.Endpoint. The source is a bridge.Refuser.
+func (h *Hub) OpenSource(_ context.Context, s bridge.Subscription) (bridge.Source, error) {
+	h.in.mu.Lock()
+	defer h.in.mu.Unlock()
+	for _, in := range h.in.inlets {
+		if in.ID == s.ID && in.Address == s.Address && !in.open {
+			in.open = true
+			return &source{&h.in, in}, nil
+		}
+	}
+	return nil, fmt.Errorf("the listener's plan has no free source for %q", s.Address)
+}
+
+type source struct {
+	*intake
+	*inlet
+}
+
+// Receive returns one run at a time, which saves copying. The engine's window gathers them.
+func (s *source) Receive(ctx context.Context) ([]message.Message, error) {
+	for {
+		if messages, err := s.next(); messages != nil || err != nil {
+			return messages, err
+		}
+		select {
+		case <-s.arrival:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+func (s *source) next() ([]message.Message, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.stopped {
+		return nil, ErrShutdown
+	}
+	for s.queued.len() > 0 {
+		p := s.queued.take(0)
+		if s.backlog >= maxBacklog {
+			s.room.Broadcast()
+		}
+		s.backlog -= p.weight()
+		switch {
+		case p.run.publisher.broken: // it would overtake the messages that the client has to send again
+			p.lose()
+			continue
+		case s.AtMostOnce:
+			p.settled = len(p.messages)
+			p.run.publisher.wake()
+		default:
+			s.received.push(p)
+		}
+		return p.messages, nil
+	}
+	return nil, nil
+}
+
+func (s *source) Settle(n int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for n > 0 && s.received.len() > 0 {
+		p := s.received.items()[0]
+		step := min(n, len(p.messages)-p.settled)
+		p.settled, n = p.settled+step, n-step
+		if p.settled == len(p.messages) {
+			s.received.drop(1)
+		}
+		if n == 0 || s.received.len() == 0 || s.received.items()[0].run.publisher != p.run.publisher {
+			p.run.publisher.wake()
+		}
+	}
+}
+
+func (s *source) Refuse(m *message.Message, cause *message.Fault) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, p := range s.received.items() {
+		for i := p.settled; i < len(p.messages); i++ {
+			if &p.messages[i] != m {
+				continue
+			}
+			if p.run.faults == nil {
+				p.run.faults = make([]*message.Fault, p.run.n)
+			}
+			p.run.faults[i] = cause
+			return
+		}
+	}
+}
+
+func (s *source) Close(context.Context) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.open = false
+	loseAll(&s.received)
+	s.room.Broadcast()
+	return nil
+}

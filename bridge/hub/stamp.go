@@ -1,0 +1,60 @@
+package hub
+
+import (
+	"strings"
+
+	"github.com/crossmq/crossmq/message"
+)
+
+const (
+	reservedPrefix = "JMS_CMQ_"
+	// keyProperty is the one reserved name that steers nothing: it stands for the key, which any client may set.
+	keyProperty = reservedPrefix + "Key"
+)
+
+// forbidden reports whether a property is one that only a trusted bridge may set.
+func forbidden(name string) bool {
+	switch len(name) {
+	case len(message.UserID):
+		if strings.EqualFold(name, message.UserID) {
+			return true
+		}
+	case len("JMS_IBM_MQMD_UserIdentifier"):
+		if strings.EqualFold(name, "JMS_IBM_MQMD_UserIdentifier") {
+			return true
+		}
+	case len("Root.MQMD.UserIdentifier"):
+		if strings.EqualFold(name, "Root.MQMD.UserIdentifier") {
+			return true
+		}
+	}
+	return len(name) >= len(reservedPrefix) && name[3] == '_' && strings.EqualFold(name[:len(reservedPrefix)], reservedPrefix) && name != keyProperty
+}
+
+// stamp leaves m with user as its only user id, or with none if user is empty, and with no reserved property.
+func stamp(m *message.Message, user string, slab *message.Slab, scratch *message.Fields) {
+	stamped, clean := user == "", true
+	for i := range m.Properties {
+		switch f := &m.Properties[i]; {
+		case !forbidden(f.Name):
+		case !stamped && f.Name == message.UserID && f.Value.Type() == message.String && f.Value.Str() == user:
+			stamped = true
+		default:
+			clean = false
+		}
+	}
+	if stamped && clean {
+		return
+	}
+	fields := (*scratch)[:0]
+	for _, f := range m.Properties {
+		if clean || !forbidden(f.Name) {
+			fields = append(fields, f)
+		}
+	}
+	if user != "" {
+		fields = append(fields, message.Field{Name: message.UserID, Value: message.StringValue(user)})
+	}
+	m.Properties, m.Original = slab.Copy(fields), message.Original{}
+	*scratch = fields
+}
