@@ -55,7 +55,7 @@ func New(peer netx.Peer, o Options) (bridge.Endpoint, error) {
 // Describe also reserves a client_id that was set by hand for the first address to read, so that two sources
 // are refused before either can take the other's session.
 func (e *endpoint) Describe(use bridge.Use, address string) (bridge.Traits, error) {
-	traits := bridge.Traits{Protocol: "mqtt", Topic: true, Headerless: !e.v5}
+	traits := bridge.Traits{Protocol: "mqtt", Topic: true, Headerless: !e.v5, DropsBacklog: true}
 	if use == bridge.Writing {
 		if !e.v5 && e.options.Retain == RetainNever {
 			traits.Loses = []string{message.Retain}
