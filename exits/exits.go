@@ -47,16 +47,17 @@ type Message struct {
 	SuppressExit bool
 }
 
-// Set gives a value to the header field of that name, or else to the first such property, adding it if need be.
+// Set gives a value to the header field of that name, or else to every such property, adding one if there is none.
 func (m *Message) Set(name string, v message.Value) {
-	fields := m.fieldsOf(name)
+	fields, found := m.fieldsOf(name), false
 	for i := range *fields {
-		if (*fields)[i].Name == name {
-			(*fields)[i].Value = v
-			return
+		if field := &(*fields)[i]; field.Name == name {
+			field.Value, found = v, true
 		}
 	}
-	*fields = append(*fields, message.Field{Name: name, Value: v})
+	if !found {
+		*fields = append(*fields, message.Field{Name: name, Value: v})
+	}
 }
 
 // Get returns the header field of that name, or else the first such property, or the absent value.
