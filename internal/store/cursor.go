@@ -40,6 +40,9 @@ func (l *Log) SyncCursor() error { return l.advance(Position{}, true) }
 
 func (l *Log) advance(to Position, sync bool) error {
 	return l.release(false, func() error {
+		if to.Offset > l.synced.Offset {
+			to = l.synced
+		}
 		if moved := l.moveCursor(to); moved || sync && l.headDirty {
 			return l.writeHead(sync)
 		}
@@ -74,7 +77,7 @@ func (l *Log) release(idle bool, change func() error) error {
 		switch {
 		case l.closed:
 			return nil, ErrClosed
-		case l.headLost:
+		case l.stateLost:
 			return nil, l.broken
 		case !l.exists:
 			return nil, nil
@@ -91,11 +94,13 @@ func (l *Log) release(idle bool, change func() error) error {
 
 func (l *Log) moveCursor(to Position) (moved bool) {
 	to = later(to, l.cursor)
-	for len(l.gaps) > 0 && l.gaps[0].From.Seq <= to.Seq && (l.gaps[0].From.Offset <= to.Offset || l.gaps[0].To.Seq > to.Seq) {
+	for len(l.gaps) > 0 && l.gaps[0].From.Seq <= to.Seq {
 		to = later(to, l.gaps[0].To)
 		l.passedGaps, l.gaps = append(l.passedGaps, l.gaps[0]), l.gaps[1:]
 	}
-	moved, l.cursor = to != l.cursor, to
+	if moved, l.cursor = to != l.cursor, to; moved && to.Seq == l.end.Seq && l.broken == nil {
+		l.damage = nil // it has been purged
+	}
 	return moved
 }
 

@@ -61,7 +61,7 @@ func (l *Log) createHead() error {
 	if err := replaceFile(l.store.disk, l.headPath(), func(f File) error { return writeAt(f, slots, 0) }); err != nil {
 		return err
 	}
-	l.exists, l.headLost, l.headDirty = true, false, false
+	l.exists, l.stateLost, l.headDirty = true, false, false
 	return nil
 }
 

@@ -54,7 +54,7 @@ type Log struct {
 	head
 	exists    bool
 	closed    bool
-	headLost  bool
+	stateLost bool // the head or the notes are unreadable, so nobody knows which records have left
 	headDirty bool
 	slot      int64 // the offset of the head's slot that is free to be written
 	segments  []segment
@@ -360,7 +360,7 @@ func (l *Log) close() error {
 		err = l.checkpoint()
 		l.headDirty = l.headDirty || l.noted != noted
 	}
-	if !l.headLost && err == nil {
+	if !l.stateLost && err == nil {
 		var spent []segment
 		if spent, err = l.retire(true); l.headDirty && err == nil {
 			err = l.writeHead(true)

@@ -27,13 +27,13 @@ func (l *Log) recover() error {
 		return err
 	}
 	if l.end = l.synced; !found {
-		l.headLost = true
-		l.halt(&Damage{l.headPath(), 0, "the queue's name and cursor are unreadable"})
+		l.stateLost = true
+		l.halt(&Damage{l.headPath(), 0, "the queue's name and cursor are unreadable, and salvage needs the real name"})
 		return nil
 	}
 	if l.notes.damage != nil {
 		l.synced = l.cursor // nothing is read, since the table says which records have left
-		l.headLost = true
+		l.stateLost = true
 		l.halt(l.notes.damage)
 		return nil
 	}

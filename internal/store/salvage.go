@@ -43,7 +43,7 @@ func (l *Log) Salvage() (losses []Loss, err error) {
 	if losses, err = l.notes.salvage(files[notesFile]); err != nil {
 		return nil, err
 	}
-	if l.headLost && l.notes.path != l.broken.File {
+	if l.stateLost && l.notes.path != l.broken.File {
 		losses = append(losses, Loss{Damage: *l.broken})
 		if len(l.segments) > 0 {
 			l.cursor = l.segments[0].start
@@ -51,7 +51,7 @@ func (l *Log) Salvage() (losses []Loss, err error) {
 	}
 	l.synced = l.end
 	l.loadGaps()
-	if len(l.segments) == 0 && l.headLost {
+	if len(l.segments) == 0 && l.stateLost {
 		l.moveCursor(l.end)
 	}
 
