@@ -15,7 +15,8 @@ import (
 )
 
 const (
-	writeChunk = 256 << 10
+	// writeChunk is the most that one write takes. Artemis drops a client for a WebSocket frame above 64 KiB.
+	writeChunk = 63 << 10
 	// hangUpTimeout bounds the wait for a broker's last words, and for it to close after a DISCONNECT.
 	hangUpTimeout = 2 * time.Second
 )
