@@ -10,6 +10,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/segmentio/kafka-go/protocol"
+	"github.com/segmentio/kafka-go/protocol/joingroup"
+	"github.com/segmentio/kafka-go/protocol/metadata"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	mapping "github.com/crossmq/crossmq/mapping/kafka"
@@ -196,6 +199,29 @@ func TestFetchResponseOfEveryVersion(t *testing.T) {
 	}
 }
 
+func TestResponseIsDecodedOnlyAsFarAsItGoes(t *testing.T) {
+	for version := range newestVersion(protocol.Metadata) + 1 {
+		body := (&kmsg.MetadataResponse{
+			Version: version, Brokers: []kmsg.MetadataResponseBroker{{NodeID: 1, Host: "h", Port: 9}},
+			Topics: []kmsg.MetadataResponseTopic{{Topic: new("t"), Partitions: []kmsg.MetadataResponseTopicPartition{{Leader: -1, ISR: []int32{1, 2}}}}},
+		}).AppendTo(nil)
+		var got metadata.Response
+		must(t, decodeResponse(body, version, &got))
+		if p := got.Topics[0].Partitions[0]; got.Brokers[0].Port != 9 || got.Topics[0].Name != "t" || p.LeaderID != -1 || !slices.Equal(p.IsrNodes, []int32{1, 2}) {
+			t.Errorf("version %d: %+v", version, got)
+		}
+		for cut := range body {
+			if decodeResponse(body[:cut], version, &metadata.Response{}) == nil {
+				t.Errorf("version %d: no error when cut at %d", version, cut)
+			}
+		}
+	}
+	var got metadata.Response
+	if err := decodeResponse([]byte{0x7f, 0xff, 0xff, 0xff}, 0, &got); err == nil || cap(got.Brokers) > 1 {
+		t.Errorf("a claim of 2 billion brokers made room for %d, with %v", cap(got.Brokers), err)
+	}
+}
+
 func FuzzResponses(f *testing.F) {
 	f.Add(fetchResponse(11, batchOf(f, uncompressed, 0, "a")))
 	f.Add((&kmsg.ConsumerMemberAssignment{Topics: []kmsg.ConsumerMemberAssignmentTopic{{Topic: "t", Partitions: []int32{1}}}}).AppendTo(nil))
@@ -207,7 +233,9 @@ func FuzzResponses(f *testing.F) {
 			}
 		}
 		ours, _ := parseAssignment("t", data)
-		if len(parts)+len(ours.partitions)+len(subscribedTopics(data)) > len(data) {
+		var joined joingroup.Response
+		_ = decodeResponse(data, 5, &joined)
+		if len(parts)+len(ours.partitions)+len(subscribedTopics(data))+len(joined.Members) > len(data) {
 			t.Fatal("more items than bytes")
 		}
 	})

@@ -42,7 +42,7 @@ func (c *cluster) close() {
 }
 
 // callAny sends a request to one broker after another until one answers.
-func callAny[R protocol.Message](ctx context.Context, c *cluster, request protocol.Message) (response R, err error) {
+func callAny[R any](ctx context.Context, c *cluster, request protocol.Message) (response *R, err error) {
 	for i, address := range c.known {
 		l := c.link(address)
 		idled := l.conn != nil // brokers close idle connections
@@ -67,7 +67,7 @@ type layout struct {
 
 // layouts looks up at least one topic. The result has an entry for each.
 func (c *cluster) layouts(ctx context.Context, topics []string, create bool) (map[string]layout, error) {
-	response, err := callAny[*metadata.Response](ctx, c, &metadata.Request{TopicNames: topics, AllowAutoTopicCreation: create})
+	response, err := callAny[metadata.Response](ctx, c, &metadata.Request{TopicNames: topics, AllowAutoTopicCreation: create})
 	if err != nil {
 		return nil, err
 	}

@@ -234,14 +234,14 @@ func (f *fetcher) request(ctx context.Context) (asked map[int32]*position, parts
 		sleep(ctx, shortRest)
 		return nil, nil, ctx.Err()
 	}
-	frame, err := f.link.callRaw(ctx, &fetch.Request{
+	body, err := f.link.callRaw(ctx, &fetch.Request{
 		ReplicaID: -1, MaxWaitTime: int32(fetchWait.Milliseconds()), MinBytes: 1, MaxBytes: f.maxBytes,
 		IsolationLevel: readCommitted, SessionEpoch: -1, Topics: []fetch.RequestTopic{topic},
 	}, maxFetched, fetchWait)
 	if err != nil {
 		return nil, nil, err
 	}
-	parts, err = parseFetch(frame[frameHeader:], f.link.versions[protocol.Fetch])
+	parts, err = parseFetch(body, f.link.versions[protocol.Fetch])
 	return asked, parts, err
 }
 
@@ -266,7 +266,7 @@ func (f *fetcher) recover(ctx context.Context, p *position, err error) error {
 // restart moves a position that is outside the log to the log's start.
 func (f *fetcher) restart(ctx context.Context, p *position) error {
 	const earliest = -2
-	response, err := call[*listoffsets.Response](ctx, f.link, &listoffsets.Request{ReplicaID: -1, Topics: []listoffsets.RequestTopic{{
+	response, err := call[listoffsets.Response](ctx, f.link, &listoffsets.Request{ReplicaID: -1, Topics: []listoffsets.RequestTopic{{
 		Topic: f.topic, Partitions: []listoffsets.RequestPartition{{Partition: p.partition, CurrentLeaderEpoch: -1, Timestamp: earliest}},
 	}}}, 0)
 	if err != nil {

@@ -3,7 +3,6 @@ package kafka
 import (
 	"bytes"
 	"cmp"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
@@ -53,25 +52,6 @@ func parseFetch(body []byte, version int16) ([]fetched, error) {
 	}
 	return parts, nil
 }
-
-// cursor reads big-endian fields. Once one is missing it is short, and gives zeros.
-type cursor struct {
-	rest  []byte
-	short bool
-}
-
-func (c *cursor) take(n int) []byte {
-	if c.short = c.short || n < 0 || n > len(c.rest); c.short {
-		return make([]byte, 8)
-	}
-	taken := c.rest[:n:n]
-	c.rest = c.rest[n:]
-	return taken
-}
-
-func (c *cursor) int16() int16 { return int16(binary.BigEndian.Uint16(c.take(2))) }
-func (c *cursor) int32() int32 { return int32(binary.BigEndian.Uint32(c.take(4))) }
-func (c *cursor) int64() int64 { return int64(binary.BigEndian.Uint64(c.take(8))) }
 
 // span is a stretch of one partition, from one offset up to another.
 type span struct {

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	kafkago "github.com/segmentio/kafka-go"
-	"github.com/segmentio/kafka-go/protocol"
 	"github.com/segmentio/kafka-go/protocol/findcoordinator"
 	"github.com/segmentio/kafka-go/protocol/heartbeat"
 	"github.com/segmentio/kafka-go/protocol/joingroup"
@@ -67,7 +66,7 @@ func (m *member) findCoordinator(ctx context.Context) error {
 	if m.coordinator != nil {
 		return nil
 	}
-	found, err := callAny[*findcoordinator.Response](ctx, m.cluster, &findcoordinator.Request{Key: m.group})
+	found, err := callAny[findcoordinator.Response](ctx, m.cluster, &findcoordinator.Request{Key: m.group})
 	if err != nil {
 		return err
 	}
@@ -110,7 +109,7 @@ func (m *member) joinOnce(ctx context.Context) (share, error) {
 	if err != nil {
 		return share{}, err
 	}
-	joined, err := call[*joingroup.Response](ctx, m.coordinator, &joingroup.Request{
+	joined, err := call[joingroup.Response](ctx, m.coordinator, &joingroup.Request{
 		GroupID: m.group, MemberID: m.id, GroupInstanceID: m.instance,
 		SessionTimeoutMS:   int32(m.cluster.SessionTimeout.Milliseconds()),
 		RebalanceTimeoutMS: int32((m.cluster.DrainTimeout + m.cluster.SessionTimeout).Milliseconds()),
@@ -129,7 +128,7 @@ func (m *member) joinOnce(ctx context.Context) (share, error) {
 			return share{}, err
 		}
 	}
-	synced, err := call[*syncgroup.Response](ctx, m.coordinator, request, m.cluster.SessionTimeout)
+	synced, err := call[syncgroup.Response](ctx, m.coordinator, request, m.cluster.SessionTimeout)
 	if err != nil {
 		return share{}, err
 	}
@@ -140,7 +139,7 @@ func (m *member) joinOnce(ctx context.Context) (share, error) {
 }
 
 func (m *member) committedOffsets(ctx context.Context, partitions []int32) (positions []*position, err error) {
-	response, err := call[*offsetfetch.Response](ctx, m.coordinator, &offsetfetch.Request{
+	response, err := call[offsetfetch.Response](ctx, m.coordinator, &offsetfetch.Request{
 		GroupID: m.group, Topics: []offsetfetch.RequestTopic{{Name: m.topic, PartitionIndexes: partitions}},
 	}, 0)
 	if err != nil {
@@ -161,14 +160,14 @@ func (m *member) committedOffsets(ctx context.Context, partitions []int32) (posi
 
 func (m *member) heartbeat(ctx context.Context) error {
 	return m.do(ctx, "heartbeat", func() error {
-		frame, err := m.coordinator.callRaw(ctx, &heartbeat.Request{
+		body, err := m.coordinator.callRaw(ctx, &heartbeat.Request{
 			GroupID: m.group, GenerationID: m.generation, MemberID: m.id, GroupInstanceID: m.instance,
 		}, maxAnswer, 0)
 		if err != nil {
 			return err
 		}
 		// The error code comes last. kafka-go's response has it first, and so never sees a rebalance.
-		return refusal(int16(binary.BigEndian.Uint16(frame[len(frame)-2:])), "")
+		return refusal(int16(binary.BigEndian.Uint16(body[len(body)-2:])), "")
 	})
 }
 
@@ -188,7 +187,7 @@ func (m *member) commit(ctx context.Context) error {
 				PartitionIndex: due.partition, CommittedOffset: due.next, CommittedLeaderEpoch: -1,
 			})
 		}
-		response, err := call[*offsetcommit.Response](ctx, m.coordinator, &offsetcommit.Request{
+		response, err := call[offsetcommit.Response](ctx, m.coordinator, &offsetcommit.Request{
 			GroupID: m.group, GenerationID: m.generation, MemberID: m.id, GroupInstanceID: m.instance,
 			RetentionTimeMs: -1, Topics: []offsetcommit.RequestTopic{topic},
 		}, 0)
@@ -212,9 +211,9 @@ func (m *member) leave(ctx context.Context) {
 	m.calls.Lock()
 	defer m.calls.Unlock()
 	if m.id != "" && m.findCoordinator(ctx) == nil {
-		_, _ = call[protocol.Message](ctx, m.coordinator, &leavegroup.Request{
+		_, _ = m.coordinator.callRaw(ctx, &leavegroup.Request{
 			GroupID: m.group, MemberID: m.id, Members: []leavegroup.RequestMember{{MemberID: m.id, GroupInstanceID: m.instance}},
-		}, 0)
+		}, maxAnswer, 0)
 	}
 	m.id = ""
 }

@@ -17,7 +17,7 @@ import (
 
 const (
 	frameHeader   = 8        // a response's size and correlation id
-	maxAnswer     = 64 << 20 // any response but a fetch's
+	maxAnswer     = 16 << 20 // any response but a fetch's
 	maxFetched    = 1 << 30
 	trustedLength = 4 << 20 // past this, a buffer grows only as its bytes arrive
 )
@@ -36,9 +36,9 @@ type link struct {
 }
 
 // call sends a request and returns its response, for which the broker may take wait longer than usual.
-func call[R protocol.Message](ctx context.Context, l *link, request protocol.Message, wait time.Duration) (response R, err error) {
+func call[R any](ctx context.Context, l *link, request protocol.Message, wait time.Duration) (response *R, err error) {
 	if err := l.connect(ctx); err != nil {
-		return response, err
+		return nil, err
 	}
 	return exchange[R](ctx, l, request, wait)
 }
@@ -55,23 +55,23 @@ func (l *link) callRaw(ctx context.Context, request protocol.Message, limit int,
 }
 
 // exchange is call on a link that is connected.
-func exchange[R protocol.Message](ctx context.Context, l *link, request protocol.Message, wait time.Duration) (response R, err error) {
+func exchange[R any](ctx context.Context, l *link, request protocol.Message, wait time.Duration) (response *R, err error) {
 	if err := l.ask(ctx, request); err != nil {
-		return response, err
+		return nil, err
 	}
 	return answer[R](ctx, l, request.ApiKey(), wait)
 }
 
-func answer[R protocol.Message](ctx context.Context, l *link, key protocol.ApiKey, wait time.Duration) (response R, err error) {
-	frame, err := l.read(ctx, maxAnswer, wait)
+func answer[R any](ctx context.Context, l *link, key protocol.ApiKey, wait time.Duration) (response *R, err error) {
+	body, err := l.read(ctx, maxAnswer, wait)
 	if err != nil {
-		return response, err
+		return nil, err
 	}
-	_, decoded, err := protocol.ReadResponse(bytes.NewReader(frame), key, l.versions[key])
-	if err != nil {
-		return response, l.fail(fmt.Errorf("malformed %v response: %w", key, err))
+	response = new(R)
+	if err := decodeResponse(body, l.versions[key], response); err != nil {
+		return nil, l.fail(fmt.Errorf("its %v response: %w", key, err))
 	}
-	return decoded.(R), nil
+	return response, nil
 }
 
 func (l *link) connect(ctx context.Context) error {
@@ -84,7 +84,7 @@ func (l *link) connect(ctx context.Context) error {
 		return l.fail(err)
 	}
 	l.conn, l.reader, l.versions, l.renewAt = conn, bufio.NewReader(conn), map[protocol.ApiKey]int16{}, time.Time{}
-	offer, err := exchange[*apiversions.Response](ctx, l, &apiversions.Request{}, 0)
+	offer, err := exchange[apiversions.Response](ctx, l, &apiversions.Request{}, 0)
 	if err != nil {
 		return fmt.Errorf("%w (is this a Kafka listener, and do both sides agree on TLS?)", err)
 	}
@@ -146,15 +146,16 @@ func (l *link) write(ctx context.Context, frame []byte) error {
 	})
 }
 
-// read returns the next response, frameHeader included, in a buffer of its own.
-func (l *link) read(ctx context.Context, limit int, wait time.Duration) (frame []byte, err error) {
-	err = l.guard(ctx, wait, func() error {
+// read returns the body of the next response, in a buffer of its own.
+func (l *link) read(ctx context.Context, limit int, wait time.Duration) ([]byte, error) {
+	var frame []byte
+	err := l.guard(ctx, wait, func() error {
 		header, err := l.reader.Peek(frameHeader)
 		if err != nil {
 			return err
 		}
 		size := 4 + int64(binary.BigEndian.Uint32(header))
-		if size < frameHeader || int32(binary.BigEndian.Uint32(header[4:])) != l.correlation {
+		if size < frameHeader+2 || int32(binary.BigEndian.Uint32(header[4:])) != l.correlation {
 			return errors.New("its answer is not a response to our request")
 		}
 		if size > int64(limit) {
@@ -171,7 +172,10 @@ func (l *link) read(ctx context.Context, limit int, wait time.Duration) (frame [
 		}
 		return err
 	})
-	return frame, err
+	if err != nil {
+		return nil, err
+	}
+	return frame[frameHeader:], nil
 }
 
 // enlarge returns a copy of b with room for the size that a peer claims, or for a step towards it.

@@ -109,7 +109,7 @@ func doubt(parts []*partition, err error) {
 
 // collect reads the answer to one request into verdicts.
 func (p *producer) collect(ctx context.Context, l *link, parts []*partition, verdicts map[*partition]produce.ResponsePartition) {
-	response, err := answer[*produce.Response](ctx, l, protocol.Produce, 0)
+	response, err := answer[produce.Response](ctx, l, protocol.Produce, 0)
 	if err != nil {
 		doubt(parts, err)
 		return

@@ -64,7 +64,7 @@ func (p *producer) register(ctx context.Context) error {
 	err := retry(ctx, p.cluster.Timeout, func() error {
 		var response *initproducerid.Response
 		request := &initproducerid.Request{TransactionTimeoutMs: math.MaxInt32}
-		if response, unreachable = callAny[*initproducerid.Response](ctx, p.cluster, request); unreachable != nil {
+		if response, unreachable = callAny[initproducerid.Response](ctx, p.cluster, request); unreachable != nil {
 			return nil
 		}
 		p.identity = identity{response.ProducerID, response.ProducerEpoch}
@@ -252,7 +252,7 @@ func (p *producer) learnLimit(ctx context.Context, t *topic) {
 		return
 	}
 	t.maxBytes = -1
-	response, err := callAny[*describeconfigs.Response](ctx, p.cluster, &describeconfigs.Request{Resources: []describeconfigs.RequestResource{
+	response, err := callAny[describeconfigs.Response](ctx, p.cluster, &describeconfigs.Request{Resources: []describeconfigs.RequestResource{
 		{ResourceType: int8(kafkago.ResourceTypeTopic), ResourceName: t.name, ConfigNames: []string{setting}},
 	}})
 	if err != nil || len(response.Resources) == 0 {

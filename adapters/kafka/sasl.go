@@ -54,7 +54,7 @@ func newMechanism(peer netx.Peer, o Options) (sasl.Mechanism, error) {
 
 // authenticate signs in on a new connection, and notes when the broker will want that done again.
 func (l *link) authenticate(ctx context.Context) error {
-	offer, err := exchange[*saslhandshake.Response](ctx, l, &saslhandshake.Request{Mechanism: l.mechanism.Name()}, 0)
+	offer, err := exchange[saslhandshake.Response](ctx, l, &saslhandshake.Request{Mechanism: l.mechanism.Name()}, 0)
 	if err != nil {
 		return err
 	}
@@ -64,7 +64,7 @@ func (l *link) authenticate(ctx context.Context) error {
 	session, proof, err := l.mechanism.Start(ctx)
 	for done := false; !done && err == nil; {
 		var answer *saslauthenticate.Response
-		if answer, err = exchange[*saslauthenticate.Response](ctx, l, &saslauthenticate.Request{AuthBytes: proof}, 0); err != nil {
+		if answer, err = exchange[saslauthenticate.Response](ctx, l, &saslauthenticate.Request{AuthBytes: proof}, 0); err != nil {
 			return err
 		}
 		if answer.ErrorCode != 0 {
