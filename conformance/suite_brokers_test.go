@@ -19,7 +19,8 @@ type suiteBroker struct {
 	reading  readingStyle
 	declare  func(t *testing.T, name string) // nil if addresses need no making
 	outsider outsider
-	stamps   []string // fields that the protocol gives to a message that lacks them
+	// stamp is a field that the protocol always has, and stampValue how its value starts if none was sent.
+	stamp, stampValue string
 }
 
 // readingStyle is what happens to a message when it is read.
@@ -38,11 +39,11 @@ func suiteBrokers(t *testing.T) []suiteBroker {
 	return []suiteBroker{
 		{
 			name: "Artemis", listener: l.Artemis, settings: "dialect=artemis", reading: takenFromQueue,
-			outsider: qpidJMS{url: l.Artemis},
+			outsider: qpidJMS{url: l.Artemis}, stamp: "headers.JMSDeliveryMode", stampValue: "2",
 		},
 		{
 			name: "RabbitMQ", listener: l.RabbitMQ, settings: "dialect=rabbitmq", reading: takenFromQueue, declare: declareQueue,
-			outsider: qpidJMS{url: l.RabbitMQ, prefix: "/queues/"},
+			outsider: qpidJMS{url: l.RabbitMQ, prefix: "/queues/"}, stamp: "headers.JMSDeliveryMode", stampValue: "2",
 		},
 		{
 			name: "MQTT5", listener: l.MQTT, reading: copiedToSubscribers,
@@ -54,7 +55,7 @@ func suiteBrokers(t *testing.T) []suiteBroker {
 		},
 		{
 			name: "Kafka", listener: l.Kafka, reading: keptInLog, declare: createTopic,
-			outsider: kafkaJava{lab.Addr(l.Kafka)},
+			outsider: kafkaJava{lab.Addr(l.Kafka)}, stamp: "headers.JMSTimestamp",
 		},
 	}
 }

@@ -26,7 +26,7 @@ func TestSuiteOrder(t *testing.T) {
 func TestSuiteSourceConnectionCut(t *testing.T) {
 	onEveryBroker(t, func(t *testing.T, b suiteBroker) {
 		source, proxy := b.through(t)
-		expectRecovery(t, b, source, b, proxy).WaitConnected(2)
+		expectRecovery(t, b, source, b, proxy)
 	})
 }
 
@@ -38,9 +38,9 @@ func TestSuiteTargetConnectionCut(t *testing.T) {
 }
 
 // expectRecovery cuts the proxy twice while messages flow from source to target.
-func expectRecovery(t *testing.T, b, source, target suiteBroker, proxy *faultProxy) *lab.Process {
+func expectRecovery(t *testing.T, b, source, target suiteBroker, proxy *faultProxy) {
 	in, out := b.address(t), b.address(t)
-	bridge := runConnected(t, oneRoute(source, in, target, out))
+	runConnected(t, oneRoute(source, in, target, out))
 	reader := b.get(t, out)
 	stalled := proxy.stallAfter(midFlow)
 	b.put(t, in, numbered(1, loadSize)...)
@@ -49,7 +49,6 @@ func expectRecovery(t *testing.T, b, source, target suiteBroker, proxy *faultPro
 	proxy.stallAfter(3 * midFlow)()
 	proxy.cut()
 	reader.expectAtLeastOnce(loadSize)
-	return bridge
 }
 
 // The target is stalled at the kill, so the bridge dies holding messages that

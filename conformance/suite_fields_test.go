@@ -20,7 +20,7 @@ func everyFieldAndBody() []string {
 		fmt.Sprintf(`{"headers":{"JMSMessageID":"ID:order-1","JMSCorrelationID":"order-2031-000000000000000077",`+
 			`"JMSDestination":"queue:///ORDERS.IN","JMSReplyTo":"queue://QM2/APP.REPLY","JMSType":"order","JMSDeliveryMode":2,`+
 			`"JMSTimestamp":%d,"JMSExpiration":%d,"JMSDeliveryTime":1700000000456,"content-type":"application/json"},`+
-			`"properties":{"JMSXGroupID":"g1","JMSXGroupSeq":{"int":3},"JMS_IBM_Report_COA":{"int":256}},"key":"acct-1","text":"{}"}`,
+			`"properties":{"JMSXGroupID":"g1","JMSXGroupSeq":{"int":3},"JMS_IBM_Feedback":{"int":65536}},"key":"acct-1","text":"{}"}`,
 			time.Now().UnixMilli(), time.Now().Add(time.Hour).UnixMilli()),
 		`{"headers":{"JMSMessageID":{"bytes":"414d5120514d312020202020202020200102030405060708"},` +
 			`"JMSCorrelationID":{"bytes":"0102fe000000000000000000000000000000000000000000"},"JMSReplyTo":"topic://plant/replies"},"text":"MQ ids"}`,
@@ -33,7 +33,7 @@ func everyFieldAndBody() []string {
 			`"c":{"char":"€"},"at":{"timestamp":1700000000123},"id":{"uuid":"6ba7b810-9dad-11d1-80b4-00c04fd430c8"},"sym":{"symbol":"x"},` +
 			`"d32":{"decimal32":"32000001"},"d64":{"decimal64":"31c0000000000001"},` +
 			`"d128":{"decimal128":"30400000000000000000000000000001"}},"text":"AMQP types"}`,
-		`{"properties":{"deaths":[{"map":{"count":2,"queue":"q"}}]},"text":"nested"}`,
+		`{"properties":{"deaths":{"list":[{"map":{"count":2,"queue":"q"}}]}},"text":"nested"}`,
 		`{"properties":{"x-req-id":"1","x_req_id":"2","9lives":"3","net$amt":"4","größe":"5"},"text":"awkward names"}`,
 		`{"text":"é€😀\r\n\u0000"}`,
 		`{"bytes":"00ff10"}`,
@@ -74,10 +74,8 @@ func expectRoundTrip(t *testing.T, b suiteBroker, lines []string) {
 		// One at a time, since priorities and keys may change the order.
 		b.put(t, in, line)
 		want, got := flatten(t, line), flatten(t, reader.next())
-		for name := range got {
-			if _, sent := want[name]; !sent && slices.Contains(b.stamps, name) {
-				delete(got, name)
-			}
+		if _, sent := want[b.stamp]; !sent && strings.HasPrefix(got[b.stamp], b.stampValue) {
+			delete(got, b.stamp)
 		}
 		if diff := cmp.Diff(want, got); diff != "" {
 			t.Errorf("%.200s (-sent +got):\n%s", line, diff)

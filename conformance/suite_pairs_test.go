@@ -5,6 +5,7 @@ package conformance
 import (
 	"fmt"
 	"maps"
+	"slices"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -43,8 +44,9 @@ func jmsOfEveryKind() []jmsView {
 		"big": "Long:9223372036854775807", "rate": "Float:1.5", "amount": "Double:0.1", "region": "String: <nörth> & €",
 		"digits": "String:42", "empty": "String:", "note": "null", "JMSXGroupID": "String:g1", "JMSXGroupSeq": "Integer:3",
 	}
-	items := map[string]string{"initial": "Character:é", "raw": "byte[]:00ff10"}
-	maps.Copy(items, properties)
+	// Properties stay Unicode on MQ, but a map body is converted, and CCSID 500 has no euro sign.
+	items := maps.Clone(properties)
+	maps.Copy(items, map[string]string{"initial": "Character:é", "raw": "byte[]:00ff10", "region": "String: <nörth> & £"})
 	views := []jmsView{
 		{Kind: "text", Body: []string{"String:" + mainframeText}},
 		{Kind: "bytes", Body: []string{"byte[]:c1c212345c00ff"}},
@@ -54,7 +56,7 @@ func jmsOfEveryKind() []jmsView {
 		{Kind: "none"},
 	}
 	for i := range views {
-		views[i].Properties = properties
+		views[i].Properties = maps.Clone(properties)
 		views[i].Headers = map[string]string{
 			"JMSCorrelationID": "order-2031-000000000000000077", "JMSType": "order", "JMSReplyTo": "queue:APP.REPLY",
 			"JMSPriority": "7", "timeToLive": "3600000",
@@ -69,6 +71,20 @@ func jmsOfEveryKind() []jmsView {
 // Qpid JMS, Artemis, Kafka, Mosquitto as MQMD + RFH2 + EBCDIC, Artemis, Qpid JMS.
 func TestSuiteJMSThroughKafkaAndMQAndBack(t *testing.T) {
 	t.Parallel()
+	t.Run("the sender asks for EBCDIC", func(t *testing.T) {
+		views := jmsOfEveryKind()
+		views[0].Properties["JMS_IBM_Character_Set"] = "String:IBM500"
+		expectTripThroughMQ(t, views, "")
+	})
+	t.Run("the route converts to EBCDIC", func(t *testing.T) {
+		// A route that converts text refuses bodies of bytes.
+		views := slices.DeleteFunc(jmsOfEveryKind(), func(v jmsView) bool { return v.Kind == "bytes" || v.Kind == "object" })
+		expectTripThroughMQ(t, views, ", convert: {ccsid: 500}")
+	})
+}
+
+func expectTripThroughMQ(t *testing.T, views []jmsView, routeSettings string) {
+	t.Parallel()
 	l, name := lab.Get(t), lab.Name("trip")
 	mustSucceed(t, l.CreateTopic(t.Context(), name, 4, nil))
 	lab.Run(t, fmt.Sprintf(`name: %[1]s
@@ -78,12 +94,20 @@ endpoints:
   legacy: {connect: %[4]q, envelope: mq}
 routes:
   to-kafka: {from: "orders:%[1]s.IN", to: "events:%[1]s"}
-  to-mq:    {from: "events:%[1]s", to: "legacy:%[1]s", convert: {ccsid: 500}}
+  to-mq:    {from: "events:%[1]s", to: "legacy:%[1]s"%[5]s}
   to-jms:   {from: "legacy:%[1]s", to: "orders:%[1]s.OUT"}
-`, name, l.Artemis, l.Kafka, l.MQTT)).WaitConnected(3)
+`, name, l.Artemis, l.Kafka, l.MQTT, routeSettings)).WaitConnected(3)
 	jms, onMosquitto := qpidJMS{url: l.Artemis}, mosquittoMQ{mosquittoTools{l, "5"}}.subscribeViews(t, name)
 
-	sent := jms.sendViews(t, name+".IN", jmsOfEveryKind())
+	sent := jms.sendViews(t, name+".IN", views)
+	if routeSettings != "" {
+		// As with IBM's own JMS client, the receiver is told the character set that a body had on MQ.
+		for _, v := range sent {
+			if v.Kind != "none" {
+				v.Properties["JMS_IBM_Character_Set"] = "String:IBM500"
+			}
+		}
+	}
 
 	if diff := cmp.Diff(sent, jms.receiveViews(t, name+".OUT", len(sent))); diff != "" {
 		t.Errorf("back at JMS (-sent +got):\n%s", diff)

@@ -26,7 +26,17 @@ func (l *Lab) DeleteQueue(ctx context.Context, name string) error {
 
 // ManageRabbitMQ makes one request to RabbitMQ's management node, such as a
 // POST to /bindings, and fails unless the status is 2xx.
-func (l *Lab) ManageRabbitMQ(ctx context.Context, method, path string, body any) error {
+func (l *Lab) ManageRabbitMQ(ctx context.Context, method, path string, body any) (err error) {
+	// go-amqp grants credit in the background, so a request can overtake the credit for its reply.
+	for range 10 {
+		if err = l.manage(ctx, method, path, body); err == nil || !strings.Contains(err.Error(), "insufficient credit") {
+			break
+		}
+	}
+	return err
+}
+
+func (l *Lab) manage(ctx context.Context, method, path string, body any) error {
 	conn, err := amqp.Dial(ctx, l.RabbitMQ, &amqp.ConnOptions{SASLType: amqp.SASLTypeAnonymous()})
 	if err != nil {
 		return err
@@ -38,7 +48,6 @@ func (l *Lab) ManageRabbitMQ(ctx context.Context, method, path string, body any)
 	}
 	const node, link = "/management", "management"
 	paired, settled := map[string]any{"paired": true}, amqp.SenderSettleModeSettled.Ptr()
-	// The receiver goes first: its credit must reach the broker before the request.
 	receiver, err := session.NewReceiver(ctx, node, &amqp.ReceiverOptions{Name: link, Properties: paired, RequestedSenderSettleMode: settled})
 	if err != nil {
 		return err
