@@ -58,7 +58,7 @@ func (h *Hub) recover() error {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	byID := map[uint64]*queue{}
+	byID, bySeq := map[uint64]*queue{}, map[uint64]*message.Message{}
 	each := func(prefix string, load func(rest string, value []byte) error) error {
 		return table.Each(prefix, func(key string, value []byte) error {
 			if err := load(strings.TrimPrefix(key, prefix), value); err != nil {
@@ -87,7 +87,7 @@ func (h *Hub) recover() error {
 			if byID[id] == nil { // a crash came in the middle of ending its subscription
 				return table.Delete(messagePrefix + key)
 			}
-			return byID[id].restore(seq, record)
+			return byID[id].restore(seq, record, bySeq)
 		}))
 	}
 	if err != nil {
@@ -100,17 +100,22 @@ func (h *Hub) recover() error {
 	return nil
 }
 
-func (q *queue) restore(seq uint64, record []byte) error {
+// restore brings back an item. Subscriptions share each message through bySeq.
+func (q *queue) restore(seq uint64, record []byte, bySeq map[uint64]*message.Message) error {
 	length, n := binary.Uvarint(record)
 	if n <= 0 || length > uint64(len(record)-n) {
 		return errors.New("the topic's length is wrong")
 	}
 	topic, data := record[n:][:length], record[n:][length:]
-	m, err := message.ParseBinary(data, nil)
-	if err != nil {
-		return err
+	m := bySeq[seq]
+	if m == nil {
+		parsed, err := message.ParseBinary(data, nil)
+		if err != nil {
+			return err
+		}
+		m, bySeq[seq] = &parsed, &parsed
 	}
-	q.adopt(&entry{message: &m, name: string(topic), seq: seq, size: m.Size()}).stored = true
+	q.adopt(&entry{message: m, name: string(topic), seq: seq, size: m.Size()}).stored = true
 	q.hub.seq = max(q.hub.seq, seq)
 	return nil
 }

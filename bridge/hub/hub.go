@@ -137,8 +137,9 @@ type Hub struct {
 	reflects bool     // some route leads from this listener to itself
 	journal  *journal // nil without a disk
 
-	door door
-	in   intake
+	door     door
+	in       intake
+	stampers sync.Pool
 
 	// mu guards the way out: the rest, and every outlet, queue and Consumer.
 	mu            sync.Mutex
@@ -162,6 +163,7 @@ func New(s Setup, p Protocol) (*Hub, error) {
 		door: door{conns: map[*Conn]struct{}{}, ids: map[string]*Conn{}, admitted: map[string]int{}, greeting: map[string]int{}},
 	}
 	h.filters.Wildcards, h.in.room.L = p.Wildcards, &h.in.mu
+	h.stampers.New = func() any { return new(stamper) }
 	var err error
 	switch {
 	case s.HandshakeTimeout <= 0:
@@ -235,7 +237,29 @@ func (h *Hub) place(address string) place {
 		return place{address, true}
 	}
 	p := message.ParsePlace(address)
+	if p.Kind == "" {
+		p.Name = strings.TrimPrefix(p.Name, "queue://")
+	}
 	return place{p.Name, !isTemporary(p.Name) && (p.Kind == message.Topic || p.Kind == message.TemporaryTopic)}
+}
+
+// renameReply returns the headers with the name of a reply topic changed, and whether they have one.
+func (h *Hub) renameReply(headers message.Fields, rename func(name string) string) (message.Fields, bool) {
+	reply := headers.Get(message.ReplyTo).Str()
+	if reply == "" || !h.place(reply).topic {
+		return headers, false
+	}
+	p := message.ParsePlace(reply)
+	p.Name = rename(p.Name)
+	return headers.With(message.ReplyTo, message.StringValue(p.String())), true
+}
+
+// replyPlace reads a reply address. Where all are topics, a mapping may still have given it a scheme.
+func (h *Hub) replyPlace(reply string) place {
+	if h.protocol.AllTopics {
+		reply = message.ParsePlace(reply).Name
+	}
+	return h.place(reply)
 }
 
 // temporaryPrefix starts the name of every temporary queue.

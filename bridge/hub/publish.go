@@ -3,6 +3,7 @@ package hub
 import (
 	"context"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/crossmq/crossmq/message"
@@ -21,7 +22,7 @@ type Status uint8
 // The statuses.
 const (
 	// Unknown: a route closed, and may or may not have delivered the message. The publisher's later messages are
-	// Unknown too, so that a resend keeps the order: end the connection without acknowledging them.
+	// held back, so that a resend keeps the order: end the connection without acknowledging them.
 	Unknown Status = iota
 	// Accepted: every matching route has settled the message.
 	Accepted
@@ -99,10 +100,8 @@ type Publisher struct {
 	conn *Conn
 	wake func()
 
-	publishing sync.Mutex // guards the next four
+	publishing sync.Mutex // guards the next two
 	to         destination
-	slab       message.Slab
-	scratch    message.Fields
 	cut        []*run
 
 	// intake.mu guards the rest.
@@ -169,6 +168,9 @@ func (p *Publisher) Publish(batch []message.Message) error {
 // divide prepares the messages, and cuts them into runs.
 func (p *Publisher) divide(batch []message.Message) {
 	p.cut = p.cut[:0]
+	stamper := p.conn.hub.stampers.Get().(*stamper)
+	defer p.conn.hub.stampers.Put(stamper)
+	resolved := false
 	var r *run
 	start := 0
 	finish := func(end int) {
@@ -184,8 +186,9 @@ func (p *Publisher) divide(batch []message.Message) {
 		moved := m.Address != p.to.address || p.to.Status != Accepted && i == 0 || p.to.Status == Unknown || p.to.temporary
 		if moved {
 			p.conn.resolve(&p.to, m.Address)
+			resolved = true
 		}
-		answer := p.prepare(m)
+		answer := p.prepare(m, stamper)
 		if r == nil || answer != r.answer || moved && answer.Status == Unknown && !r.goesTo(p.to.inlets) {
 			finish(i)
 			r = p.newRun(answer)
@@ -196,22 +199,30 @@ func (p *Publisher) divide(batch []message.Message) {
 		}
 	}
 	finish(len(batch))
+	if resolved { // an idle publisher must not pin the buffer that it last read into
+		p.to.address, p.to.name = strings.Clone(p.to.address), strings.Clone(p.to.name)
+	}
 }
 
 // prepare makes m fit to pass on. It returns the hub's answer, or the zero Result if that is up to the routes.
-func (p *Publisher) prepare(m *message.Message) Result {
+func (p *Publisher) prepare(m *message.Message, stamper *stamper) Result {
 	c := p.conn
 	if p.to.Status != Accepted {
 		return Result{Status: p.to.Status, Fault: p.to.Fault}
 	}
 	if reply := m.Headers.Get(message.ReplyTo).Str(); reply != "" {
-		if at := c.hub.place(reply); !c.identity.MayPublish(at.name) && !c.hub.hasTemporary(at) {
+		if at := c.hub.replyPlace(reply); !c.identity.MayPublish(at.name) && !c.hub.hasTemporary(at) {
 			return Result{Status: NotAuthorized, Fault: message.Faultf(message.ReasonNotAuthorized, "not authorised to have replies sent to %.200q", reply)}
+		}
+	}
+	if prefix := c.hub.setup.TopicPrefix; prefix != "" && !p.to.temporary {
+		if headers, renamed := c.hub.renameReply(m.Headers, func(name string) string { return prefix + name }); renamed {
+			m.Headers, m.Original = headers, message.Original{}
 		}
 	}
 	m.Address, m.Terms = p.to.name, ""
 	if !c.identity.Trusted {
-		stamp(m, c.identity.Name, &p.slab, &p.scratch)
+		stamper.stamp(m, c.identity.Name)
 	}
 	if c.hub.reflects && m.Position.Seq == 0 {
 		m.Position.Stream = c.origin // for NoLocal

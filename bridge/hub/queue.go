@@ -123,7 +123,10 @@ func (q *queue) answer(it *item) {
 	e := it.entry
 	it.owed, e.taken = false, true
 	if !it.settled && q.offline() {
-		it.entry = &entry{message: detach(e.message), name: strings.Clone(e.name), seq: e.seq, size: e.size}
+		if !e.detached {
+			e.message, e.name, e.detached = detach(e.message), strings.Clone(e.name), true
+		}
+		it.entry = &entry{message: e.message, name: e.name, seq: e.seq, size: e.size}
 	}
 	q.hub.finish(e)
 }

@@ -13,19 +13,20 @@ import (
 
 // entry is a message on its way to clients.
 type entry struct {
-	message *message.Message
-	name    string // of the queue or topic, as clients see it
-	seq     uint64
-	size    int
-	outlet  *outlet // nil if no route waits for the outcome
-	fault   *message.Fault
-	first   item  // saves an allocation
-	waits   int32 // copies and writes that the outcome waits for
-	topic   bool
-	taken   bool // somebody has answered for it
-	saved   bool // as its topic's retained message
-	replay  bool // it is a retained message, sent to a new subscription
-	done    bool
+	message  *message.Message
+	name     string // of the queue or topic, as clients see it
+	seq      uint64
+	size     int
+	outlet   *outlet // nil if no route waits for the outcome
+	fault    *message.Fault
+	first    item  // saves an allocation
+	waits    int32 // copies and writes that the outcome waits for
+	topic    bool
+	taken    bool // somebody has answered for it
+	saved    bool // as its topic's retained message
+	replay   bool // it is a retained message, sent to a new subscription
+	detached bool // its message shares no buffer with others
+	done     bool
 }
 
 // outlet is a route's sink.
@@ -85,6 +86,9 @@ func (o *outlet) Offer(_ context.Context, batch []bridge.Outbound) error {
 		}
 		e := &entries[i]
 		e.message, e.name, e.topic, e.size, e.outlet, e.fault = batch[i].Message, at.name, at.topic, batch[i].Message.Size(), o, fault
+		if h.setup.TopicPrefix != "" {
+			e.message = h.unprefixed(e.message)
+		}
 	}
 
 	h.mu.Lock()
@@ -113,6 +117,17 @@ func (o *outlet) Offer(_ context.Context, batch []bridge.Outbound) error {
 		q.add(e)
 	}
 	return nil
+}
+
+// unprefixed returns m with its reply topic as clients would write it.
+func (h *Hub) unprefixed(m *message.Message) *message.Message {
+	headers, renamed := h.renameReply(m.Headers, func(name string) string { return strings.TrimPrefix(name, h.setup.TopicPrefix) })
+	if !renamed {
+		return m
+	}
+	edited := m.Edit()
+	edited.Headers = headers
+	return &edited
 }
 
 func (h *Hub) nextSeq() uint64 {

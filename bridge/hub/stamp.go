@@ -31,8 +31,14 @@ func forbidden(name string) bool {
 	return len(name) >= len(reservedPrefix) && name[3] == '_' && strings.EqualFold(name[:len(reservedPrefix)], reservedPrefix) && name != keyProperty
 }
 
+// stamper is the memory for stamping. Publishers borrow one for each batch, so that idle ones hold none.
+type stamper struct {
+	slab    message.Slab
+	scratch message.Fields
+}
+
 // stamp leaves m with user as its only user id, or with none if user is empty, and with no reserved property.
-func stamp(m *message.Message, user string, slab *message.Slab, scratch *message.Fields) {
+func (s *stamper) stamp(m *message.Message, user string) {
 	stamped, clean := user == "", true
 	for i := range m.Properties {
 		switch f := &m.Properties[i]; {
@@ -46,7 +52,7 @@ func stamp(m *message.Message, user string, slab *message.Slab, scratch *message
 	if stamped && clean {
 		return
 	}
-	fields := (*scratch)[:0]
+	fields := s.scratch[:0]
 	for _, f := range m.Properties {
 		if clean || !forbidden(f.Name) {
 			fields = append(fields, f)
@@ -55,6 +61,6 @@ func stamp(m *message.Message, user string, slab *message.Slab, scratch *message
 	if user != "" {
 		fields = append(fields, message.Field{Name: message.UserID, Value: message.StringValue(user)})
 	}
-	m.Properties, m.Original = slab.Copy(fields), message.Original{}
-	*scratch = fields
+	m.Properties, m.Original = s.slab.Copy(fields), message.Original{}
+	s.scratch = fields
 }

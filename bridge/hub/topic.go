@@ -113,10 +113,16 @@ func (c *Consumer) SendRetained(filter string) error {
 		}
 		slices.Sort(topics)
 	}
+	replaced := map[string]bool{} // by a message that AddFilter is about to bring, which would overtake the old one
+	for _, e := range h.waiting {
+		if e.message.Properties.Get(message.Retain).Bool() {
+			replaced[e.name] = true
+		}
+	}
 	now := time.Now().UnixMilli()
 	for _, topic := range topics {
 		r, ok := h.retained[topic]
-		if !ok {
+		if !ok || replaced[topic] {
 			continue
 		}
 		if expires, _ := r.message.Headers.Get(message.Expiration).Int(); expires != 0 && expires <= now {
