@@ -23,7 +23,7 @@ type Exit struct {
 
 	// Message may change anything in m, in place or by replacing it.
 	Message func(m *Message) error
-	// Send and Receive return the bytes that go on. They own data.
+	// Send and Receive return the bytes that go on. They may change data, but not keep it.
 	Send, Receive func(data []byte) ([]byte, error)
 	// Security refuses a connection with an error, or admits it. An empty identity leaves it as it was.
 	Security func(c Connection) (identity string, err error)
@@ -31,8 +31,8 @@ type Exit struct {
 	Retry func(f Failure) (again bool, after time.Duration)
 }
 
-// Message is a message, with what an exit may say about it. It and its lists of fields are reused once the
-// function returns; the strings, bytes and values in it may be kept.
+// Message is a message, with what an exit may say about it. It, its lists of fields and Body.Data are reused once the
+// function returns: clone them to keep them. The names and values of fields may be kept.
 type Message struct {
 	// Changes to Address and Partition, which tell where the message came from, have no effect.
 	message.Message

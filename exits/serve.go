@@ -40,6 +40,7 @@ func serve(exit Exit) error {
 		return err
 	}
 	defer conn.Close()
+	wire.Widen(conn)
 
 	// An exit keeps next to nothing, so the collector would run every few thousand messages. This is never touched.
 	ballast := make([]byte, 8<<20)
@@ -73,10 +74,10 @@ type server struct {
 	Exit
 	conn net.Conn
 
-	call      wire.Call
-	out, form []byte
-	message   Message
-	decoded   message.Message // lends its lists to each message in turn
+	call            wire.Call
+	out, form, data []byte
+	message         Message
+	decoded         message.Message // lends its lists to each message in turn
 }
 
 func (s *server) answer(frame []byte) error {
@@ -107,7 +108,7 @@ func (s *server) answer(frame []byte) error {
 		}
 	}
 	clear(s.call.Items)
-	s.out, s.form = wire.Reuse(out), wire.Reuse(s.form)
+	s.out, s.form, s.data, s.message = wire.Reuse(out), wire.Reuse(s.form), wire.Reuse(s.data), Message{}
 	return nil
 }
 
@@ -125,9 +126,9 @@ func (s *server) decide(item *wire.Item, result *wire.Result) (err error) {
 	case wire.Message:
 		err = s.edit(item, result)
 	case wire.Send:
-		err = transform(s.Send, item, result)
+		err = s.transform(s.Send, item, result)
 	case wire.Receive:
-		err = transform(s.Receive, item, result)
+		err = s.transform(s.Receive, item, result)
 	case wire.Security:
 		result.Identity, err = s.Security(Connection(*item.Connection))
 	case wire.Retry:
@@ -155,9 +156,19 @@ func (s *server) decode(item *wire.Item) (*Message, error) {
 	if err := s.decoded.ReuseBinary(bytes.Clone(item.Message)); err != nil {
 		return nil, Stop(err.Error())
 	}
-	s.message = Message{Message: s.decoded, Route: s.call.Route}
-	s.message.Body.Data = bytes.Clone(item.Data)
-	return &s.message, nil
+	m := &s.message
+	m.Message, m.Route, m.SendTo, m.Chain, m.SuppressExit = s.decoded, s.call.Route, "", 0, false
+	m.Body.Data = s.lend(item.Data)
+	return m, nil
+}
+
+// lend returns a copy of data that lasts until the next.
+func (s *server) lend(data []byte) []byte {
+	if len(data) == 0 {
+		return data[:0:0]
+	}
+	s.data = append(s.data[:0], data...)
+	return s.data
 }
 
 func (s *server) edit(item *wire.Item, result *wire.Result) error {
@@ -183,8 +194,8 @@ func (s *server) edit(item *wire.Item, result *wire.Result) error {
 	return nil
 }
 
-func transform(f func([]byte) ([]byte, error), item *wire.Item, result *wire.Result) error {
-	data, err := f(bytes.Clone(item.Data))
+func (s *server) transform(f func([]byte) ([]byte, error), item *wire.Item, result *wire.Result) error {
+	data, err := f(s.lend(item.Data))
 	if err == nil && !bytes.Equal(data, item.Data) {
 		result.Data, result.NullData = data, data == nil
 	}

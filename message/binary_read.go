@@ -1,6 +1,7 @@
 package message
 
 import (
+	"encoding/binary"
 	"fmt"
 	"math"
 	"slices"
@@ -95,16 +96,37 @@ func (r *binaryReader) values(m *Message) (err error) {
 	for err == nil && r.next() {
 		switch r.tag {
 		case tagHeader:
-			m.Headers[headers].Name, err = r.value(&m.Headers[headers].Value, 0)
+			err = r.field(&m.Headers[headers])
 			headers++
 		case tagProperty:
-			m.Properties[properties].Name, err = r.value(&m.Properties[properties].Value, 0)
+			err = r.field(&m.Properties[properties])
 			properties++
 		case tagBodyValue:
 			m.Body.Value = Value{}
 			_, err = r.value(&m.Body.Value, 0)
 		}
 	}
+	return err
+}
+
+// field reads the current field's content into f, which is zero. Nearly always that is a short name, a plain type,
+// and one number or a little data, in that order, which is quicker to read in a straight line.
+func (r *binaryReader) field(f *Field) (err error) {
+	b := r.b[r.at-int(r.number) : r.at]
+	if len(b) > 2 && uint64(b[0]) == tagName && b[1] < 0x80 && len(b) >= int(b[1])+6 {
+		name, rest := b[2:2+b[1]], b[2+b[1]:]
+		if typ, tag, last := Type(rest[1]), uint64(rest[2]), rest[3:]; uint64(rest[0]) == tagType && typ.plain() {
+			switch n, size := binary.Uvarint(last); {
+			case tag == tagNumber && size == len(last):
+				f.Name, f.Value.typ, f.Value.bits = View(name), typ, uint64(protowire.DecodeZigZag(n))
+				return nil
+			case tag == tagData && size > 0 && n == uint64(len(last)-size):
+				f.Name, f.Value.typ, f.Value.data = View(name), typ, View(last[size:])
+				return nil
+			}
+		}
+	}
+	f.Name, err = r.value(&f.Value, 0)
 	return err
 }
 

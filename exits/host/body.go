@@ -58,7 +58,7 @@ func unwrapBody(m *message.Message, data []byte) (err error) {
 		m.Properties = m.Properties.Without(BodyProperty)
 	}
 	if m.Body, err = labelledBody(label, data); err == nil {
-		err = wire.CheckMessage(&message.Message{Body: m.Body})
+		err = wire.CheckBody(&m.Body)
 	}
 	if err != nil {
 		return fmt.Errorf("%s does not describe what the receive exits made: %w", BodyProperty, err)

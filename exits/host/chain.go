@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -104,10 +105,9 @@ func (c *passages) Apply(ctx context.Context, route string, batch []bridge.Passa
 		}
 	}
 	decided, err := c.run(ctx, route, s.tasks)
-	var edits []message.Message
 	for i := range decided {
 		t, p := &decided[i], &batch[i]
-		if t.changed && t.verdict == bridge.Undecided && c.kind != wire.Message {
+		if t.changed && t.verdict == bridge.Undecided {
 			c.replaceBody(t)
 		}
 		if t.verdict != bridge.Undecided {
@@ -119,14 +119,7 @@ func (c *passages) Apply(ctx context.Context, route string, batch []bridge.Passa
 		if p.Verdict = bridge.Pass; t.address != "" && c.kind == wire.Message {
 			p.Address = t.address
 		}
-		if t.changed {
-			if len(edits) == 0 {
-				const chunk = 64 // a message that is kept holds on to this many
-				edits = make([]message.Message, min(len(decided)-i, chunk))
-			}
-			edits[0] = t.edited
-			p.Message, edits = &edits[0], edits[1:]
-		}
+		p.Message = cmp.Or(t.edited, t.source)
 	}
 	return err
 }
@@ -143,9 +136,9 @@ func (c *passages) begin(t *task, m *message.Message, s *scratch) (err error) {
 }
 
 func (c *passages) replaceBody(t *task) {
-	if t.edited = t.source.Edit(); c.kind == wire.Send {
-		wrapBody(&t.edited, t.Data)
-	} else if err := unwrapBody(&t.edited, t.Data); err != nil {
+	if t.edited = new(t.source.Edit()); c.kind == wire.Send {
+		wrapBody(t.edited, t.Data)
+	} else if err := unwrapBody(t.edited, t.Data); err != nil {
 		t.refuse(bridge.Reject, message.ReasonFormat, err)
 	}
 }

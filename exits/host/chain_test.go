@@ -4,12 +4,14 @@ import (
 	"bytes"
 	"io"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
 	"testing"
 	"time"
+	"weak"
 
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/exits/host"
@@ -125,6 +127,17 @@ func TestA100MiBMessagePasses(t *testing.T) {
 	if data[len(data)-1]++; !bytes.Equal(batch[1].Message.Body.Data, data) {
 		t.Error("the body differs")
 	}
+}
+
+func TestALargeMessageIsNotKept(t *testing.T) {
+	t.Parallel()
+	batch := texts("")
+	batch[0].Message.Body = message.Binary(make([]byte, 8<<20))
+	body := weak.Make(&apply(t, host.Messages(newExit(t, "obedient", "A").Exit), batch)[0].Message.Body.Data[0])
+	eventually(t, "the body's release", func() bool {
+		runtime.GC()
+		return body.Value() == nil
+	})
 }
 
 func TestEveryBodySurvivesSendAndReceive(t *testing.T) {

@@ -16,7 +16,6 @@ import (
 	"github.com/hashicorp/go-plugin/runner"
 
 	"github.com/crossmq/crossmq/exits/internal/wire"
-	"github.com/crossmq/crossmq/message"
 )
 
 const (
@@ -39,7 +38,7 @@ type process struct {
 	calls  uint64
 	out    []byte
 	answer wire.Answer
-	slab   message.Slab
+	store  store
 }
 
 // launch starts a process and makes its start call.
@@ -92,6 +91,7 @@ func (p *process) connect(ctx context.Context) error {
 		return err
 	}
 	p.conn, err = new(net.Dialer).DialContext(ctx, "unix", address.String())
+	wire.Widen(p.conn)
 	p.frames = wire.NewReader(p.conn)
 	return err
 }
@@ -172,6 +172,7 @@ func (p *process) exchange(u use, tasks []*task, timeout time.Duration, take fun
 		frame = t.Append(frame)
 	}
 	p.out = wire.Reuse(frame)
+	defer p.store.account(len(frame))
 	if err := p.conn.SetDeadline(time.Now().Add(timeout)); err != nil {
 		return err
 	}
@@ -184,10 +185,12 @@ func (p *process) exchange(u use, tasks []*task, timeout time.Duration, take fun
 			break
 		}
 		results := p.answer.Results
+		p.store.Copier = wire.NewCopier(frame)
 		for i := range results {
 			take(&results[i])
 		}
 		open -= len(results)
+		p.store.account(len(frame))
 		finished := open == 0 || results[len(results)-1].Last()
 		if clear(results); finished {
 			break

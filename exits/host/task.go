@@ -1,11 +1,9 @@
 package host
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -21,10 +19,9 @@ const stoppedByExit message.Reason = 268
 type task struct {
 	// Item is what the next exit gets.
 	wire.Item
-	// source is the message that a message exit's task began with, and edited its latest version, if changed.
-	source  *message.Message
-	edited  message.Message
-	changed bool
+	// source is the message that the task began with, and edited its latest version, if there is one.
+	source, edited *message.Message
+	changed        bool // a send or receive exit changed Data
 
 	verdict bridge.Verdict // Undecided until an exit refuses it
 	fault   *message.Fault
@@ -51,7 +48,7 @@ func (t *task) checkSize() {
 }
 
 // take applies an exit's result.
-func (t *task) take(e *Exit, u use, r *wire.Result, slab *message.Slab) {
+func (t *task) take(e *Exit, u use, r *wire.Result, s *store) {
 	if r.SuppressExit && u.kind == wire.Message {
 		e.suppressed.Store(u, true)
 		e.log.Warn("the exit asked not to be called again for this route", "route", u.route)
@@ -70,10 +67,12 @@ func (t *task) take(e *Exit, u use, r *wire.Result, slab *message.Slab) {
 		t.Connection.Identity = cmp.Or(r.Identity, t.Connection.Identity)
 	case wire.Send, wire.Receive:
 		if r.Data != nil || r.NullData {
-			t.Data, t.changed = append([]byte{}, r.Data...), true
+			if t.Data, t.changed = s.Copy(r.Data), true; t.Data == nil {
+				t.Data = []byte{}
+			}
 		}
 	case wire.Message:
-		if err := t.takeEdit(r, slab); err != nil {
+		if err := t.takeEdit(r, s); err != nil {
 			t.refuse(bridge.Reject, stoppedByExit, fmt.Errorf("exit %s made an invalid message: %w", e.name, err))
 		}
 	}
@@ -95,29 +94,57 @@ func (t *task) takeRefusal(exit string, kind wire.Kind, r *wire.Result) {
 	t.left = r.Chain != wire.ContinueChain || t.halts()
 }
 
-func (t *task) takeEdit(r *wire.Result, slab *message.Slab) error {
-	switch {
-	case r.Message != nil:
-		t.Message = bytes.Clone(r.Message)
-		m, err := message.ParseBinary(t.Message, slab)
-		if err != nil {
-			return err
-		}
-		if m.Body.Data != nil {
-			return errors.New("its data is inside it, and belongs beside it")
-		}
-		t.edited = t.source.Edit()
-		t.edited.Headers, t.edited.Properties, t.edited.Key, t.edited.Body = m.Headers, m.Properties, m.Key, m.Body
-	case r.Data == nil && !r.NullData:
+func (t *task) takeEdit(r *wire.Result, s *store) error {
+	newData := r.Data != nil || r.NullData
+	if !newData && r.Message == nil {
 		return nil
-	case !t.changed:
-		t.edited = t.source.Edit()
 	}
-	if r.Data != nil || r.NullData {
-		t.Data = slices.Clip(bytes.Clone(r.Data))
+	if t.edited == nil {
+		t.edited = s.edit(t.source)
 	}
-	t.edited.Body.Data, t.changed = t.Data, true
-	return wire.CheckMessage(&t.edited)
+	if newData {
+		t.Data = s.Copy(r.Data)
+	}
+	if r.Message == nil {
+		t.edited.Body.Data = t.Data
+		return wire.CheckBody(&t.edited.Body)
+	}
+	t.Message = s.Copy(r.Message)
+	m, err := message.ParseBinary(t.Message, &s.fields)
+	if err != nil {
+		return err
+	}
+	if m.Body.Data != nil {
+		return errors.New("its data is inside it, and belongs beside it")
+	}
+	m.Body.Data = t.Data
+	t.edited.Headers, t.edited.Properties, t.edited.Key, t.edited.Body = m.Headers, m.Properties, m.Key, m.Body
+	return wire.CheckMessage(&m)
+}
+
+// store is the memory that a process's edits are kept in, taken in few allocations.
+type store struct {
+	wire.Copier // of the answer at hand
+	fields      message.Slab
+	messages    []message.Message
+	passed      int // bytes since the chunks were last let go
+}
+
+// account lets go of half-used chunks once they may be keeping large messages alive.
+func (s *store) account(bytes int) {
+	s.Copier = wire.Copier{}
+	if s.passed += bytes; s.passed > 4<<20 {
+		*s = store{}
+	}
+}
+
+func (s *store) edit(m *message.Message) *message.Message {
+	if len(s.messages) == 0 {
+		s.messages = make([]message.Message, 64)
+	}
+	edited := &s.messages[0]
+	*edited, s.messages = m.Edit(), s.messages[1:]
+	return edited
 }
 
 // quote makes an exit's text fit for a log and a dead letter.

@@ -51,7 +51,7 @@ func (w *worker) serve(ctx context.Context, u use, tasks []*task) error {
 		}
 		answered, halted := 0, false
 		err := w.process.call(ctx, u, sent, w.exit.options.Timeout, func(r *wire.Result) {
-			sent[answered].take(w.exit, u, r, &w.process.slab)
+			sent[answered].take(w.exit, u, r, &w.process.store)
 			answered, halted = answered+1, r.Last()
 		})
 		if answered > 0 {

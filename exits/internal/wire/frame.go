@@ -2,9 +2,11 @@ package wire
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/binary"
 	"fmt"
 	"io"
+	"net"
 	"slices"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -14,10 +16,17 @@ const (
 	// MaxFrame is the limit on a frame.
 	MaxFrame = 1 << 30
 	// FullFrame is the size at which a frame takes no more items or results: it then still fits the processor's cache.
-	FullFrame = 192 << 10
+	FullFrame = 256 << 10
 
 	prefix = 4
 )
+
+// Widen asks for a socket buffer that takes a full frame in one write, which spares a switch of processes.
+func Widen(conn net.Conn) {
+	if socket, ok := conn.(*net.UnixConn); ok {
+		_ = socket.SetWriteBuffer(2 * FullFrame) // a smaller one works too
+	}
+}
 
 // Reuse returns buf emptied, or nil if a large message has made it too big to keep.
 func Reuse(buf []byte) []byte {
@@ -55,7 +64,8 @@ type Reader struct {
 // NewReader returns a reader of r.
 func NewReader(r io.Reader) *Reader { return &Reader{in: bufio.NewReader(r)} }
 
-// Next waits for a frame, which is valid until the next call. Memory grows with what arrives, not with what is announced.
+// Next waits for a frame, which is valid until the next call.
+// Memory grows with what arrives, not with what is announced.
 func (r *Reader) Next() ([]byte, error) {
 	head, err := r.in.Peek(prefix)
 	if err != nil {
@@ -77,6 +87,24 @@ func (r *Reader) Next() ([]byte, error) {
 	}
 	r.buf = Reuse(frame)
 	return frame, nil
+}
+
+// Copier makes lasting copies of a frame's parts from one allocation, which is far cheaper than one for each.
+type Copier struct{ frame, copied []byte }
+
+// NewCopier returns a copier of the frame.
+func NewCopier(frame []byte) Copier { return Copier{frame: frame} }
+
+// Copy returns a copy of part, which is nil or was parsed from the frame.
+func (c *Copier) Copy(part []byte) []byte {
+	if part == nil {
+		return nil
+	}
+	if c.copied == nil {
+		c.copied = bytes.Clone(c.frame)
+	}
+	start := cap(c.frame) - cap(part)
+	return c.copied[start : start+len(part) : start+len(part)]
 }
 
 // fields walks through a protobuf message.

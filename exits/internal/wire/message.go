@@ -30,10 +30,11 @@ func CheckMessage(m *message.Message) error {
 			return fmt.Errorf("property %.60q: %w", m.Properties[i].Name, err)
 		}
 	}
-	return checkBody(&m.Body)
+	return CheckBody(&m.Body)
 }
 
-func checkBody(b *message.Body) error {
+// CheckBody is CheckMessage for the body alone.
+func CheckBody(b *message.Body) error {
 	var fits bool
 	switch t := b.Value.Type(); b.Kind {
 	case message.NoBody:
@@ -58,23 +59,25 @@ func checkBody(b *message.Body) error {
 
 func checkValue(v *message.Value) error {
 	fits := true
-	switch bits := v.Bits(); v.Type() {
+	switch v.Type() {
+	case message.String, message.Long, message.Bytes, message.Double:
+		return nil
 	case message.Absent:
 		return errors.New("a value has no type")
 	case message.Bool:
-		fits = bits <= 1
+		fits = v.Bits() <= 1
 	case message.Byte:
-		fits = bits == uint64(int8(bits))
+		fits = v.Bits() == uint64(int8(v.Bits()))
 	case message.Short:
-		fits = bits == uint64(int16(bits))
+		fits = v.Bits() == uint64(int16(v.Bits()))
 	case message.Int:
-		fits = bits == uint64(int32(bits))
+		fits = v.Bits() == uint64(int32(v.Bits()))
 	case message.UByte:
-		fits = bits <= math.MaxUint8
+		fits = v.Bits() <= math.MaxUint8
 	case message.UShort:
-		fits = bits <= math.MaxUint16
+		fits = v.Bits() <= math.MaxUint16
 	case message.UInt, message.Float, message.Char:
-		fits = bits <= math.MaxUint32
+		fits = v.Bits() <= math.MaxUint32
 	}
 	if !fits {
 		return fmt.Errorf("a number is out of range for %s", v.Type())
