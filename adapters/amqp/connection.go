@@ -53,7 +53,7 @@ func (e *endpoint) logIn(ctx context.Context, container string, wrap func(net.Co
 	}
 	for _, mechanism := range e.mechanisms {
 		var socket net.Conn
-		if socket, err = e.peer.Dial(ctx, e.peer.Hosts[0]); err != nil {
+		if socket, err = e.peer.DialGathering(ctx, e.peer.Hosts[0]); err != nil {
 			return nil, err
 		}
 		o.SASLType = map[string]goamqp.SASLType{
