@@ -49,6 +49,9 @@ func New(o Options, peers map[string]*Peer, routes []Route, log *slog.Logger) (*
 			return nil, err
 		}
 	}
+	if err := b.addLeftovers(); err != nil {
+		return nil, err
+	}
 	if err := b.guardCycles(); err != nil {
 		return nil, err
 	}
@@ -89,7 +92,8 @@ func (b *Bridge) Run(ctx context.Context) error {
 	for _, r := range b.routes {
 		s := b.Stats(r.Name)
 		b.log.Info("route stopped", "route", r.Name, "delivered", s.Delivered, "dead_letters", s.DeadLetters, "refused", s.Refused,
-			"dropped", s.Dropped, "filtered", s.Filtered, "echoes", s.Echoes, "repeats", s.Repeats, "overtaking", s.Overtaking,
+			"expired", s.Expired, "discarded", s.Discarded, "unselected", s.Unselected, "dropped", s.Dropped,
+			"filtered", s.Filtered, "echoes", s.Echoes, "repeats", s.Repeats, "overtaking", s.Overtaking,
 			"substituted", s.Substituted)
 	}
 	return errors.Join(append(errs, stopServers())...)

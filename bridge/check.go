@@ -23,18 +23,23 @@ func (e *RouteError) Unwrap() error { return e.Err }
 // It refuses a route that would lose something unasked, or cannot keep its promise.
 func (b *Bridge) check(r *Route) (setting string, err error) {
 	r.NonPersistentDelivery = cmp.Or(r.NonPersistentDelivery, r.Delivery)
-	if r.From.varies() {
-		return "from", errors.New(AddressVariable + " stands only in a target")
-	}
 	if err := b.describe(&r.From, Reading); err != nil {
 		return "from", err
+	}
+	if r.From.varies() {
+		return "from", errors.New("a variable stands only in a target")
+	}
+	for _, a := range r.Edits.Set {
+		if err := a.Template.check(&r.From); err != nil {
+			return "set", err
+		}
 	}
 	r.To = slices.Clone(r.To)
 	for i := range r.To {
 		if slices.ContainsFunc(r.To[:i], r.To[i].same) {
 			return "to", fmt.Errorf("%s is listed twice", r.To[i])
 		}
-		if err := b.checkTarget(r, &r.To[i], r.From.traits.Headerless && r.Exits == nil); err != nil {
+		if err := b.checkTarget(r, &r.To[i], r.From.traits.Headerless && r.Exits == nil && !r.edits()); err != nil {
 			return "to", err
 		}
 	}
@@ -50,8 +55,11 @@ func (b *Bridge) check(r *Route) (setting string, err error) {
 	if err := b.chooseStore(r); err != nil {
 		return "store", err
 	}
-	if _, all := r.promises(AtMostOnce); r.Overrun != Wait && !all {
-		return "overrun", errors.New("drops messages, so it needs delivery: at_most_once")
+	if err := b.checkReplies(r); err != nil {
+		return "replies", err
+	}
+	if setting, err := contradiction(r); err != nil {
+		return setting, err
 	}
 	if !r.From.traits.DropsBacklog || r.Store == No && !b.allLocal(r) {
 		b.warnOf(r, r.From)
@@ -59,8 +67,36 @@ func (b *Bridge) check(r *Route) (setting string, err error) {
 	return "", nil
 }
 
+// contradiction finds settings that undo one another.
+func contradiction(r *Route) (setting string, err error) {
+	once, _ := r.promises(ExactlyOnce)
+	_, atMostOnce := r.promises(AtMostOnce)
+	for _, c := range []struct {
+		found        bool
+		setting, why string
+	}{
+		{r.Overrun != Wait && !atMostOnce, "overrun", "drops messages, so it needs delivery: at_most_once"},
+		{r.Order == ByKey && once, "order", "key lets messages pass one another, and exactly_once needs each stream in order"},
+		{r.Order == ByKey && slices.ContainsFunc(r.To, func(to Port) bool { return to.serves() }), "order", "key does not apply to a listener's subscribers"},
+		{r.Sync != SyncAlways && once && r.Store == Yes && r.NonPersistentDelivery == ExactlyOnce, "sync", "lets a loss of power undo exactly_once"},
+		{r.TTL > 0 && r.DefaultTTL > 0, "default_ttl", "has no effect beside ttl"},
+		{r.Selector == nil && (r.Unmatched != nil || r.DropUnmatched), "unmatched", "has no effect without a selector"},
+		{r.Replies != "" && r.ReplyTimeout == 0, "reply_timeout", "must be above zero"},
+		{r.DeadLetter != nil && r.Expired != DeadLetter && (r.Failed == Discard || r.Failed == Log), "dead_letter", "has no effect when failed messages are discarded"},
+		{r.DeadLetter != nil && slices.ContainsFunc(r.To, func(to Port) bool { return to.same(*r.DeadLetter) }), "dead_letter", "is one of the route's targets"},
+	} {
+		if c.found {
+			return c.setting, errors.New(c.why)
+		}
+	}
+	return "", nil
+}
+
 func (b *Bridge) checkTarget(r *Route, to *Port, headerlessSource bool) error {
 	if err := b.describe(to, Writing); err != nil {
+		return err
+	}
+	if err := to.template.check(&r.From); err != nil {
 		return err
 	}
 	b.warnOf(r, *to)

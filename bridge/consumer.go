@@ -19,6 +19,7 @@ type consumer struct {
 	overrun      Overrun
 	lanes        []*lane
 	intakes      int
+	leftovers    leftovers   // set if the broker is to keep what these select
 	echoes       *echoMemory // set if the source is headerless and our own messages come back through it
 	drainTimeout time.Duration
 	log          *slog.Logger
@@ -86,7 +87,7 @@ func (c *consumer) connect(ctx context.Context) (bound bool, err error) {
 	refuser, _ := source.(Refuser)
 	var lanes sync.WaitGroup
 	for i, l := range c.lanes {
-		lanes.Go(func() { l.run(session{life, w, i, refuser}) })
+		lanes.Go(func() { l.run(session{drainable: life, window: w, reader: i, refuser: refuser}) })
 	}
 	defer context.AfterFunc(ctx, w.close)()
 	err = c.receive(ctx, source, w)

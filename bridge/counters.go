@@ -10,7 +10,7 @@ const quietFor = 10 * time.Second
 
 type counters struct {
 	delivered, deadLetters, refused, dropped, filtered, echoes, repeats, retries, overtaking, substituted atomic.Int64
-	held, exitTime, lastWarned                                                                            atomic.Int64
+	held, expired, discarded, unselected, reports, exitTime, lastWarned                                   atomic.Int64
 }
 
 // Stats is what a route has done so far, added up over its targets.
@@ -19,6 +19,12 @@ type Stats struct {
 	DeadLetters int64
 	// Refused counts messages whose publisher was told that they cannot be delivered.
 	Refused int64
+	// Expired and Discarded count the messages that the route's policies threw away.
+	Expired, Discarded int64
+	// Unselected counts messages that the route's selector passed over.
+	Unselected int64
+	// Reports counts the MQ reports that were returned.
+	Reports int64
 	// Dropped counts at-most-once messages that may not have arrived.
 	Dropped int64
 	// Filtered counts messages that an exit dropped.
@@ -43,6 +49,7 @@ func (c *counters) stats() Stats {
 		Delivered: c.delivered.Load(), DeadLetters: c.deadLetters.Load(), Refused: c.refused.Load(), Dropped: c.dropped.Load(),
 		Filtered: c.filtered.Load(), Echoes: c.echoes.Load(), Repeats: c.repeats.Load(), Retries: c.retries.Load(),
 		Overtaking: c.overtaking.Load(), Substituted: c.substituted.Load(), ExitTime: time.Duration(c.exitTime.Load()),
+		Expired: c.expired.Load(), Discarded: c.discarded.Load(), Unselected: c.unselected.Load(), Reports: c.reports.Load(),
 		Held: c.held.Load() > 0,
 	}
 }

@@ -20,25 +20,28 @@ func (p Port) reads(address string) bool {
 // feeds reports whether c may read what a route writes to a port. It errs towards yes, and sure says that it did not.
 func feeds(r *Route, to Port, c *consumer) (may, sure bool) {
 	from := c.from
-	if to.Location == "" || to.Location != from.Location || c.internal() {
+	if to.Location == "" || to.Location != from.Location || c.internal() || r.answers != nil {
 		return false, false
 	}
 	if !to.varies() {
 		return from.reads(to.Address), true
 	}
 	restores := r.From.traits.Escape != nil && to.traits.Escape == nil
-	if !restores && r.From.traits.Overlaps == nil {
-		_, address := addressed(&message.Message{Address: message.ParsePlace(r.From.Address).Name}, &r.From, &to)
+	if !restores && r.From.traits.Overlaps == nil && !to.template.has(func(p *part) bool { return p.field != "" }) {
+		_, address, _ := addressed(&message.Message{Address: message.ParsePlace(r.From.Address).Name}, &r.From, &to)
 		return from.reads(address), true
 	}
 	if !restores && from.traits.Overlaps != nil && to.Address == AddressVariable && !strings.HasPrefix(r.From.Address, "$") {
 		return from.reads(r.From.Address), false
 	}
-	prefix, _, _ := strings.Cut(to.Address, AddressVariable)
+	prefix, _, _ := strings.Cut(to.Address, "${")
 	if from.traits.Overlaps != nil {
 		return from.reads(prefix[:strings.LastIndex(prefix, "/")+1] + "#"), false
 	}
-	return to.traits.Escape != nil || strings.HasPrefix(from.Address, prefix), false
+	if to.traits.Escape != nil && prefix != "" {
+		prefix = to.traits.Escape(prefix)
+	}
+	return strings.HasPrefix(from.Address, prefix), false
 }
 
 // fed returns the consumers that read what the lane writes.

@@ -22,64 +22,30 @@ const (
 // wrappedType is the content type of a dead letter whose body is the whole message in the JSON form.
 const wrappedType = "application/vnd.crossmq.message+json"
 
-// holdFor is how long a held route waits before it tries its message again, in case the target has been mended.
-const holdFor = 15 * time.Second
-
-// setAside makes a faulty parcel a dead letter, refuses it to its publisher, or holds the route for a while.
-// It reports false if it had to give up.
-func (l *lane) setAside(s *session, p *parcel) bool {
-	why := []any{"address", p.source.Address, "reason", int(p.fault.Reason), "error", p.fault.Text}
-	for _, to := range l.deadLetterTargets(p) {
+// toDeadLetters makes the parcel a dead letter at the best place that takes it. ok is false if it had to give up.
+func (l *lane) toDeadLetters(s *session, p *parcel) (buried, ok bool) {
+	for _, name := range slices.Compact([]string{p.terms.DeadLetter, l.bridge.defaultDeadLetter(l.route)}) {
+		to := l.deadLetter(name)
+		if to == nil || l.unchecked(p) && to.Peer != l.bridge.disk {
+			continue
+		}
 		fault, ok := l.bury(s, to, p)
 		if !ok {
-			return false
+			return false, false
 		}
 		if fault == nil {
-			p.done = true
 			l.counters.deadLetters.Add(1)
-			l.log.Warn("dead letter", append(why, "dead_letter", to.String())...)
-			return true
+			l.log.Warn("dead letter", append(p.cause(), "dead_letter", name)...)
+			return true, true
 		}
-		why = append(why, "dead_letter_error", fault.Text)
+		l.log.Warn("dead_letter cannot take a message", "dead_letter", name, "error", fault.Text)
 	}
-	// Under exactly-once, a later mark would cover the message, and a publisher that missed the refusal would lose it.
-	if s.refuser != nil && p.terms.Delivery != ExactlyOnce {
-		s.refuser.Refuse(p.source.Message, p.fault)
-		p.done = true
-		l.counters.refused.Add(1)
-		l.log.Warn("a message is refused to its publisher", why...)
-		return true
-	}
-	l.log.Error("route held: a message can be neither delivered nor dead-lettered", why...)
-	return l.hold(s, p)
+	return false, true
 }
 
-func (l *lane) hold(s *session, p *parcel) bool {
-	l.counters.held.Add(1)
-	defer l.counters.held.Add(-1)
-	if !sleep(s.patient, holdFor) {
-		return false
-	}
-	if l.target.serves {
-		return true // offering it again would put the outcomes out of step
-	}
-	again := l.prepare(s.drainable, nil, []held{p.source})
-	if len(again) > 0 {
-		*p = again[0]
-	}
-	return len(again) > 0
-}
-
-// deadLetterTargets returns where the parcel may go, best first.
-func (l *lane) deadLetterTargets(p *parcel) []*target {
-	unchecked := p.stage != Routed && l.route.Exits != nil || p.stage == Arrived && l.route.From.ReceiveExits != nil
-	var targets []*target
-	for _, name := range slices.Compact([]string{p.terms.DeadLetter, l.bridge.defaultDeadLetter(l.route)}) {
-		if t := l.deadLetter(name); t != nil && (!unchecked || t.Peer == l.bridge.disk) {
-			targets = append(targets, t)
-		}
-	}
-	return targets
+// unchecked reports whether the parcel has not got through all the exits that stand before its target.
+func (l *lane) unchecked(p *parcel) bool {
+	return p.stage != Routed && l.route.Exits != nil || p.stage == Arrived && l.route.From.ReceiveExits != nil
 }
 
 // deadLetter returns the target of that name, or nil if there is none, as when a stored message outlives an endpoint.
@@ -102,16 +68,20 @@ func (l *lane) deadLetter(name string) *target {
 
 // bury sends the parcel's dead letter to one target, and returns why that can never take it, if so.
 func (l *lane) bury(s *session, to *target, p *parcel) (fault *message.Fault, ok bool) {
-	letter, address := addressed(p.letter, &l.route.From, &to.Port)
-	fault, ok = l.post(s, to, p, address, l.marked(letter, p))
+	letter, address, fault := addressed(p.letter, &l.route.From, &to.Port)
+	if fault != nil {
+		return fault, true
+	}
+	fault, ok = l.post(s, to, p, address, l.marked(letter, p), nil)
 	if fault != nil && !to.traits.Headerless {
 		// The fields that the target could not take may be too much for the dead-letter endpoint as well.
-		return l.post(s, to, p, address, l.marked(wrapped(letter), p))
+		return l.post(s, to, p, address, l.marked(wrapped(letter), p), nil)
 	}
 	return fault, ok
 }
 
-func (l *lane) post(s *session, to *target, p *parcel, address string, letter *message.Message) (fault *message.Fault, ok bool) {
+// post sends one message that is about a parcel. It waits while the target is full, unless retry says otherwise.
+func (l *lane) post(s *session, to *target, p *parcel, address string, letter *message.Message, retry RetryExit) (fault *message.Fault, ok bool) {
 	if letter, fault = to.enclose(letter, time.Now()); fault != nil {
 		return fault, true
 	}
@@ -126,8 +96,13 @@ func (l *lane) post(s *session, to *target, p *parcel, address string, letter *m
 	if p.terms.Delivery == ExactlyOnce && to.commits() {
 		o.Mark = p.source.Position
 	}
-	for {
+	for attempt := 1; ; attempt++ {
 		outcome, setback := to.sendOne(s.alive, o)
+		if outcome.Status == Retry && retry != nil && to.sink != nil {
+			if again, _, _ := retry(s.patient, l.route.Name, letter, attempt, ""); !again {
+				outcome.Status = Rejected
+			}
+		}
 		switch {
 		case outcome.Status == Accepted:
 			return nil, true
@@ -163,6 +138,9 @@ func (l *lane) marked(m *message.Message, p *parcel) *message.Message {
 	}
 	letter := m.Edit()
 	letter.Fault = nil
+	if p.fault.Reason == message.ReasonExpired {
+		letter.Headers = letter.Headers.Without(message.Expiration) // or the dead letter would be gone at once
+	}
 	letter.Properties = append(withoutCause(m.Properties),
 		message.Field{Name: exceptionReason, Value: message.IntValue(int32(p.fault.Reason))},
 		message.Field{Name: exceptionTimestamp, Value: message.LongValue(time.Now().UnixMilli())},

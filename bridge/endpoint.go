@@ -56,6 +56,10 @@ type Traits struct {
 	Commits bool
 	// Deduplicates says that the peer takes a message only once for each Outbound.Key.
 	Deduplicates bool
+	// Filters says that the peer applies a Subscription.Filter, and leaves other messages where they are.
+	Filters bool
+	// AddressOf returns the address for a reply address. If it is nil, that is the place's name.
+	AddressOf func(message.Place) string
 	// Loses lists what the endpoint's settings remove from a message written here.
 	Loses []string
 	// Warnings are shown by the configuration check.
@@ -77,6 +81,8 @@ type Subscription struct {
 	WindowBytes int
 	// AtMostOnce says that a message that Receive has returned must never come again, even after a crash.
 	AtMostOnce bool
+	// Filter is a JMS selector for the peer to apply, or "".
+	Filter string
 	// ExactlyOnce says that every route of the source drops a message whose Position it has already delivered.
 	ExactlyOnce bool
 	// Temporary says that no session, group or subscription may stay behind, and that a log is read from its start.

@@ -45,6 +45,12 @@ func (l *lane) offer(ctx context.Context, feeder Feeder, offered chan<- *feeding
 		messages = messages[:1]
 	}
 	parcels := l.prepare(drainable{ctx, ctx}, make([]parcel, 0, len(messages)), messages)
+	now := time.Now().UnixMilli()
+	for i := range parcels {
+		if p := &parcels[i]; p.ready() {
+			p.expire(now)
+		}
+	}
 	for rest := parcels; len(rest) > 0; {
 		f := &feeding{parcels: rest}
 		// Nothing may overtake a faulty message, which may yet hold the route.
@@ -97,6 +103,7 @@ func (l *lane) collect(ctx context.Context, s *session, feeder Feeder, offered <
 					}
 				}
 				if outcomes[0].Status == Accepted {
+					p.delivered = true
 					delivered++
 				} else {
 					p.fault = rejection(outcomes[0])
@@ -104,9 +111,13 @@ func (l *lane) collect(ctx context.Context, s *session, feeder Feeder, offered <
 				outcomes = outcomes[1:]
 			}
 			for p.fault != nil && !p.done {
-				if flush(); !l.setAside(s, p) {
+				// It is not offered again, which would put the outcomes out of step.
+				if flush(); !l.setAside(s, p) || !p.done && !l.hold(s) {
 					return
 				}
+			}
+			if p.owesReports && !l.reportSuccess(s, f.parcels[i:i+1]) {
+				return
 			}
 			done++
 		}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/bridge/bridgetest"
+	"github.com/crossmq/crossmq/internal/messagetest"
 	"github.com/crossmq/crossmq/message"
 )
 
@@ -62,14 +63,42 @@ func (b broker) on(body string, times int, stored bool, o bridge.Outcome, err er
 	})
 }
 
+// publish stores messages given in the JSON form.
+func (b broker) publish(address string, lines ...string) {
+	for _, line := range lines {
+		b.Publish(address, messagetest.Parse(line))
+	}
+	synctest.Wait()
+}
+
+func (b broker) lines(address string) string {
+	var lines []string
+	for _, m := range b.Messages(address) {
+		lines = append(lines, messagetest.Canonical(&m))
+	}
+	return strings.Join(lines, "\n")
+}
+
 func route(name string, from bridge.Port, to ...bridge.Port) bridge.Route {
 	return bridge.Route{Name: name, From: from, To: to, RouteOptions: bridge.DefaultRouteOptions()}
 }
 
+// newDisk stands in for the disk queues.
+func newDisk() broker {
+	return newBroker(bridge.LocalName, bridge.Traits{Protocol: "local", KeepsCCSID: true, Positions: true, Commits: true})
+}
+
 func build(name string, routes ...bridge.Route) (*bridge.Bridge, error) {
+	return buildWith(nil, name, routes...)
+}
+
+func buildWith(disk *broker, name string, routes ...bridge.Route) (*bridge.Bridge, error) {
 	o := bridge.DefaultOptions()
 	o.Name = name
 	peers := map[string]*bridge.Peer{}
+	if disk != nil {
+		peers[bridge.LocalName] = disk.peer
+	}
 	for _, r := range routes {
 		ports := append([]bridge.Port{r.From}, r.To...)
 		if r.DeadLetter != nil {
@@ -90,7 +119,12 @@ type running struct {
 // start runs a bridge in the test's bubble, until it is idle.
 func start(t *testing.T, routes ...bridge.Route) running {
 	t.Helper()
-	b, err := build(routes[0].Name, routes...)
+	return startWith(t, nil, routes...)
+}
+
+func startWith(t *testing.T, disk *broker, routes ...bridge.Route) running {
+	t.Helper()
+	b, err := buildWith(disk, routes[0].Name, routes...)
 	if err != nil {
 		t.Fatal(err)
 	}

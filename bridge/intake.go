@@ -2,18 +2,28 @@ package bridge
 
 import (
 	"sync"
+	"time"
+
+	"github.com/crossmq/crossmq/message"
 )
 
-// intake is the work that a route does once for each message, whatever the number of its targets.
+// intake runs a route's message exits once for each message, whatever the number of its targets.
 // The lane that comes to a message first does it, and leaves the result with the message for the others.
 type intake struct {
 	slot int // in held.passages
 	mu   sync.Mutex
 }
 
-// routed sets the message that each parcel has after the route's exits. It returns the parcels at the front that
+// routed takes parcels through the route's selector, edits and exits. It returns the parcels at the front that
 // are settled, which is none only in a drain.
-func (l *lane) routed(life drainable, parcels []parcel) []parcel {
+func (l *lane) routed(life drainable, parcels []parcel, now time.Time) []parcel {
+	if r := l.route; r.Selector != nil || r.edits() {
+		for i := range parcels {
+			if p := &parcels[i]; p.ready() && p.stage == Admitted {
+				l.selectAndEdit(p, now)
+			}
+		}
+	}
 	if l.intake == nil {
 		return parcels
 	}
@@ -22,12 +32,12 @@ func (l *lane) routed(life drainable, parcels []parcel) []parcel {
 	skipped := Passage{Verdict: Pass}
 	at := func(i int) *Passage {
 		p := &parcels[i]
-		if p.done || p.stage != Admitted {
+		if !p.ready() || p.stage != Admitted {
 			return &skipped
 		}
 		passage := &p.source.passages[l.intake.slot]
 		if passage.Message == nil {
-			passage.Message = p.source.Message
+			passage.Message = p.message
 		}
 		return passage
 	}
@@ -36,7 +46,7 @@ func (l *lane) routed(life drainable, parcels []parcel) []parcel {
 		switch p, passage := &parcels[i], at(i); {
 		case passage == &skipped:
 		case passage.Verdict == Pass:
-			p.letter, p.redirect, p.stage = passage.Message, passage.Address, Routed
+			p.message, p.redirect = passage.Message, passage.Address
 		case passage.Verdict == Drop:
 			p.done = true
 			l.counters.filtered.Add(1)
@@ -45,4 +55,19 @@ func (l *lane) routed(life drainable, parcels []parcel) []parcel {
 		}
 	}
 	return parcels
+}
+
+func (l *lane) selectAndEdit(p *parcel, now time.Time) {
+	if s := l.route.Selector; s != nil && !s.Match(p.letter) {
+		if rest := l.consumer.leftovers; rest != nil && l == l.consumer.lanes[0] && rest.Match(p.letter) {
+			p.fault = message.Faultf(message.ReasonSelector, "the broker's filter let a message through that no route selects")
+			return
+		}
+		p.done = true
+		l.counters.unselected.Add(1)
+		return
+	}
+	if l.route.edits() {
+		p.message, p.fault = l.route.edited(p.letter, now)
+	}
 }

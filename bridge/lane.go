@@ -15,10 +15,11 @@ type lane struct {
 	route    *Route
 	intake   *intake // nil if the route has nothing to do, or has done it before the disk
 	target   *target
+	reporter *target    // the source's endpoint, for reports
 	onward   *lane      // set if the target is the route's own disk queue
 	replays  bool       // the source is the route's queue of replayed messages
 	loop     *loopGuard // nil unless the lane is part of a cycle
-	terms    struct{ persistent, nonPersistent *Terms }
+	terms    struct{ persistent, nonPersistent, report *Terms }
 	counters *counters
 	log      *slog.Logger
 
@@ -35,6 +36,7 @@ type session struct {
 	window  *window
 	reader  int
 	refuser Refuser // nil unless the source is one
+	parked  int     // how many keys are held
 }
 
 func (s *session) pass(n int) {
@@ -45,6 +47,7 @@ func (s *session) pass(n int) {
 
 func (l *lane) disconnect() {
 	l.target.disconnect()
+	l.reporter.disconnect()
 	for _, t := range l.deadLetters {
 		t.disconnect()
 	}
@@ -63,6 +66,11 @@ func (l *lane) run(s session) {
 		if err := l.target.connect(s.patient); err != nil && s.patient.Err() == nil {
 			l.log.Warn("target is down", "error", err)
 		}
+	}
+	if l.route.Order == ByKey {
+		l.runByKey(&s)
+		l.counters.held.Add(-int64(s.parked))
+		return
 	}
 	var parcels []parcel
 	l.eachBatch(&s, func(messages []held) int {
@@ -105,7 +113,7 @@ func (l *lane) deliver(s *session, parcels []parcel) int {
 		switch first := &parcels[front]; {
 		case first.done:
 		case first.fault != nil:
-			if !l.setAside(s, first) {
+			if !l.setAside(s, first) || !first.done && (!l.hold(s) || !l.prepareAgain(s, first)) {
 				return 0
 			}
 		default:
@@ -114,11 +122,15 @@ func (l *lane) deliver(s *session, parcels []parcel) int {
 				setback = l.send(s, parcels[front:])
 			}
 		}
+		before := front
 		for front < len(parcels) && parcels[front].done {
 			front++
 		}
+		if !l.reportSuccess(s, parcels[before:front]) {
+			return 0
+		}
 		passUpTo(front)
-		if setback != nil && !l.target.recover(s.patient, setback) {
+		if setback != nil && (!l.target.recover(s.patient, setback) || !l.refresh(s, parcels[front:])) {
 			if !l.consumer.subscription.AtMostOnce {
 				l.drop(passed-front, "the source closed before they were sent")
 			}

@@ -11,15 +11,19 @@ type parcel struct {
 	source held
 	terms  *Terms
 	stage  Stage
-	// letter is the message as far as it has come, unconverted: what a dead letter would hold.
+	// letter is the message as it was when it reached its stage: what a dead letter would hold.
 	letter   *message.Message
 	redirect string // the address that an exit chose
 	// message and address are what the target gets.
-	message  *message.Message
-	address  string
-	fault    *message.Fault
-	attempts int
-	done     bool
+	message *message.Message
+	address string
+	fault   *message.Fault
+
+	token     *token // set if the message is a request
+	attempts  int
+	notBefore time.Time // with order: key
+
+	done, delivered, owesReports, wasHeld bool
 }
 
 func (p *parcel) ready() bool { return !p.done && p.fault == nil }
@@ -30,24 +34,20 @@ func (l *lane) prepare(life drainable, parcels []parcel, messages []held) []parc
 	for _, m := range messages {
 		parcels = append(parcels, l.parcel(m))
 	}
-	parcels = l.routed(life, parcels)
-	now := time.Now()
+	parcels = l.routed(life, parcels, time.Now())
 	for i := range parcels {
 		if p := &parcels[i]; p.ready() {
-			p.stage, p.message, p.address = Routed, p.letter, l.target.Address
-			if l.onward == nil {
-				l.dispatch(p, now)
+			p.stage, p.letter = Routed, p.message
+			if p.terms == l.terms.persistent && nonPersistent(p.letter) {
+				p.terms = l.terms.nonPersistent
 			}
 		}
 	}
-	return l.seal(life, l.target, parcels)
+	return l.pack(life, parcels)
 }
 
 func (l *lane) parcel(m held) parcel {
-	p := parcel{source: m, terms: l.terms.persistent, stage: Admitted, letter: m.Message, fault: m.Fault}
-	if nonPersistent(m.Message) {
-		p.terms = l.terms.nonPersistent
-	}
+	p := parcel{source: m, terms: l.terms.persistent, stage: Admitted, letter: m.Message, message: m.Message, fault: m.Fault}
 	if l.consumer.internal() {
 		kept := l.kept.of(m.Message)
 		if p.redirect = kept.Address; kept.Stage == Routed {
@@ -70,26 +70,58 @@ func nonPersistent(m *message.Message) bool {
 	return mode == message.NonPersistent
 }
 
+// pack makes what the target gets from each ready parcel's letter, and returns the parcels at the front that are settled.
+func (l *lane) pack(life drainable, parcels []parcel) []parcel {
+	now, requests := time.Now(), l.route.requests
+	for i := 0; i < len(parcels); i++ {
+		p := &parcels[i]
+		if !p.ready() {
+			continue
+		}
+		if p.message, p.address = p.letter, l.target.Address; l.onward != nil || l.dispatch(p, now) {
+			continue
+		}
+		// Too many requests are pending. Those before this one must leave, for their answers to make room.
+		if i > 0 || !requests.waitForRoom(life.patient) {
+			parcels = parcels[:i]
+			break
+		}
+		i, now = i-1, time.Now()
+	}
+	if requests != nil {
+		if err := requests.save(); err != nil {
+			for i := range parcels {
+				if p := &parcels[i]; p.ready() && p.token != nil {
+					p.fault = message.Faultf(message.ReasonPutInhibited, "the request cannot be recorded: %v", err)
+				}
+			}
+		}
+	}
+	return l.seal(life, l.target, parcels)
+}
+
 // dispatch makes the message that the target gets, or finds why there can be none.
-func (l *lane) dispatch(p *parcel, now time.Time) {
+// It reports false if the message is a request that has to wait for room.
+func (l *lane) dispatch(p *parcel, now time.Time) bool {
 	to := &l.target.Port
-	var substituted int
-	if p.message, substituted, p.fault = l.route.Convert.Apply(p.letter, to.traits.KeepsCCSID); p.fault != nil {
-		return
+	if l.convert(p); p.fault != nil {
+		return true
 	}
-	if substituted > 0 {
-		l.counters.substituted.Add(int64(substituted))
+	if answers := l.route.answers; answers != nil {
+		p.fault = answers.answer(p, to, now)
+	} else if p.address = p.redirect; p.address == "" {
+		p.message, p.address, p.fault = addressed(p.message, &l.route.From, to)
 	}
-	if p.address = p.redirect; p.address == "" {
-		p.message, p.address = addressed(p.message, &l.route.From, to)
-	}
-	if l.loop != nil {
+	if p.fault == nil && l.loop != nil {
 		if p.done, p.fault = l.loop.stamp(p); p.done {
 			l.counters.echoes.Add(1)
 		}
-		if !p.ready() {
-			return
-		}
+	}
+	if replyTo := p.letter.Headers.Get(message.ReplyTo).Str(); replyTo != "" && p.ready() && !l.ask(p, replyTo, now) {
+		return false
+	}
+	if !p.ready() {
+		return true
 	}
 	size := p.source.size
 	if p.message != p.source.Message {
@@ -100,6 +132,61 @@ func (l *lane) dispatch(p *parcel, now time.Time) {
 	} else if size != p.source.size {
 		p.fault = message.Faultf(p.fault.Reason, "%s; its body arrived as %d bytes", p.fault.Text, len(p.source.Body.Data))
 	}
+	return true
+}
+
+func (l *lane) convert(p *parcel) {
+	converted, substituted, fault := l.route.Convert.Apply(p.letter, l.target.traits.KeepsCCSID)
+	switch {
+	case fault == nil:
+		p.message = converted
+	case p.terms.Failed != Forward:
+		p.fault = fault
+	case l.counters.mayWarn():
+		l.log.Warn("a message is forwarded unconverted", "error", fault.Text)
+	}
+	if substituted > 0 {
+		l.counters.substituted.Add(int64(substituted))
+	}
+}
+
+// ask sees to a message that has a reply address. It reports false if the message has to wait for room.
+func (l *lane) ask(p *parcel, replyTo string, now time.Time) bool {
+	if l.route.Reports {
+		l.claimReports(p)
+	}
+	if l.route.requests == nil {
+		return true
+	}
+	if p.fault = l.bridge.checkReplyAddress(l.route, replyTo); p.fault != nil {
+		return true
+	}
+	registered, err := l.route.requests.register(p, now)
+	if err != nil {
+		p.fault = message.AsFault(err, message.ReasonPutInhibited)
+	}
+	return registered || err != nil
+}
+
+// refresh packs parcels anew after a wait, if they hold a time that has been running. It reports false in a drain.
+func (l *lane) refresh(s *session, parcels []parcel) bool {
+	for i := range parcels {
+		p := &parcels[i]
+		timed := p.token != nil || l.target.Envelope != nil && p.letter.Headers.Get(message.Expiration).Present()
+		if p.ready() && timed && len(l.pack(s.drainable, parcels[i:i+1])) == 0 {
+			return false
+		}
+	}
+	return true
+}
+
+// prepareAgain starts a parcel afresh. It reports false in a drain.
+func (l *lane) prepareAgain(s *session, p *parcel) bool {
+	again := l.prepare(s.drainable, nil, []held{p.source})
+	if len(again) > 0 {
+		*p = again[0]
+	}
+	return len(again) > 0
 }
 
 // seal takes the ready parcels through a target's send exits, and returns those at the front that are settled.
@@ -121,3 +208,12 @@ func (l *lane) seal(life drainable, to *target, parcels []parcel) []parcel {
 	}
 	return parcels
 }
+
+// expire gives the parcel a fault if its time is up, unless it is to be forwarded all the same.
+func (p *parcel) expire(now int64) {
+	if at, _ := p.letter.Headers.Get(message.Expiration).Int(); at != 0 && at <= now && p.terms.Expired != Forward {
+		p.fault = expired
+	}
+}
+
+var expired = message.Faultf(message.ReasonExpired, "the message has expired")

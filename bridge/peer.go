@@ -1,7 +1,6 @@
 package bridge
 
 import (
-	"strings"
 	"time"
 
 	"github.com/crossmq/crossmq/message"
@@ -50,20 +49,31 @@ type Port struct {
 	*Peer
 	Address string
 
-	bare   Traits // of the endpoint alone
-	traits Traits // with the envelope
+	template Template
+	variable bool
+	bare     Traits // of the endpoint alone
+	traits   Traits // with the envelope
 }
 
 func (p Port) String() string { return p.Name + ":" + p.Address }
 
-func (p *Port) varies() bool { return strings.Contains(p.Address, AddressVariable) }
+func (p *Port) varies() bool { return p.variable }
+
+// serves reports whether the peer is one of our listeners.
+func (p *Peer) serves() bool {
+	_, serves := p.Endpoint.(Server)
+	return serves
+}
 
 func (p *Port) same(other Port) bool { return p.Peer == other.Peer && p.Address == other.Address }
 
 // describe checks the address and learns its traits.
 func (p *Port) describe(use Use) (err error) {
-	// Any plain word shows whether the rest of the address is sound.
-	p.bare, err = p.Endpoint.Describe(use, strings.ReplaceAll(p.Address, AddressVariable, "address"))
+	if p.template, err = ParseTemplate(p.Address); err != nil {
+		return err
+	}
+	p.variable = p.template.has((*part).variable)
+	p.bare, err = p.Endpoint.Describe(use, p.template.sample())
 	if p.traits = p.bare; p.Envelope != nil {
 		p.traits = p.Envelope.Describe(p.bare)
 	}

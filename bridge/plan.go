@@ -9,6 +9,9 @@ import (
 
 // add checks a route and gives it consumers and lanes.
 func (b *Bridge) add(r *Route) error {
+	if b.counters[r.Name] != nil {
+		return &RouteError{r.Name, "from", errors.New("another route makes one of this name")}
+	}
 	if setting, err := b.check(r); err != nil {
 		return &RouteError{r.Name, setting, err}
 	}
@@ -27,6 +30,11 @@ func (b *Bridge) add(r *Route) error {
 	b.addFirstLanes(source, r, onward, false)
 	if b.disk != nil {
 		b.addFirstLanes(b.addConsumer(r, b.queue(replayPrefix+r.Name)), r, onward, true)
+	}
+	if r.requests != nil {
+		if err := b.add(replyRoute(r)); err != nil {
+			return &RouteError{r.Name, "replies", errors.Unwrap(err)}
+		}
 	}
 	return nil
 }
@@ -57,13 +65,17 @@ func (b *Bridge) addLane(c *consumer, r *Route, to, next Port, role string) *lan
 		bridge: b, consumer: c, route: r, counters: b.counters[r.Name], deadLetters: map[string]*target{},
 		log: b.log.With("route", r.Name, "to", to.String()),
 	}
-	terms := Terms{Route: r.Name, Target: to.String(), Stage: Routed, Delivery: r.Delivery, DeadLetter: b.defaultDeadLetter(r)}
+	terms := Terms{
+		Route: r.Name, Target: to.String(), Stage: Routed, Delivery: r.Delivery,
+		DeadLetter: b.defaultDeadLetter(r), Failed: r.Failed, Expired: r.Expired,
+	}
 	if r.DeadLetter != nil {
 		terms.DeadLetter = r.DeadLetter.String()
 	}
 	l.terms.persistent = terms.sealed()
 	terms.Delivery = r.NonPersistentDelivery
 	l.terms.nonPersistent = terms.sealed()
+	l.terms.report = Terms{DeadLetter: terms.DeadLetter, Target: r.From.Name}.sealed()
 
 	once, _ := r.promises(ExactlyOnce)
 	atMostOnce, _ := r.promises(AtMostOnce)
@@ -71,6 +83,9 @@ func (b *Bridge) addLane(c *consumer, r *Route, to, next Port, role string) *lan
 		ID: b.Name + "." + r.Name + "." + Identifier(to.String()) + role, Instance: b.Instance,
 		AtMostOnce: atMostOnce, ExactlyOnce: once, Reflected: next.Peer == r.From.Peer, Log: l.log,
 	})
+	back := Port{Peer: r.From.Peer, Address: AddressVariable}
+	_ = back.describe(Writing) // where that fails, so does each report
+	l.reporter = newTarget(back, Publication{ID: l.target.publication.ID + ".reports", Instance: b.Instance, Log: l.log})
 	if r.Exits != nil {
 		l.target.publication.Address = "" // an exit may send a message elsewhere
 	}
@@ -100,6 +115,9 @@ func (b *Bridge) sharedConsumer(r *Route) (*consumer, error) {
 	for _, c := range b.consumers {
 		if !c.from.same(r.From) {
 			continue
+		}
+		if c.lanes[0].route.answers != nil {
+			return nil, fmt.Errorf("%s serves route %s alone", r.From, c.lanes[0].route.Name)
 		}
 		s := &c.subscription
 		if s.AtMostOnce != atMostOnce || c.overrun != r.Overrun {

@@ -16,7 +16,18 @@ type Route struct {
 	DeadLetter *Port
 	Exits      Exit      // the message exits, or nil
 	RetryExit  RetryExit // or nil
+	Selector   Selector  // or nil
+	// Unmatched and DropUnmatched say what becomes of a message that no route of the source selects.
+	Unmatched     *Port
+	DropUnmatched bool
+	Edits         Edits
+	// Ledger returns where pending requests are kept. It is nil without a disk.
+	Ledger func() (Ledger, error)
 	RouteOptions
+
+	replyPort Port
+	requests  *requests // set if the route listens for answers
+	answers   *requests // set if the route is the one that takes them back
 }
 
 // RetryExit decides whether and when a message that a target refused is tried again. attempt counts from 1.
@@ -32,22 +43,33 @@ func (r *Route) String() string {
 
 // RouteOptions are a route's settings, apart from those that name something else in the configuration.
 type RouteOptions struct {
-	Delivery              Delivery   `yaml:"delivery" enum:"at_least_once,at_most_once,exactly_once" help:"Whether a message may be repeated, may be lost, or neither, when a connection or the bridge fails."`
-	NonPersistentDelivery Delivery   `yaml:"non_persistent_delivery" enum:"at_least_once,at_most_once,exactly_once" help:"The same for messages whose JMSDeliveryMode is 1. Default: as delivery."`
-	Order                 Order      `yaml:"order" enum:"pipelined,strict" help:"strict sends one message at a time, so that a message which the target refuses is never overtaken."`
-	Store                 Choice     `yaml:"store" enum:"auto,true,false" help:"Acknowledge the source from our disk, and forward to each target when it is there. auto stores, if there is a data_dir, for a source that drops its backlog and where exactly_once needs it."`
-	Sync                  Sync       `yaml:"sync" enum:"always,persistent,never" help:"Which messages are synced to our disk before the source is acknowledged. The others survive a crash of the bridge, but not a loss of power."`
-	Overrun               Overrun    `yaml:"overrun" enum:"wait,keep_oldest,keep_newest" help:"What an at_most_once route does when max_in_flight is reached: wait, or drop and count."`
-	AcceptLoss            bool       `yaml:"accept_loss" help:"Start even though a target cannot carry all that the source has."`
-	MaxInFlight           int        `yaml:"max_in_flight" min:"1" max:"32767" help:"The most messages taken from the source and not yet acknowledged."`
-	MaxInFlightBytes      ByteSize   `yaml:"max_in_flight_bytes" help:"The same bound in bytes. One message is always let through."`
-	Convert               Conversion `yaml:"convert" help:"Conversion of the body."`
+	Delivery              Delivery      `yaml:"delivery" enum:"at_least_once,at_most_once,exactly_once" help:"Whether a message may be repeated, may be lost, or neither, when a connection or the bridge fails."`
+	NonPersistentDelivery Delivery      `yaml:"non_persistent_delivery" enum:"at_least_once,at_most_once,exactly_once" help:"The same for messages whose JMSDeliveryMode is 1. Default: as delivery."`
+	Order                 Order         `yaml:"order" enum:"pipelined,strict,key" help:"strict sends one message at a time, so that a message which the target refuses is never overtaken. key does so for each key, with all keys in flight at once."`
+	Store                 Choice        `yaml:"store" enum:"auto,true,false" help:"Acknowledge the source from our disk, and forward to each target when it is there. auto stores, if there is a data_dir, for a source that drops its backlog and where exactly_once needs it."`
+	Sync                  Sync          `yaml:"sync" enum:"always,persistent,never" help:"Which messages are synced to our disk before the source is acknowledged. The others survive a crash of the bridge, but not a loss of power."`
+	Overrun               Overrun       `yaml:"overrun" enum:"wait,keep_oldest,keep_newest" help:"What an at_most_once route does when max_in_flight is reached: wait, or drop and count."`
+	Failed                Policy        `yaml:"failed" enum:"dead_letter,discard,log,forward" help:"What becomes of a message that can never be delivered. log discards it with a log line. forward sends one that cannot be converted as it is, and dead-letters others."`
+	Expired               Policy        `yaml:"expired" enum:"discard,log,dead_letter,forward" help:"What becomes of a message whose time to live has run out. It is counted in any case."`
+	TTL                   time.Duration `yaml:"ttl" help:"A time to live for every message, in place of its own."`
+	DefaultTTL            time.Duration `yaml:"default_ttl" help:"A time to live for messages that have none."`
+	DeliveryMode          DeliveryMode  `yaml:"delivery_mode" enum:"as_sent,persistent,non_persistent" help:"Forces JMSDeliveryMode."`
+	Replies               string        `yaml:"replies" help:"An address on the target's endpoint. Requests are answered there, and the bridge takes each answer back to its asker."`
+	ReplyTo               []string      `yaml:"reply_to" help:"The reply addresses that senders may name, for replies and reports. A last * matches any text. Default: any that the bridge does not read from."`
+	ReplyTimeout          time.Duration `yaml:"reply_timeout" help:"How long a request stays pending."`
+	MaxPending            int           `yaml:"max_pending" min:"1" help:"The most requests that are pending. More wait."`
+	Reports               bool          `yaml:"reports" help:"Make the MQ reports that messages ask for."`
+	AcceptLoss            bool          `yaml:"accept_loss" help:"Start even though a target cannot carry all that the source has."`
+	MaxInFlight           int           `yaml:"max_in_flight" min:"1" max:"32767" help:"The most messages taken from the source and not yet acknowledged."`
+	MaxInFlightBytes      ByteSize      `yaml:"max_in_flight_bytes" help:"The same bound in bytes. One message is always let through."`
+	Convert               Conversion    `yaml:"convert" help:"Conversion of the body."`
 }
 
 // DefaultRouteOptions returns the defaults.
 func DefaultRouteOptions() RouteOptions {
 	return RouteOptions{
 		Delivery: AtLeastOnce, Order: Pipelined, Store: Auto, Sync: SyncAlways, Overrun: Wait,
+		Failed: DeadLetter, Expired: Discard, DeliveryMode: AsSent, ReplyTimeout: 10 * time.Minute, MaxPending: 100_000, Reports: true,
 		MaxInFlight: 2048, MaxInFlightBytes: 8 << 20,
 		Convert: Conversion{Unmappable: FailUnmappable},
 	}
@@ -75,6 +97,28 @@ type Order string
 const (
 	Pipelined Order = "pipelined"
 	Strict    Order = "strict"
+	ByKey     Order = "key"
+)
+
+// Policy says what becomes of a message that is not to be delivered.
+type Policy string
+
+// The policies.
+const (
+	DeadLetter Policy = "dead_letter"
+	Discard    Policy = "discard"
+	Log        Policy = "log"
+	Forward    Policy = "forward"
+)
+
+// DeliveryMode says whether a route forces JMSDeliveryMode.
+type DeliveryMode string
+
+// The choices.
+const (
+	AsSent             DeliveryMode = "as_sent"
+	ForcePersistent    DeliveryMode = "persistent"
+	ForceNonPersistent DeliveryMode = "non_persistent"
 )
 
 // Choice is a yes or no that may be left to the engine.

@@ -28,7 +28,7 @@ func (l *lane) send(s *session, parcels []parcel) (setback error) {
 	setback = l.target.send(s.alive, l.batch)
 	accepted, refused := l.record()
 	connected := l.target.sink != nil
-	if refused && (accepted || cautious) && connected && !l.target.commits() {
+	if refused && (accepted || cautious) && connected && !l.target.commits() && l.route.Order != ByKey {
 		l.cautiousUntil = time.Now().Add(cautiousFor)
 	}
 	if l.route.RetryExit != nil && connected && l.onward == nil {
@@ -41,10 +41,18 @@ func (l *lane) send(s *session, parcels []parcel) (setback error) {
 func (l *lane) gather(s *session, parcels []parcel) error {
 	l.batch, l.sent = l.batch[:0], l.sent[:0]
 	l.target.marks.begin()
-	for i := 0; i < len(parcels) && parcels[i].fault == nil; i++ {
+	now := time.Now().UnixMilli()
+	for i := range parcels {
 		p := &parcels[i]
-		if p.done {
-			continue
+		if p.ready() {
+			p.expire(now)
+		}
+		if !p.ready() {
+			// Nothing overtakes a message that may yet hold the route, or whose dead letter a later mark would cover.
+			if p.done || l.route.Order == ByKey || p.fault == expired && p.terms.Expired == Discard {
+				continue
+			}
+			break
 		}
 		o := l.outbound(p)
 		switch standing, err := l.target.standing(s.alive, o.Mark); {
@@ -53,7 +61,7 @@ func (l *lane) gather(s *session, parcels []parcel) error {
 		case standing == inBatch:
 			return nil
 		case standing == committed:
-			p.done = true
+			p.done, p.delivered = true, true
 			l.counters.repeats.Add(1)
 		default:
 			l.batch, l.sent = append(l.batch, o), append(l.sent, p)
@@ -104,9 +112,9 @@ func (l *lane) record() (accepted, refused bool) {
 			doubt = true
 			retries++
 		case !doubt || p.terms.Delivery == AtMostOnce: // after a doubt even what was accepted goes again: a resend is a suffix
-			p.done = true
+			p.done, p.delivered = true, true
 			delivered++
-			if refused || rejected {
+			if (refused || rejected) && l.route.Order != ByKey {
 				overtaking++
 			}
 		}

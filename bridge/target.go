@@ -25,8 +25,7 @@ func newTarget(port Port, p Publication) *target {
 		p.Address = port.Address
 	}
 	p.ExactlyOnce = p.ExactlyOnce && (port.traits.Commits || port.traits.Deduplicates)
-	_, serves := port.Endpoint.(Server)
-	return &target{Port: port, publication: p, serves: serves, log: p.Log, pause: newPause(port.ReconnectInterval)}
+	return &target{Port: port, publication: p, serves: port.serves(), log: p.Log, pause: newPause(port.ReconnectInterval)}
 }
 
 func (t *target) connect(ctx context.Context) error {

@@ -25,9 +25,10 @@ type Terms struct {
 	Target string // ENDPOINT:ADDRESS, or "" for all of the route's
 	Stage  Stage
 	// Address is set if an exit chose one.
-	Address    string
-	Delivery   Delivery
-	DeadLetter string
+	Address         string
+	Delivery        Delivery
+	DeadLetter      string
+	Failed, Expired Policy
 
 	text string
 }
@@ -36,6 +37,7 @@ func (t *Terms) fields() map[string]*string {
 	return map[string]*string{
 		"route": &t.Route, "to": &t.Target, "stage": (*string)(&t.Stage), "address": &t.Address,
 		"delivery": (*string)(&t.Delivery), "dead_letter": &t.DeadLetter,
+		"failed": (*string)(&t.Failed), "expired": (*string)(&t.Expired),
 	}
 }
 

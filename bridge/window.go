@@ -3,6 +3,7 @@ package bridge
 import (
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/crossmq/crossmq/message"
 )
@@ -100,15 +101,28 @@ func (w *window) full() bool { return len(w.messages) >= w.maxMessages || w.byte
 // take waits for messages that the reader has not been given, and appends them to dst: at most half the window,
 // so that the source refills the other half meanwhile. It appends none once the window is closed and the reader is through.
 func (w *window) take(reader int, dst []held) []held {
+	messages, _ := w.takeBy(reader, time.Time{}, dst)
+	return messages
+}
+
+// takeBy is take that waits no longer than the deadline, unless that is zero. It also reports whether more may come.
+func (w *window) takeBy(reader int, deadline time.Time, dst []held) (messages []held, open bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for w.taken[reader] == len(w.messages) && !w.closed {
+	if !deadline.IsZero() && time.Until(deadline) > 0 {
+		defer time.AfterFunc(time.Until(deadline), func() {
+			w.mu.Lock()
+			defer w.mu.Unlock()
+			w.arrival.Broadcast()
+		}).Stop()
+	}
+	for w.taken[reader] == len(w.messages) && !w.closed && (deadline.IsZero() || time.Until(deadline) > 0) {
 		w.arrival.Wait()
 	}
 	waiting := w.messages[w.taken[reader]:]
 	waiting = waiting[:min(len(waiting), (w.maxMessages+1)/2)]
 	w.taken[reader] += len(waiting)
-	return append(dst, waiting...)
+	return append(dst, waiting...), !w.closed
 }
 
 // pass records that the reader is done with its n oldest messages.

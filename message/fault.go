@@ -10,6 +10,7 @@ type Reason int32
 
 // The reasons that more than one package gives.
 const (
+	ReasonExpired        Reason = 258 // a feedback code
 	ReasonTooBig         Reason = 2030
 	ReasonNotAuthorized  Reason = 2035
 	ReasonPutInhibited   Reason = 2051 // the target refused the message and gave no better cause
@@ -20,6 +21,7 @@ const (
 	ReasonNotConverted   Reason = 2119
 	ReasonHeader         Reason = 2142
 	ReasonLoop           Reason = 2362
+	ReasonSelector       Reason = 2459
 )
 
 // Fault is why a message can never be delivered as it is. Its text names the cause and the place, never the content.

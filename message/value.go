@@ -3,6 +3,7 @@ package message
 import (
 	"math"
 	"slices"
+	"unicode/utf8"
 	"unsafe"
 )
 
@@ -104,6 +105,14 @@ func StringValue(s string) Value { return Value{typ: String, data: s} }
 
 // BytesValue returns Bytes that share b, which must not change afterwards.
 func BytesValue(b []byte) Value { return FromData(Bytes, b) }
+
+// TextOrBytes returns a String if b is UTF-8, and else Bytes. It shares b, which must not change afterwards.
+func TextOrBytes(b []byte) Value {
+	if utf8.Valid(b) {
+		return FromData(String, b)
+	}
+	return FromData(Bytes, b)
+}
 
 // Signed returns a Byte, Short, Int, Long or Timestamp (Unix milliseconds). n must fit the type.
 func Signed(t Type, n int64) Value { return Value{typ: t, bits: uint64(n)} }

@@ -22,6 +22,7 @@ type Broker struct {
 	changed chan struct{}
 	log     []message.Message
 	settled map[string]int
+	marks   map[string]uint64
 	judge   Judge
 	down    bool
 	epoch   int
@@ -37,7 +38,7 @@ var ErrDown = errors.New("the broker is down")
 
 // New returns an empty broker.
 func New(traits bridge.Traits) *Broker {
-	return &Broker{Traits: traits, changed: make(chan struct{}), settled: map[string]int{}}
+	return &Broker{Traits: traits, changed: make(chan struct{}), settled: map[string]int{}, marks: map[string]uint64{}}
 }
 
 func (b *Broker) update(change func()) {
@@ -61,7 +62,10 @@ func (b *Broker) store(address string, m message.Message) {
 	if b.Traits.Headerless {
 		m = message.Message{Body: message.Binary(m.Body.Data)}
 	}
-	m.Address = address
+	m.Address, m.Position = address, message.Position{}
+	if b.Traits.Positions {
+		m.Position = message.Position{Stream: address, Seq: uint64(len(b.log) + 1)}
+	}
 	b.log = append(b.log, m)
 }
 
@@ -95,6 +99,11 @@ func (b *Broker) Opens() int {
 	return b.opens
 }
 
+// Rewind makes the subscription to that address start again, as if its acknowledgements were lost.
+func (b *Broker) Rewind(address string) {
+	b.update(func() { b.settled[address], b.epoch = 0, b.epoch+1 })
+}
+
 // SetJudge scripts the outcome of every later send. Nil accepts all.
 func (b *Broker) SetJudge(j Judge) { b.update(func() { b.judge = j }) }
 
@@ -121,18 +130,19 @@ func (b *Broker) OpenSource(_ context.Context, s bridge.Subscription) (bridge.So
 }
 
 // OpenSink implements bridge.Endpoint.
-func (b *Broker) OpenSink(context.Context, bridge.Publication) (bridge.Sink, error) {
+func (b *Broker) OpenSink(_ context.Context, p bridge.Publication) (bridge.Sink, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.down {
 		return nil, ErrDown
 	}
-	return &connection{Broker: b, epoch: b.epoch}, nil
+	return &connection{Broker: b, publication: p, epoch: b.epoch}, nil
 }
 
 type connection struct {
 	*Broker
 	subscription bridge.Subscription
+	publication  bridge.Publication
 	epoch, next  int
 }
 
@@ -173,17 +183,36 @@ func (c *connection) Send(_ context.Context, batch []bridge.Outbound) (err error
 		if c.cut() {
 			err = ErrDown
 		}
+		defer func() {
+			for i := range batch {
+				if i > 0 && err == nil && c.publication.ExactlyOnce && batch[i-1].Outcome.Status != bridge.Accepted {
+					batch[i].Outcome.Status = bridge.Retry
+				}
+			}
+		}()
 		for i := 0; i < len(batch) && err == nil; i++ {
 			o, stored := &batch[i], true
 			if o.Outcome.Status = bridge.Accepted; c.judge != nil {
 				stored, o.Outcome, err = c.judge(o.Message)
 			}
 			if stored {
-				c.store(o.Address, *o.Message)
+				m := *o.Message
+				m.Terms = o.Terms
+				c.store(o.Address, m)
+				c.marks[c.publication.ID+o.Mark.Stream] = o.Mark.Seq
+			}
+			if o.Outcome.Status != bridge.Accepted && c.publication.ExactlyOnce {
+				return
 			}
 		}
 	})
 	return err
+}
+
+func (c *connection) Resume(_ context.Context, stream string) (uint64, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.marks[c.publication.ID+stream], nil
 }
 
 func (c *connection) Close(context.Context) error { return nil }

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/crossmq/crossmq/message"
 )
@@ -34,14 +33,9 @@ func (p *Packer) Property(f message.Field) { p.add(f, asProperty) }
 
 // Key adds the key, unless it is nil.
 func (p *Packer) Key(key []byte) {
-	if key == nil {
-		return
+	if key != nil {
+		p.add(message.Field{Name: KeyName, Value: message.TextOrBytes(key)}, asHeader)
 	}
-	t := message.Bytes
-	if utf8.Valid(key) {
-		t = message.String
-	}
-	p.add(message.Field{Name: KeyName, Value: message.FromData(t, key)}, asHeader)
 }
 
 // Note records a fact about the whole message in the hint. key is a plain word.

@@ -1,0 +1,119 @@
+package bridge
+
+import (
+	"time"
+
+	"github.com/crossmq/crossmq/message"
+)
+
+// Edits are the changes that a route makes to each message without an exit: Rename, then Set, then Remove.
+// Templates read the message as it was before all of them.
+type Edits struct {
+	Rename []Renaming
+	Set    []Assignment
+	Remove []string
+}
+
+// Renaming gives a field another name.
+type Renaming struct{ From, To string }
+
+// Assignment sets a field, or the key (@key), to Value if that is present, and else from Template.
+// A template whose field is missing removes it.
+type Assignment struct {
+	Name     string
+	Value    message.Value
+	Template Template
+}
+
+func (r *Route) edits() bool {
+	return len(r.Edits.Rename)+len(r.Edits.Set)+len(r.Edits.Remove) > 0 || r.TTL > 0 || r.DefaultTTL > 0 || r.DeliveryMode != AsSent
+}
+
+// edited returns m with the route's edits, time to live and delivery mode.
+func (r *Route) edited(m *message.Message, now time.Time) (*message.Message, *message.Fault) {
+	e := editor{Message: m}
+	for _, renaming := range r.Edits.Rename {
+		if v := field(m, renaming.From); v.Present() {
+			e.set(renaming.From, message.Value{})
+			e.set(renaming.To, v)
+		}
+	}
+	for i := range r.Edits.Set {
+		a := &r.Edits.Set[i]
+		if a.Value.Present() {
+			e.set(a.Name, a.Value)
+		} else {
+			e.set(a.Name, a.Template.value(m, &r.From))
+		}
+	}
+	for _, name := range r.Edits.Remove {
+		e.set(name, message.Value{})
+	}
+	if expiry, _ := e.Headers.Get(message.Expiration).Int(); r.TTL > 0 {
+		e.set(message.Expiration, message.LongValue(now.Add(r.TTL).UnixMilli()))
+	} else if r.DefaultTTL > 0 && expiry == 0 {
+		e.set(message.Expiration, message.LongValue(now.Add(r.DefaultTTL).UnixMilli()))
+	}
+	switch r.DeliveryMode {
+	case ForcePersistent:
+		e.set(message.DeliveryMode, message.LongValue(message.Persistent))
+	case ForceNonPersistent:
+		e.set(message.DeliveryMode, message.LongValue(message.NonPersistent))
+	}
+	return e.Message, e.fault
+}
+
+// field returns a header field, a property or the key.
+func field(m *message.Message, name string) message.Value {
+	switch {
+	case name == keyField && m.Key != nil:
+		return message.TextOrBytes(m.Key)
+	case name == keyField:
+		return message.Value{}
+	case message.HeaderType(name) != message.Absent:
+		return m.Headers.Get(name)
+	default:
+		return m.Properties.Get(name)
+	}
+}
+
+// editor copies a message at its first change, so that one which needs none keeps its original bytes.
+type editor struct {
+	*message.Message
+	copied bool
+	fault  *message.Fault
+}
+
+// set gives a field a value, or removes it if the value is absent.
+func (e *editor) set(name string, v message.Value) {
+	header := message.HeaderType(name)
+	if v.Type() == message.Null && (header != message.Absent || name == keyField) {
+		v = message.Value{}
+	}
+	if header != message.Absent && v.Present() && !message.ValidHeader(name, v) {
+		if v, _ = message.ParseValue(header, v.Text()); !message.ValidHeader(name, v) {
+			e.fault = message.Faultf(message.ReasonHeader, "the route sets %s to a value that it cannot hold", name)
+			return
+		}
+	}
+	if field(e.Message, name).Equal(v) {
+		return
+	}
+	if !e.copied {
+		e.Message, e.copied = new(e.Edit()), true
+	}
+	fields := &e.Properties
+	if header != message.Absent {
+		fields = &e.Headers
+	}
+	switch {
+	case name == keyField && v.Present():
+		e.Key = []byte(v.Text())
+	case name == keyField:
+		e.Key = nil
+	case v.Present():
+		*fields = fields.With(name, v)
+	default:
+		*fields = fields.Without(name)
+	}
+}

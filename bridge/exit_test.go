@@ -1,0 +1,126 @@
+package bridge_test
+
+import (
+	"context"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/crossmq/crossmq/bridge"
+	"github.com/crossmq/crossmq/message"
+)
+
+type exit func(*bridge.Passage)
+
+func (e exit) Apply(_ context.Context, _ string, batch []bridge.Passage) error {
+	for i := range batch {
+		batch[i].Verdict = bridge.Pass
+		if e(&batch[i]); batch[i].Verdict > bridge.Reject {
+			break
+		}
+	}
+	return nil
+}
+
+func rewrite(change func(string) string) exit {
+	return func(p *bridge.Passage) {
+		m := p.Message.Edit()
+		m.Body = message.Text(change(string(m.Body.Data)))
+		p.Message = &m
+	}
+}
+
+func suffix(s string) exit { return rewrite(func(body string) string { return body + s }) }
+
+// verdictOn gives one body a verdict the first few times, and marks every other.
+func verdictOn(body string, verdict bridge.Verdict, times int) exit {
+	return func(p *bridge.Passage) {
+		if string(p.Message.Body.Data) == body && times != 0 {
+			p.Verdict = verdict
+			times--
+			return
+		}
+		suffix("*")(p)
+	}
+}
+
+func TestMessageExits(t *testing.T) {
+	for verdict, want := range map[bridge.Verdict]string{
+		bridge.Drop: "1* 3*", bridge.Again: "1* 2* 3*", bridge.Stop: "1*",
+		bridge.Reject: "1*", // and held: it may not bypass the exit on its way to dead_letter
+	} {
+		bubble(t, want, func(t *testing.T) {
+			in, out := queues("in"), queues("out")
+			in.count("q", 3)
+			r := route("r", in.at("q"), out.at("x"), out.at("y"))
+			r.Exits, r.DeadLetter = verdictOn("2", verdict, 3), new(out.at("dead"))
+			b := start(t, r)
+			later()
+			expect(t, "targets", out.bodies("x")+", "+out.bodies("y")+", "+out.bodies("dead"), want+", "+want+", ")
+			expect(t, "held", b.Stats("r").Held, want == "1*")
+		})
+	}
+	bubble(t, "see a message once, and may send it elsewhere", func(t *testing.T) {
+		in, a, b := queues("in"), queues("a"), queues("b")
+		var calls atomic.Int32
+		r := route("r", in.at("q"), a.at("x"), b.at("y"))
+		r.Exits = exit(func(p *bridge.Passage) { calls.Add(1); p.Address = "other" })
+		in.count("q", 2)
+		start(t, r)
+		expect(t, "targets", a.bodies("other")+", "+b.bodies("other"), "1 2, 1 2")
+		expect(t, "calls", calls.Load(), 2)
+	})
+}
+
+func TestDeadLettersAndExits(t *testing.T) {
+	bubble(t, "a dead letter has passed the message exits and its own send exits", func(t *testing.T) {
+		in, out, dead := queues("in"), queues("out"), queues("dead")
+		in.peer.ReceiveExits, out.peer.SendExits, dead.peer.SendExits = suffix("r"), suffix("s"), suffix("d")
+		out.on("2rms", -1, false, refused, nil)
+		in.count("q", 2)
+		r := route("r", in.at("q"), out.at("x"))
+		r.Exits, r.DeadLetter = suffix("m"), new(dead.at("x"))
+		start(t, r)
+		expect(t, "all", out.bodies("x")+", "+dead.bodies("x"), "1rms, 2rmd")
+	})
+	bubble(t, "replay resumes at the stage where the message stopped", func(t *testing.T) {
+		in, a, b, disk := queues("in"), queues("a"), queues("b"), newDisk()
+		in.peer.ReceiveExits = verdictOn("1", bridge.Reject, 1)
+		b.on("3**", 1, false, refused, nil)
+		r := route("r", in.at("q"), a.at("x"), b.at("x"))
+		r.Exits = verdictOn("2*", bridge.Reject, 1)
+		in.count("q", 3)
+		running := startWith(t, &disk, r)
+		expect(t, "before", a.bodies("x")+", "+b.bodies("x"), "3**, ")
+		for _, letter := range disk.Messages("dead-letters") {
+			queue, replayed, err := running.Replay(&letter, "")
+			expect(t, "error", err, nil)
+			expect(t, "properties", len(replayed.Properties), 0)
+			disk.Publish(queue, replayed)
+		}
+		synctest.Wait()
+		expect(t, "after", a.bodies("x")+", "+b.bodies("x"), "3** 1** 2**, 1** 2** 3**")
+	})
+}
+
+func TestRetryExit(t *testing.T) {
+	bubble(t, "decides whether and when", func(t *testing.T) {
+		in, out := queues("in"), queues("out")
+		in.count("q", 3)
+		out.on("2", -1, false, full, nil)
+		var causes []string
+		r := route("r", in.at("q"), out.at("x"))
+		r.Order, r.DeadLetter = bridge.Strict, new(out.at("dead"))
+		r.RetryExit = func(_ context.Context, _ string, m *message.Message, attempt int, _ string) (bool, time.Duration, error) {
+			causes = append(causes, string(m.Body.Data))
+			return attempt < 3, 40 * time.Second, nil
+		}
+		start(t, r)
+		later()
+		expect(t, "after a minute", out.bodies("#"), "1")
+		later()
+		expect(t, "all", out.bodies("x")+", "+out.bodies("dead")+", "+strings.Join(causes, ""), "1 3, 2, 222")
+	})
+}

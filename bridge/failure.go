@@ -1,0 +1,58 @@
+package bridge
+
+import (
+	"time"
+
+	"github.com/crossmq/crossmq/message"
+)
+
+// holdFor is how long a held route waits before it tries its message again, in case the target has been mended.
+const holdFor = 15 * time.Second
+
+// setAside applies the route's policy to a faulty parcel: it is discarded, made a dead letter or refused to its
+// publisher, and if none of those can be, it is not done and holds its route. It reports false if it had to give up.
+func (l *lane) setAside(s *session, p *parcel) bool {
+	policy, counter := p.terms.Failed, &l.counters.discarded
+	if p.fault.Reason == message.ReasonExpired {
+		policy, counter = p.terms.Expired, &l.counters.expired
+	} else if l.route.Reports && number(p.letter, discardOption) != 0 {
+		policy = Log // the sender asked for that
+	}
+	if policy == Discard || policy == Log {
+		if policy == Log {
+			l.log.Warn("a message is discarded", p.cause()...)
+		}
+		counter.Add(1)
+		p.done = l.reportFailure(s, p)
+		return p.done
+	}
+
+	buried, ok := l.toDeadLetters(s, p)
+	switch {
+	case !ok:
+		return false
+	case buried:
+		p.done = l.reportFailure(s, p)
+		return p.done
+	// Under exactly-once, a later mark would cover the message, and a publisher that missed the refusal would lose it.
+	case s.refuser != nil && p.terms.Delivery != ExactlyOnce:
+		s.refuser.Refuse(p.source.Message, p.fault)
+		p.done = true
+		l.counters.refused.Add(1)
+		l.log.Warn("a message is refused to its publisher", p.cause()...)
+	default:
+		l.log.Error("route held: a message can be neither delivered nor dead-lettered", p.cause()...)
+	}
+	return true
+}
+
+func (p *parcel) cause() []any {
+	return []any{"address", p.source.Address, "reason", int(p.fault.Reason), "error", p.fault.Text}
+}
+
+// hold waits for a while. It reports false in a drain.
+func (l *lane) hold(s *session) bool {
+	l.counters.held.Add(1)
+	defer l.counters.held.Add(-1)
+	return sleep(s.patient, holdFor)
+}

@@ -1,0 +1,122 @@
+package bridge
+
+import (
+	"slices"
+	"time"
+
+	"github.com/crossmq/crossmq/message"
+)
+
+// orderKey is what messages share that must stay in order.
+type orderKey struct {
+	name      string
+	partition int32
+}
+
+func keyOf(m *message.Message) orderKey {
+	if m.Key != nil {
+		return orderKey{name: message.View(m.Key), partition: -1}
+	}
+	if group := m.Properties.Get(message.GroupID); group.Present() {
+		return orderKey{name: group.Text(), partition: -1}
+	}
+	return orderKey{m.Address, m.Partition}
+}
+
+// runByKey is run for order: key. Each round sends the oldest message of every key, so a key that is refused or
+// held waits alone, for as long as the window has room behind it.
+func (l *lane) runByKey(s *session) {
+	var pending, round []parcel
+	var from []int // where in pending each parcel of the round is
+	seen := map[orderKey]struct{}{}
+	for wake := (time.Time{}); ; {
+		messages, open := s.window.takeBy(s.reader, wake, nil)
+		for len(messages) > 0 {
+			parcels := l.prepare(s.drainable, nil, messages)
+			if len(parcels) == 0 {
+				return
+			}
+			pending, messages = append(pending, parcels...), messages[len(parcels):]
+		}
+
+		now := time.Now()
+		round, from, wake = round[:0], from[:0], time.Time{}
+		clear(seen)
+		for i := range pending {
+			p := &pending[i]
+			if p.done {
+				continue
+			}
+			key := keyOf(p.letter)
+			if _, behind := seen[key]; behind {
+				continue
+			}
+			seen[key] = struct{}{}
+			if !p.notBefore.After(now) {
+				round, from = append(round, *p), append(from, i)
+			} else if wake.IsZero() || p.notBefore.Before(wake) {
+				wake = p.notBefore
+			}
+		}
+		if len(round) > 0 {
+			wake = now
+		}
+		ok := l.sendRound(s, round)
+		for i, at := range from {
+			pending[at] = round[i]
+		}
+		clear(round)
+
+		front := slices.IndexFunc(pending, func(p parcel) bool { return !p.done })
+		if front < 0 {
+			front = len(pending)
+		}
+		if !l.reportSuccess(s, pending[:front]) {
+			return
+		}
+		s.pass(front)
+		if pending = slices.Delete(pending, 0, front); !ok || !open && len(from) == 0 && s.window.untaken(s.reader) == 0 {
+			return
+		}
+	}
+}
+
+// sendRound tries each parcel once, and gives those that have to wait a time. It reports false if it had to give up.
+func (l *lane) sendRound(s *session, round []parcel) bool {
+	sendable := false
+	for i := range round {
+		p := &round[i]
+		if p.wasHeld {
+			l.counters.held.Add(-1)
+			s.parked--
+			if !l.prepareAgain(s, p) {
+				return false
+			}
+		}
+		if p.fault != nil && !l.setAside(s, p) {
+			return false
+		}
+		if sendable = sendable || p.ready(); p.fault != nil && !p.done {
+			p.wasHeld, p.notBefore = true, time.Now().Add(holdFor)
+			l.counters.held.Add(1)
+			s.parked++
+		}
+	}
+	if !sendable {
+		return true
+	}
+	setback := l.target.connect(s.alive)
+	if setback == nil {
+		setback = l.send(s, round)
+	}
+	if setback != nil && l.target.sink == nil {
+		return l.target.recover(s.patient, setback) && l.refresh(s, round)
+	}
+	for i := range round {
+		if p := &round[i]; p.ready() && setback != nil {
+			p.attempts++
+			p.notBefore = time.Now().Add(min(firstPause<<min(p.attempts, 10), l.target.ReconnectInterval))
+		}
+	}
+	return true
+}

@@ -1,0 +1,77 @@
+package bridge
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/crossmq/crossmq/message"
+)
+
+// checkReplies finds the port at which a route listens for answers.
+func (b *Bridge) checkReplies(r *Route) error {
+	if r.Replies == "" {
+		return nil
+	}
+	if len(r.To) != 1 {
+		return errors.New("needs a route with one target")
+	}
+	r.replyPort = Port{Peer: r.To[0].Peer, Address: r.Replies}
+	if err := b.describe(&r.replyPort, Reading); err != nil {
+		return err
+	}
+	switch {
+	case r.replyPort.varies() || r.replyPort.traits.Overlaps != nil:
+		return errors.New("must be one address, with no wildcard or variable")
+	case r.From.traits.Headerless || r.replyPort.traits.Headerless:
+		return errors.New("needs a reply address and a correlation id, and MQTT 3.1.1 has those only in an envelope")
+	case !r.From.answerable():
+		return fmt.Errorf("nobody waits for an answer at %s", r.From)
+	case r.replyPort.same(r.To[0]) || slices.ContainsFunc(b.consumers, func(c *consumer) bool { return c.from.same(r.replyPort) }):
+		return fmt.Errorf("%s must serve this route's answers alone", r.replyPort)
+	}
+	r.requests = newRequests(r)
+	return nil
+}
+
+func (p *Port) answerable() bool {
+	return p.traits.Protocol != localProtocol && p.traits.Protocol != "file"
+}
+
+// replyRoute returns the route that takes answers back to a route's askers.
+func replyRoute(r *Route) *Route {
+	back := &Route{
+		Name: r.Name + ".replies", From: r.replyPort, To: []Port{{Peer: r.From.Peer, Address: AddressVariable}},
+		DeadLetter: r.DeadLetter, RetryExit: briefly, RouteOptions: DefaultRouteOptions(), answers: r.requests,
+	}
+	back.AcceptLoss, back.Store, back.Reports = r.AcceptLoss, No, false
+	return back
+}
+
+// briefly is the retry policy for replies and reports. An asker's temporary queue goes when the asker does,
+// and must not hold up the others.
+func briefly(_ context.Context, _ string, _ *message.Message, attempt int, _ string) (bool, time.Duration, error) {
+	const attempts, first = 5, 50 * time.Millisecond
+	return attempt < attempts, first << attempt, nil
+}
+
+// checkReplyAddress refuses a reply address that the asker may not have the bridge write to.
+func (b *Bridge) checkReplyAddress(r *Route, replyTo string) *message.Fault {
+	address, name := r.From.addressOf(replyTo), message.ParsePlace(replyTo).Name
+	allowed := slices.ContainsFunc(r.ReplyTo, func(pattern string) bool {
+		prefix, wild := strings.CutSuffix(pattern, "*")
+		return pattern == name || wild && strings.HasPrefix(name, prefix)
+	})
+	if len(r.ReplyTo) > 0 && !allowed {
+		return message.Faultf(message.ReasonNotAuthorized, "JMSReplyTo is %.200q, which reply_to does not list", name)
+	}
+	if !allowed && r.From.Location != "" && slices.ContainsFunc(b.consumers, func(c *consumer) bool {
+		return c.from.Location == r.From.Location && c.from.reads(address)
+	}) {
+		return message.Faultf(message.ReasonNotAuthorized, "JMSReplyTo is %.200q, which this bridge reads from, and reply_to does not list it", name)
+	}
+	return nil
+}

@@ -1,0 +1,213 @@
+package bridge
+
+import (
+	"crypto/rand"
+	"encoding/hex"
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/crossmq/crossmq/message"
+)
+
+// reportKind is one of IBM MQ's reports.
+type reportKind struct {
+	property string
+	// The option's values, each of which includes the bits of the one before.
+	plain, withData, withFullData int64
+	feedback                      message.Reason
+}
+
+var (
+	arrivalReport    = reportKind{"JMS_IBM_Report_COA", 0x100, 0x300, 0x700, 259}
+	deliveryReport   = reportKind{"JMS_IBM_Report_COD", 0x800, 0x1800, 0x3800, 260}
+	expirationReport = reportKind{"JMS_IBM_Report_Expiration", 0x200000, 0x600000, 0xE00000, message.ReasonExpired}
+	exceptionReport  = reportKind{"JMS_IBM_Report_Exception", 0x1000000, 0x3000000, 0x7000000, 0}
+)
+
+const (
+	passMessageID   = "JMS_IBM_Report_Pass_Msg_ID"
+	passCorrelation = "JMS_IBM_Report_Pass_Correl_ID"
+	discardOption   = "JMS_IBM_Report_Discard_Msg"
+	reportPrefix    = "JMS_IBM_Report_"
+	typeProperty    = "JMS_IBM_MsgType"
+	typeReport      = 4
+	// reportedProperty holds the options that an earlier hop has answered, which leaves the request itself as it was.
+	reportedProperty = "JMS_CMQ_Reported"
+	partOfData       = 100
+)
+
+// number reads a whole-number property, which a protocol without types delivers as text.
+func number(m *message.Message, name string) int64 {
+	v := m.Properties.Get(name)
+	if v.Type() == message.String {
+		v, _ = message.ParseValue(message.Long, v.Str())
+	}
+	n, _ := v.Int()
+	return n
+}
+
+func isReport(m *message.Message) bool { return number(m, typeProperty) == typeReport }
+
+// wanted returns the level at which m still asks for the report, or 0.
+func (k *reportKind) wanted(m *message.Message) int64 {
+	level := number(m, k.property) & k.withFullData &^ number(m, reportedProperty)
+	if level&k.plain == 0 || isReport(m) {
+		return 0
+	}
+	return level
+}
+
+func (l *lane) mayReport(m *message.Message) bool {
+	return l.route.Reports && m.Headers.Get(message.ReplyTo).Str() != ""
+}
+
+// successReports returns the reports that this hop makes when its target takes a message.
+func (l *lane) successReports() []*reportKind {
+	switch to := l.target; {
+	case l.onward != nil || to.traits.KeepsCCSID && !to.serves: // MQ, a disk queue or another bridge: the message goes on
+		return nil
+	case to.serves:
+		return []*reportKind{&arrivalReport, &deliveryReport}
+	default:
+		return []*reportKind{&arrivalReport}
+	}
+}
+
+// claimReports tells later hops which reports this one makes.
+func (l *lane) claimReports(p *parcel) {
+	claimed := int64(0)
+	for _, kind := range l.successReports() {
+		claimed |= kind.wanted(p.letter)
+	}
+	if claimed != 0 {
+		e := editor{Message: p.message}
+		e.set(reportedProperty, message.IntValue(int32(claimed|number(p.letter, reportedProperty))))
+		p.message, p.owesReports = e.Message, l.terms.persistent.Target == l.route.To[0].String()
+	}
+}
+
+// reportSuccess sends the reports for delivered parcels. It reports false if it had to give up.
+func (l *lane) reportSuccess(s *session, parcels []parcel) bool {
+	var reports []parcel
+	for i := range parcels {
+		if p := &parcels[i]; p.owesReports && p.delivered {
+			for _, kind := range l.successReports() {
+				reports = l.appendReport(reports, p, kind, kind.feedback)
+			}
+		}
+	}
+	return len(reports) == 0 || l.sendReports(s, reports)
+}
+
+// reportFailure sends the report for a parcel that has expired or cannot be delivered.
+func (l *lane) reportFailure(s *session, p *parcel) bool {
+	if !l.mayReport(p.letter) {
+		return true
+	}
+	kind := &exceptionReport
+	if p.fault.Reason == message.ReasonExpired {
+		kind = &expirationReport
+	}
+	return l.sendReports(s, l.appendReport(nil, p, kind, p.fault.Reason))
+}
+
+func (l *lane) appendReport(reports []parcel, p *parcel, kind *reportKind, feedback message.Reason) []parcel {
+	level := kind.wanted(p.letter)
+	if level == 0 {
+		return reports
+	}
+	if l.unchecked(p) {
+		level = kind.plain // what did not get through the exits does not leave
+	}
+	m := kind.report(p.letter, level, feedback)
+	report := parcel{source: held{Message: m}, letter: m, stage: Routed, terms: l.terms.report}
+	replyTo := p.letter.Headers.Get(message.ReplyTo).Str()
+	if report.fault = l.bridge.checkReplyAddress(l.route, replyTo); !l.route.From.answerable() {
+		report.fault = message.Faultf(message.ReasonUnknownAddress, "a report cannot return over %s", l.route.From)
+	}
+	if report.fault == nil {
+		report.address = l.reporter.addressOf(replyTo)
+		report.message, _, report.fault = Conversion{}.Apply(m, l.reporter.traits.KeepsCCSID)
+	}
+	return append(reports, report)
+}
+
+// report returns the report about m.
+func (k *reportKind) report(m *message.Message, level int64, feedback message.Reason) *message.Message {
+	e := editor{Message: &message.Message{Address: m.Address}, copied: true}
+	if level != k.plain {
+		e.Properties = slices.DeleteFunc(slices.Clone(m.Properties), func(f message.Field) bool {
+			return strings.HasPrefix(f.Name, reportPrefix) || strings.HasPrefix(f.Name, "JMS_IBM_MQMD_") || strings.HasPrefix(f.Name, "JMS_CMQ_") || f.Name == message.Retain
+		})
+		e.Body = m.Body
+	}
+	if level != k.plain && level != k.withFullData {
+		e.Body = beginning(m.Body)
+	}
+	var id [24]byte
+	rand.Read(id[:])
+	e.set(message.MessageID, message.StringValue("ID:"+hex.EncodeToString(id[:])))
+	if number(m, passMessageID) != 0 {
+		e.set(message.MessageID, m.Headers.Get(message.MessageID))
+	}
+	e.set(message.CorrelationID, m.Headers.Get(message.MessageID))
+	if number(m, passCorrelation) != 0 || !m.Headers.Get(message.MessageID).Present() {
+		e.set(message.CorrelationID, m.Headers.Get(message.CorrelationID))
+	}
+	e.set(message.Destination, m.Headers.Get(message.ReplyTo))
+	e.set(message.Priority, m.Headers.Get(message.Priority))
+	e.set(message.DeliveryMode, m.Headers.Get(message.DeliveryMode))
+	e.set(message.SentTime, message.LongValue(time.Now().UnixMilli()))
+	e.set(typeProperty, message.IntValue(typeReport))
+	e.set("JMS_IBM_Feedback", message.IntValue(int32(feedback)))
+	e.set("JMS_IBM_MQMD_OriginalLength", message.IntValue(int32(len(payload(m.Body)))))
+	return e.Message
+}
+
+// beginning returns the first 100 bytes of a body, or fewer where UTF-8 would be cut.
+func beginning(b message.Body) message.Body {
+	data := payload(b)
+	if len(data) <= partOfData {
+		return b
+	}
+	if b.Value.Present() {
+		b = message.Body{Kind: message.TextBody}
+	} else if b.Kind == message.ObjectBody {
+		b.Kind = message.BytesBody
+	}
+	end := partOfData
+	for b.IsUTF8() && end > 0 && !utf8.RuneStart(data[end]) {
+		end--
+	}
+	b.Data = data[:end]
+	return b
+}
+
+// sendReports returns reports to their senders, and dead-letters those with nowhere to go. With no place for that
+// either, a report is given up: it is the bridge's own, and must not hold the messages that it is about.
+func (l *lane) sendReports(s *session, reports []parcel) bool {
+	for i := range reports {
+		r := &reports[i]
+		if r.fault == nil {
+			var ok bool
+			if r.fault, ok = l.post(s, l.reporter, r, r.address, r.message, briefly); !ok {
+				return false
+			}
+		}
+		if r.fault == nil {
+			l.counters.reports.Add(1)
+			continue
+		}
+		buried, ok := l.toDeadLetters(s, r)
+		if !ok {
+			return false
+		}
+		if !buried {
+			l.counters.dropped.Add(1)
+			l.log.Error("a report can be neither returned nor dead-lettered", "error", r.fault.Text)
+		}
+	}
+	return true
+}

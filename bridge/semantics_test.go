@@ -1,0 +1,251 @@
+package bridge_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/crossmq/crossmq/bridge"
+	"github.com/crossmq/crossmq/message"
+)
+
+func template(text string) bridge.Template {
+	t, err := bridge.ParseTemplate(text)
+	if err != nil {
+		panic(err)
+	}
+	return t
+}
+
+func TestEdits(t *testing.T) {
+	bubble(t, "rename, set, remove and key", func(t *testing.T) {
+		in, out := topics("in"), queues("out")
+		r := route("r", in.at("plant/#"), out.at("x"))
+		r.DeliveryMode = bridge.ForcePersistent
+		r.Edits = bridge.Edits{
+			Rename: []bridge.Renaming{{From: "line", To: "row"}}, Remove: []string{"card"},
+			Set: []bridge.Assignment{
+				{Name: "JMSCorrelationID", Template: template("${field:@key}")},
+				{Name: "@key", Template: template("${field:JMSReplyTo}")},
+				{Name: "JMSPriority", Template: template("${field:urgency|2}")},
+				{Name: "site", Template: template("${1}/${field:line}")},
+			},
+		}
+		r.Reports = false
+		start(t, r)
+		in.publish("plant/b2", `{"headers":{"JMSReplyTo":"queue://QM2/APP.REPLY"},"properties":{"line":{"int":4},"card":"1"},"key":"ord-5"}`, `{"text":"a"}`)
+		expect(t, "target", out.lines("x"),
+			`{"headers":{"JMSCorrelationID":"ord-5","JMSDeliveryMode":2,"JMSPriority":2,"JMSReplyTo":"queue://QM2/APP.REPLY"},`+
+				`"properties":{"row":{"int":4},"site":"b2/4"},"key":"queue://QM2/APP.REPLY"}`+"\n"+
+				`{"headers":{"JMSDeliveryMode":2,"JMSPriority":2},"text":"a"}`)
+	})
+	bubble(t, "a field cannot add a wildcard or leave the prefix", func(t *testing.T) {
+		in, out := queues("in"), topics("out")
+		r := route("r", in.at("q"), out.at("site/${field:site}/in"))
+		r.DeadLetter = new(out.at("dead"))
+		start(t, r)
+		for _, site := range []string{"b2", "#", "+", "a/b", "..", "", "*", "$SYS", "a::b"} {
+			in.publish("q", fmt.Sprintf(`{"properties":{"site":%q},"text":"m"}`, site))
+		}
+		in.publish("q", `{"text":"m"}`)
+		expect(t, "delivered", out.bodies("site/#")+", "+out.bodies("site/b2/in"), "m, m")
+		expect(t, "dead letters", len(out.Messages("dead")), 9)
+	})
+	if _, err := bridge.ParseTemplate("a/${field:}"); err == nil || !strings.Contains(err.Error(), "column 3") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func FuzzTemplate(f *testing.F) {
+	f.Add("a/${address}/${2}${field:x|y}$")
+	f.Fuzz(func(t *testing.T, text string) {
+		if _, err := bridge.ParseTemplate(text); err != nil && !strings.Contains(text, "${") {
+			t.Fatalf("plain text is refused: %v", err)
+		}
+	})
+}
+
+func TestExpiry(t *testing.T) {
+	for policy, want := range map[bridge.Policy]string{bridge.Discard: "2, ", bridge.DeadLetter: "2, 1", bridge.Forward: "1 2, "} {
+		bubble(t, string(policy), func(t *testing.T) {
+			in, out, disk := queues("in"), queues("out"), newDisk()
+			out.SetDown(true)
+			r := route("r", in.at("q"), out.at("x"))
+			r.Store, r.DefaultTTL, r.Expired = bridge.Yes, 10*time.Second, policy
+			b := startWith(t, &disk, r)
+			in.publish("q", `{"text":"1"}`, fmt.Sprintf(`{"headers":{"JMSExpiration":%d},"text":"2"}`, time.Now().Add(time.Hour).UnixMilli()))
+			later()
+			out.SetDown(false)
+			later()
+			expect(t, "all", out.bodies("x")+", "+disk.bodies("dead-letters"), want)
+			expect(t, "counted", b.Stats("r").Expired == 1, policy == bridge.Discard)
+		})
+	}
+}
+
+func TestOrderByKey(t *testing.T) {
+	for name, outcome := range map[string]bridge.Outcome{"refused": full, "held": refused} {
+		bubble(t, name, func(t *testing.T) {
+			in, out := queues("in"), queues("out")
+			out.on("a2", -1, false, outcome, nil)
+			r := route("r", in.at("q"), out.at("x"))
+			r.Order = bridge.ByKey
+			b := start(t, r)
+			for _, body := range strings.Fields("a1 b1 a2 a3 b2 b3") {
+				in.publish("q", fmt.Sprintf(`{"key":%q,"text":%q}`, body[:1], body))
+			}
+			later()
+			expect(t, "while a is blocked", out.bodies("x"), "a1 b1 b2 b3")
+			expect(t, "settled", in.Settled("q"), 2)
+			expect(t, "held", b.Stats("r").Held, name == "held")
+			out.SetJudge(nil)
+			later()
+			expect(t, "in the end", out.bodies("x"), "a1 b1 b2 b3 a2 a3")
+			expect(t, "settled", in.Settled("q"), 6)
+			expect(t, "held", b.Stats("r").Held, false)
+		})
+	}
+}
+
+type bodyIs string
+
+func (s bodyIs) Match(m *message.Message) bool { return string(m.Body.Data) == string(s) }
+func (s bodyIs) Portable() (string, bool)      { return "body = " + string(s), true }
+
+func TestUnmatched(t *testing.T) {
+	selecting := func(in, out broker, body string) bridge.Route {
+		r := route("r"+body, in.at("q"), out.at(body))
+		r.Selector = bodyIs(body)
+		return r
+	}
+	if _, err := build("n", selecting(queues("in"), queues("out"), "1")); err == nil || !strings.Contains(err.Error(), "set unmatched") {
+		t.Errorf("a queue that cannot filter: got %v", err)
+	}
+	bubble(t, "is skipped on a topic", func(t *testing.T) {
+		in, out := topics("in"), queues("out")
+		in.count("q", 3)
+		b := start(t, selecting(in, out, "2"))
+		expect(t, "target", out.bodies("#"), "2")
+		expect(t, "counted", b.Stats("r2").Unselected, 2)
+	})
+	bubble(t, "goes to its address", func(t *testing.T) {
+		in, out := queues("in"), queues("out")
+		in.count("q", 3)
+		first := selecting(in, out, "1")
+		first.Unmatched = new(out.at("rest"))
+		start(t, first, selecting(in, out, "3"))
+		expect(t, "all", out.bodies("1")+out.bodies("rest")+out.bodies("3"), "123")
+	})
+	bubble(t, "is not destroyed when a broker's filter lets it through", func(t *testing.T) {
+		in, out := newBroker("in", bridge.Traits{Filters: true}), queues("out")
+		in.count("q", 2)
+		start(t, selecting(in, out, "1"))
+		expect(t, "settled", in.Settled("q"), 1)
+	})
+}
+
+func TestRequestAndReply(t *testing.T) {
+	answer := func(service broker, from int, convention string) {
+		for _, request := range service.Messages("svc")[from:] {
+			service.Publish(message.ParsePlace(request.Headers.Get(message.ReplyTo).Str()).Name, message.Message{
+				Headers: message.Fields{{Name: message.CorrelationID, Value: request.Headers.Get(convention)}}, Body: request.Body,
+			})
+		}
+		synctest.Wait()
+	}
+	asking := func(askers, service broker) bridge.Route {
+		r := route("r", askers.at("q"), service.at("svc"))
+		r.Replies, r.DeadLetter = "answers", new(service.at("dead"))
+		return r
+	}
+	for convention, want := range map[string]string{message.MessageID: `{"ulong":7}`, message.CorrelationID: `{"bytes":"0a0b"}`} {
+		bubble(t, "two askers with the same ids, by "+convention, func(t *testing.T) {
+			askers, service := queues("askers"), topics("service")
+			start(t, asking(askers, service))
+			for _, who := range []string{"a", "b"} {
+				askers.publish("q", fmt.Sprintf(
+					`{"headers":{"JMSMessageID":{"ulong":7},"JMSCorrelationID":{"bytes":"0a0b"},"JMSReplyTo":"queue:///%s"},"text":%[1]q}`, who))
+			}
+			answer(service, 0, convention)
+			for _, who := range []string{"a", "b"} {
+				expect(t, who, askers.lines(who), fmt.Sprintf(`{"headers":{"JMSCorrelationID":%s,"JMSDestination":"queue:///%s"},"text":%[2]q}`, want, who))
+			}
+		})
+	}
+	bubble(t, "pending requests are bounded and expire", func(t *testing.T) {
+		askers, service := queues("askers"), topics("service")
+		r := asking(askers, service)
+		r.MaxPending, r.ReplyTimeout = 2, 100*time.Second
+		start(t, r)
+		for i := range 5 {
+			askers.publish("q", fmt.Sprintf(`{"headers":{"JMSReplyTo":"a"},"text":"%d"}`, i))
+		}
+		expect(t, "asked", service.bodies("svc"), "0 1")
+		answer(service, 0, message.CorrelationID)
+		later()
+		expect(t, "asked", service.bodies("svc"), "0 1 2 3")
+		later()
+		answer(service, 2, message.CorrelationID)
+		expect(t, "answers and dead letters", askers.bodies("a")+", "+service.bodies("dead"), "0 1 4, 2 3")
+	})
+	bubble(t, "an asker cannot have answers sent into a route, or outside reply_to", func(t *testing.T) {
+		askers, service := queues("askers"), topics("service")
+		open, narrow := asking(askers, service), route("narrow", askers.at("q2"), service.at("svc"))
+		narrow.Replies, narrow.ReplyTo, narrow.DeadLetter = "answers2", []string{"app.*"}, open.DeadLetter
+		start(t, open, narrow)
+		askers.publish("q", `{"headers":{"JMSReplyTo":"queue:///q2"},"text":"1"}`)
+		askers.publish("q2", `{"headers":{"JMSReplyTo":"other"},"text":"2"}`, `{"headers":{"JMSReplyTo":"app.x"},"text":"3"}`)
+		expect(t, "asked and dead", service.bodies("svc")+", "+service.bodies("dead"), "3, 1 2")
+	})
+}
+
+func TestReports(t *testing.T) {
+	send := func(in broker, options string) {
+		in.publish("q", `{"headers":{"JMSMessageID":"m","JMSCorrelationID":"c","JMSReplyTo":"queue:///acks"},"properties":{`+options+
+			`},"text":"x`+strings.Repeat("é", 60)+`"}`)
+	}
+	summary := func(in broker) (text string) {
+		for _, m := range in.Messages("acks") {
+			text += fmt.Sprintf("%s/%s/%d ", m.Properties.Get("JMS_IBM_Feedback").Text(), m.Headers.Get(message.CorrelationID).Str(), len(m.Body.Data))
+		}
+		return text
+	}
+	bubble(t, "arrival is reported by one hop, and delivery is passed on", func(t *testing.T) {
+		a, b, c := queues("a"), queues("b"), queues("c")
+		start(t, route("r", a.at("q"), b.at("q"), b.at("copy")), route("s", b.at("q"), c.at("q")))
+		send(a, `"JMS_IBM_Report_COA":{"int":256},"JMS_IBM_Report_COD":{"int":2048}`)
+		send(a, `"JMS_IBM_Report_COA":"768","JMS_IBM_Report_Pass_Correl_ID":64`)
+		send(a, `"JMS_IBM_Report_COA":1792`)
+		send(a, `"JMS_IBM_Report_COA":256,"JMS_IBM_MsgType":4`)
+		expect(t, "reports", summary(a)+summary(b), "259/m/0 259/c/99 259/m/121 ")
+		expect(t, "passed on", c.Messages("q")[0].Properties.Get("JMS_IBM_Report_COD"), message.IntValue(2048))
+	})
+	bubble(t, "exception and expiration", func(t *testing.T) {
+		in, out := queues("in"), queues("out")
+		r := route("r", in.at("q"), out.at("x"))
+		r.Convert.CCSID, r.DeadLetter, r.TTL = 367, new(in.at("dead")), time.Second
+		start(t, r)
+		send(in, `"JMS_IBM_Report_Exception":16777216`)
+		send(in, `"JMS_IBM_Report_Exception":16777216,"JMS_IBM_Report_Discard_Msg":134217728`)
+		out.SetDown(true)
+		in.publish("q", `{"headers":{"JMSMessageID":"late","JMSReplyTo":"acks"},"properties":{"JMS_IBM_Report_Expiration":2097152}}`)
+		later()
+		out.SetDown(false)
+		later()
+		expect(t, "reports", summary(in), "2119/m/0 2119/m/0 258/late/0 ")
+		expect(t, "dead letters", len(in.Messages("dead")), 1)
+	})
+	bubble(t, "a report with nowhere to go is a dead letter", func(t *testing.T) {
+		in, out := queues("in"), queues("out")
+		in.SetJudge(func(*message.Message) (bool, bridge.Outcome, error) { return false, full, nil })
+		r := route("r", in.at("q"), out.at("x"))
+		r.DeadLetter = new(out.at("dead"))
+		start(t, r)
+		send(in, `"JMS_IBM_Report_COA":256`)
+		later()
+		expect(t, "dead letter", out.Messages("dead")[0].Properties.Get("JMS_IBM_Feedback"), message.IntValue(259))
+		expect(t, "settled", in.Settled("q"), 1)
+	})
+}

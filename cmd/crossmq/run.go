@@ -1,0 +1,87 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/crossmq/crossmq/bridge"
+	"github.com/crossmq/crossmq/config"
+)
+
+// withConfig makes cmd load the file of its -c flag, and then act on the bridge.
+func (a *app) withConfig(cmd *cobra.Command, act func(*cobra.Command, *bridge.Bridge) error) *cobra.Command {
+	path := cmd.Flags().StringP("config", "c", "crossmq.yaml", "the configuration `file`")
+	cobra.CheckErr(cmd.MarkFlagFilename("config", "yaml", "yml"))
+	cmd.Args = cobra.NoArgs
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		b, err := config.Load(*path, a.log)
+		if err != nil {
+			return err
+		}
+		return act(cmd, b)
+	}
+	return cmd
+}
+
+func (a *app) run() *cobra.Command {
+	return a.withConfig(&cobra.Command{
+		Use:   "run -c FILE",
+		Short: "Run the routes until SIGTERM or Ctrl-C, then drain",
+	}, a.serve)
+}
+
+func (a *app) serve(cmd *cobra.Command, b *bridge.Bridge) error {
+	for _, warning := range b.Warnings {
+		a.log.Warn(warning)
+	}
+	return b.Run(cmd.Context())
+}
+
+func (a *app) check() *cobra.Command {
+	return a.withConfig(&cobra.Command{
+		Use:   "check -c FILE",
+		Short: "Check the routes without connecting",
+	}, func(cmd *cobra.Command, b *bridge.Bridge) error {
+		var report strings.Builder
+		for _, r := range b.Routes() {
+			fmt.Fprintln(&report, r)
+		}
+		for _, warning := range b.Warnings {
+			fmt.Fprintln(&report, "warning:", warning)
+		}
+		_, err := fmt.Fprintln(cmd.OutOrStdout(), report.String()+"ok")
+		return err
+	})
+}
+
+func (a *app) pipe() *cobra.Command {
+	var name string
+	options := bridge.DefaultRouteOptions()
+	cmd := &cobra.Command{
+		Use:     "pipe URL ADDRESS URL ADDRESS",
+		Short:   "Run one route with no file",
+		Long:    "Run one route with no file. Endpoint settings go in each URL's query.",
+		Example: "  crossmq pipe kafka://127.0.0.1 orders 'mqtt://127.0.0.1?envelope=mq' mq/orders",
+		Args:    cobra.ExactArgs(4),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			from, err := config.Port("source", args[0], args[1])
+			if err != nil {
+				return err
+			}
+			to, err := config.Port("target", args[2], args[3])
+			if err != nil {
+				return err
+			}
+			b, err := config.Pipe(name, from, to, options, a.log)
+			if err != nil {
+				return err
+			}
+			return a.serve(cmd, b)
+		},
+	}
+	cmd.Flags().StringVar(&name, "name", "", "what client ids and groups derive from (default: the target)")
+	cmd.Flags().BoolVar(&options.AcceptLoss, "accept-loss", false, "run even though the target cannot carry all that the source has")
+	return cmd
+}

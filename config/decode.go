@@ -1,0 +1,186 @@
+package config
+
+import (
+	"encoding"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/agnivade/levenshtein"
+	"go.yaml.in/yaml/v3"
+)
+
+// decoder fills options structs from YAML, strictly, by their tags.
+type decoder struct {
+	file string // "" for a URL on the command line
+}
+
+// errorf returns an error that names the node's place.
+func (d decoder) errorf(at *yaml.Node, format string, args ...any) error {
+	if d.file == "" {
+		return fmt.Errorf(format, args...)
+	}
+	return fmt.Errorf("%s:%d: %w", d.file, at.Line, fmt.Errorf(format, args...))
+}
+
+// setting is one tagged field of an options struct.
+type setting struct {
+	name  string
+	value reflect.Value
+	tag   reflect.StructTag
+}
+
+// settings lists the fields of the structs that targets point to, embedded ones included.
+func settings(targets ...any) []setting {
+	var all []setting
+	for _, target := range targets {
+		v := reflect.ValueOf(target).Elem()
+		for _, f := range reflect.VisibleFields(v.Type()) {
+			if name, _, _ := strings.Cut(f.Tag.Get("yaml"), ","); name != "" && name != "-" {
+				all = append(all, setting{name, v.FieldByIndex(f.Index), f.Tag})
+			}
+		}
+	}
+	return all
+}
+
+// planned lists settings of the design that this version does not have.
+var planned = []string{"data_dir", "admin", "exits", "send_exits", "receive_exits", "listen", "store", "selector"}
+
+// fill sets the fields of targets from a mapping, each of whose keys must be one of them.
+func (d decoder) fill(node *yaml.Node, targets ...any) error {
+	pairs, err := d.pairs(node)
+	if err != nil {
+		return err
+	}
+	known := map[string]setting{}
+	for _, s := range settings(targets...) {
+		known[s.name] = s
+	}
+	for _, p := range pairs {
+		s, ok := known[p.key.Value]
+		switch {
+		case ok:
+			err = d.set(s, p.value)
+		case slices.Contains(planned, p.key.Value):
+			err = d.errorf(p.key, "%s is not supported in this version", p.key.Value)
+		default:
+			err = d.errorf(p.key, "unknown setting %q%s", p.key.Value, suggest(p.key.Value, slices.Collect(maps.Keys(known))))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// suggest names the nearest of the valid names, to end an error with.
+func suggest(wrong string, valid []string) string {
+	if len(valid) == 0 {
+		return ""
+	}
+	const longest = 100
+	wrong = strings.ToLower(wrong[:min(len(wrong), longest)])
+	nearest := slices.MinFunc(slices.Sorted(slices.Values(valid)), func(a, b string) int {
+		return levenshtein.ComputeDistance(wrong, strings.ToLower(a)) - levenshtein.ComputeDistance(wrong, strings.ToLower(b))
+	})
+	return fmt.Sprintf("; did you mean %q?", nearest)
+}
+
+func (d decoder) set(s setting, node *yaml.Node) error {
+	switch target := s.value.Addr().Interface().(type) {
+	case **yaml.Node:
+		*target = node
+		return nil
+	case *[]string:
+		*target = nil
+		for _, item := range items(node) {
+			text, err := d.text(s.name, item)
+			if err != nil {
+				return err
+			}
+			*target = append(*target, text)
+		}
+		return nil
+	case encoding.TextUnmarshaler:
+	default:
+		if s.value.Kind() == reflect.Struct {
+			return d.fill(node, target)
+		}
+	}
+	text, err := d.text(s.name, node)
+	if err != nil {
+		return err
+	}
+	if _, isPath := s.tag.Lookup("path"); isPath && text != "" && !filepath.IsAbs(text) {
+		text = filepath.Join(filepath.Dir(d.file), text)
+	}
+	if err := s.parse(text); err != nil {
+		return d.errorf(node, "%s: %w", s.name, err)
+	}
+	return nil
+}
+
+// text returns a scalar with the environment's variables filled in.
+func (d decoder) text(name string, node *yaml.Node) (string, error) {
+	if node.Kind != yaml.ScalarNode || isNull(node) {
+		return "", d.errorf(node, "%s: expected a single value", name)
+	}
+	text, err := expand(node.Value, nil)
+	if err != nil {
+		return "", d.errorf(node, "%s: %w", name, err)
+	}
+	return text, nil
+}
+
+func (s setting) parse(text string) error {
+	if enum := s.tag.Get("enum"); enum != "" {
+		choices := strings.Split(enum, ",")
+		i := slices.IndexFunc(choices, func(choice string) bool { return strings.EqualFold(choice, text) })
+		if i < 0 {
+			return fmt.Errorf("%.40q is not one of %s%s", text, strings.Join(choices, ", "), suggest(text, choices))
+		}
+		text = choices[i]
+	}
+	switch target := s.value.Addr().Interface().(type) {
+	case encoding.TextUnmarshaler:
+		return target.UnmarshalText([]byte(text))
+	case *time.Duration:
+		var err error
+		if *target, err = time.ParseDuration(text); err != nil || *target < 0 {
+			return fmt.Errorf("%.40q is not a duration such as 500ms or 30s", text)
+		}
+	case *bool:
+		switch strings.ToLower(text) {
+		case "true", "yes", "on":
+			*target = true
+		case "false", "no", "off":
+			*target = false
+		default:
+			return fmt.Errorf("%.40q is neither true nor false", text)
+		}
+	case *int:
+		return s.parseInt(text, target)
+	default:
+		s.value.SetString(text)
+	}
+	return nil
+}
+
+func (s setting) parseInt(text string, target *int) (err error) {
+	if *target, err = strconv.Atoi(text); err != nil {
+		return fmt.Errorf("%.40q is not a whole number", text)
+	}
+	if least, err := strconv.Atoi(s.tag.Get("min")); err == nil && *target < least {
+		return fmt.Errorf("%d is less than %d", *target, least)
+	}
+	if most, err := strconv.Atoi(s.tag.Get("max")); err == nil && *target > most {
+		return fmt.Errorf("%d is more than %d", *target, most)
+	}
+	return nil
+}
