@@ -45,7 +45,6 @@ type move struct {
 	next, end    store.Position
 	moved, limit int
 	done         bool
-	decoder      decoder
 }
 
 // load is the messages of one step that go to one queue.
@@ -80,7 +79,7 @@ func (m *move) step() error {
 // sort asks where each message goes, up to the first failure.
 func (m *move) sort(records []store.Record) (loads []*load, err error) {
 	byName := map[string]*load{}
-	messages, now := m.decoder.decodeAll(m.from.Log, records), time.Now()
+	messages, now := decodeAll(m.from.Log, records), time.Now()
 	for i, r := range records {
 		picked := &messages[i]
 		name, err := m.pick(picked)

@@ -108,9 +108,8 @@ func (e *Endpoint) Browse(ctx context.Context, name string, limit int, visit fun
 	if err != nil {
 		return err
 	}
-	var d decoder
 	return walk(ctx, q.Log, limit, func(r store.Record) error {
-		return visit(&d.decodeAll(q.Log, []store.Record{r})[0], storedAt(r.Data))
+		return visit(&decodeAll(q.Log, []store.Record{r})[0], storedAt(r.Data))
 	})
 }
 

@@ -4,40 +4,59 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/crossmq/crossmq/internal/store"
+	"github.com/crossmq/crossmq/mapping/mq"
 	"github.com/crossmq/crossmq/message"
 )
-
-// mqFormat is the one kind of Original that is stored.
-const mqFormat = "mq"
 
 // A record holds, in order (numbers are varints):
 //
 //	8 bytes        when it was stored, in milliseconds since 1970, little-endian
 //	length, bytes  the terms
-//	length, bytes  the message in MQ form, if it came so
-//	number         how many bytes at the end of that form are the body, which the binary form then leaves out
+//	1 byte         the index in originalFormats of the form that the message came in
+//	length, bytes  the message in that form
+//	number         where the body is
 //	the rest       the message's binary form
 const timeSize = 8
 
-var errRecord = errors.New("its record is cut short")
+var originalFormats = []string{"", string(mq.MQ), string(mq.RFH2)}
+
+// Where a record's body is. A higher number, less bodyAtEnd, counts the bytes that end the original and are the body.
+const (
+	bodyInBinary   = iota
+	bodyInOriginal // as mq.Decode reads it: a map or a stream
+	bodyAtEnd
+)
+
+var errRecord = errors.New("its record is malformed")
 
 func appendRecord(dst []byte, m *message.Message, terms string, now time.Time) ([]byte, error) {
 	dst = binary.LittleEndian.AppendUint64(dst, uint64(now.UnixMilli()))
 	dst = append(binary.AppendUvarint(dst, uint64(len(terms))), terms...)
-	if m.Original.Format != mqFormat {
-		return m.AppendBinary(append(dst, 0, 0))
+	format := slices.Index(originalFormats, m.Original.Format)
+	if format <= 0 {
+		return m.AppendBinary(append(dst, 0, 0, bodyInBinary))
 	}
 	original := m.Original.Data
-	dst = append(binary.AppendUvarint(dst, uint64(len(original))), original...)
-	if len(m.Body.Data) == 0 || !bytes.HasSuffix(original, m.Body.Data) {
-		return m.AppendBinary(append(dst, 0))
+	dst = append(binary.AppendUvarint(append(dst, byte(format)), uint64(len(original))), original...)
+	bare, place := *m, bodyInBinary
+	if len(m.Body.Data) > 0 && bytes.HasSuffix(original, m.Body.Data) {
+		bare.Body.Data, place = nil, bodyAtEnd+len(m.Body.Data)
+	} else if m.Body.Value.Present() {
+		// The endpoint that read the message may have had other settings.
+		if value, err := originalValue(m.Original); err == nil && value.Equal(m.Body.Value) {
+			bare.Body.Value, place = message.Value{}, bodyInOriginal
+		}
 	}
-	bare := *m
-	bare.Body.Data = nil
-	return bare.AppendBinary(binary.AppendUvarint(dst, uint64(len(m.Body.Data))))
+	return bare.AppendBinary(binary.AppendUvarint(dst, uint64(place)))
+}
+
+func originalValue(o message.Original) (message.Value, error) {
+	m, err := mq.Decode(o.Data, mq.Options{Envelope: mq.Envelope(o.Format)}, time.Time{})
+	return m.Body.Value, err
 }
 
 func storedAt(record []byte) time.Time {
@@ -47,13 +66,20 @@ func storedAt(record []byte) time.Time {
 	return time.UnixMilli(int64(binary.LittleEndian.Uint64(record)))
 }
 
-// decoder turns records into messages that point into them. The zero decoder is ready.
+// decoder turns records into messages that point into them.
 type decoder struct {
-	slab  message.Slab
+	slab  *message.Slab
 	terms string // the last ones, which the next message nearly always shares
 }
 
-func (d *decoder) decodeAll(log *store.Log, records []store.Record) []message.Message {
+// slabWorthy is how many messages make up for the size of a slab. None is kept between reads, so that an idle queue holds none.
+const slabWorthy = 32
+
+func decodeAll(log *store.Log, records []store.Record) []message.Message {
+	var d decoder
+	if len(records) >= slabWorthy {
+		d.slab = new(message.Slab)
+	}
 	name := log.Name()
 	stream := "local/" + log.Incarnation()
 	messages := make([]message.Message, len(records))
@@ -74,25 +100,30 @@ func (d *decoder) decodeAll(log *store.Log, records []store.Record) []message.Me
 
 func (d *decoder) decode(m *message.Message, record []byte) (err error) {
 	terms, rest := cutField(record[min(timeSize, len(record)):])
-	original, rest := cutField(rest)
-	body, n := binary.Uvarint(rest)
-	if n <= 0 || body > uint64(len(original)) {
+	if len(rest) == 0 || int(rest[0]) >= len(originalFormats) {
 		return errRecord
 	}
-	if *m, err = message.ParseBinary(rest[n:], &d.slab); err != nil {
+	format := originalFormats[rest[0]]
+	original, rest := cutField(rest[1:])
+	place, n := binary.Uvarint(rest)
+	if n <= 0 || place > bodyAtEnd+uint64(len(original)) {
+		return errRecord
+	}
+	if *m, err = message.ParseBinary(rest[n:], d.slab); err != nil {
 		return err
 	}
 	if string(terms) != d.terms {
 		d.terms = string(terms)
 	}
-	m.Terms = d.terms
-	if len(original) > 0 {
-		m.Original = message.Original{Format: mqFormat, Data: original}
+	if m.Terms = d.terms; format != "" {
+		m.Original = message.Original{Format: format, Data: original}
 	}
-	if body > 0 {
-		m.Body.Data = original[len(original)-int(body):]
+	if place == bodyInOriginal {
+		m.Body.Value, err = originalValue(m.Original)
+	} else if place > bodyAtEnd {
+		m.Body.Data = original[len(original)-int(place-bodyAtEnd):]
 	}
-	return nil
+	return err
 }
 
 // cutField takes a length and that many bytes. If they are not there, both results are empty.

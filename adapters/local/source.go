@@ -16,7 +16,6 @@ const maxReceive = 1024
 type source struct {
 	queue        *queue
 	subscription bridge.Subscription
-	decoder      decoder
 	records      []store.Record
 	received     int
 
@@ -56,11 +55,10 @@ func (s *source) Receive(ctx context.Context) ([]message.Message, error) {
 			return nil, err
 		}
 		if len(s.records) > 0 {
-			messages := s.decoder.decodeAll(s.queue.Log, s.records)
+			messages := decodeAll(s.queue.Log, s.records)
 			clear(s.records)
 			return messages, nil
 		}
-		s.decoder = decoder{} // an idle source holds no slab
 		if err := s.wait(ctx, next); err != nil {
 			return nil, err
 		}

@@ -181,7 +181,7 @@ func (l *Log) addGaps(gaps []Span) error {
 			return err
 		}
 	}
-	if err := l.notes.Sync(); err != nil {
+	if err := l.syncNotes(); err != nil {
 		return err
 	}
 	l.insertGaps(gaps)

@@ -22,6 +22,7 @@ type head struct {
 	cursor      Position // the oldest record that has not left
 	synced      Position // all before it is durable
 	noted       Position // the notes before it are in the notes table
+	hasNotes    bool     // that table has a file
 }
 
 func (h *head) encode(name string) []byte {
@@ -29,6 +30,9 @@ func (h *head) encode(name string) []byte {
 	slot = append(le.AppendUint64(slot, h.generation), h.incarnation[:]...)
 	slot = h.noted.append(h.synced.append(h.cursor.append(slot)))
 	slot = append(append(slot, byte(len(name))), name...)[:slotSize]
+	if h.hasNotes {
+		slot[slotSize-1] = 1
+	}
 	le.PutUint32(slot, crc32.Checksum(slot[4:], castagnoli))
 	return slot
 }
@@ -37,7 +41,10 @@ func decodeHead(slot []byte) (h head, name string, ok bool) {
 	if len(slot) < slotSize || le.Uint32(slot) != crc32.Checksum(slot[4:slotSize], castagnoli) {
 		return head{}, "", false
 	}
-	h = head{le.Uint64(slot[4:]), [16]byte(slot[12:]), decodePosition(slot[28:]), decodePosition(slot[44:]), decodePosition(slot[60:])}
+	h = head{
+		generation: le.Uint64(slot[4:]), incarnation: [16]byte(slot[12:]), hasNotes: slot[slotSize-1] == 1,
+		cursor: decodePosition(slot[28:]), synced: decodePosition(slot[44:]), noted: decodePosition(slot[60:]),
+	}
 	return h, string(slot[77:][:slot[76]]), true
 }
 

@@ -286,10 +286,18 @@ func (l *Log) checkpoint() error {
 			return err
 		}
 	}
-	if err := l.notes.Sync(); err != nil {
+	if err := l.syncNotes(); err != nil {
 		return err
 	}
 	l.freshNotes, l.noted = nil, l.end
+	return nil
+}
+
+func (l *Log) syncNotes() error {
+	if err := l.notes.Sync(); err != nil {
+		return err
+	}
+	l.hasNotes = l.notes.size > 0
 	return nil
 }
 

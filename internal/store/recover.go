@@ -31,20 +31,23 @@ func (l *Log) recover() error {
 		l.halt(&Damage{l.headPath(), 0, "the queue's name and cursor are unreadable, and salvage needs the real name"})
 		return nil
 	}
+	if l.hasNotes && files[notesFile] == 0 {
+		l.notes.damage = &Damage{l.notes.path, 0, "the file is missing or empty"}
+	}
 	if l.notes.damage != nil {
 		l.synced = l.cursor // nothing is read, since the table says which records have left
 		l.stateLost = true
 		l.halt(l.notes.damage)
 		return nil
 	}
+	if err := l.store.disk.SyncDir(l.dir); err != nil {
+		return err
+	}
 	if err := l.recoverTail(); err != nil {
 		return err
 	}
 	l.loadGaps()
 	l.findMissing()
-	if err := l.store.disk.SyncDir(l.dir); err != nil {
-		return err
-	}
 	spent, _ := l.retire(false) // a failure shows in Store.Err, and the log can still be read
 	l.remove(spent)
 	return nil

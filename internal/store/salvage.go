@@ -220,7 +220,10 @@ func (t *Table) salvage(size int64) (losses []Loss, err error) {
 		size = t.size
 	}
 	if size == 0 {
-		return nil, nil
+		if t.damage != nil {
+			losses, t.damage = []Loss{{Damage: *t.damage}}, nil
+		}
+		return losses, nil
 	}
 	sound := newTable(t.store, t.path)
 	err = withFile(t.store.disk, t.path, false, func(f File) error {
