@@ -219,7 +219,12 @@ func setLastInGroup(d *descriptor, v message.Value) fit {
 	return held
 }
 
-func getDeliveryCount(d *descriptor) message.Value { return message.IntValue(d.md.BackoutCount + 1) }
+func getDeliveryCount(d *descriptor) (v message.Value) {
+	if count := d.md.BackoutCount + 1; count > 0 {
+		return message.IntValue(count)
+	}
+	return v
+}
 
 func setDeliveryCount(d *descriptor, v message.Value) fit {
 	n, ok := int32Of(v)

@@ -251,7 +251,7 @@ func (e *encoder) rfh2Form() rfh2.Form {
 			form.Encoding, form.CCSID = previous.Form.Encoding, previous.Form.CCSID
 		}
 	} else if e.o.hasMD() {
-		if asked.CCSID != 0 && HeaderCCSID(asked.CCSID).valid() {
+		if asked.CCSID != 0 && HeaderCCSID(asked.CCSID).valid() && printable(e.real.body.Format) {
 			form.CCSID = asked.CCSID
 		}
 		form.Encoding = cmp.Or(asked.Encoding, form.Encoding)

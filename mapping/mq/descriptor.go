@@ -197,13 +197,16 @@ func showsID(id *[24]byte, v message.Value) bool {
 func replyQueue(uri string) (manager, queue string) {
 	place := message.ParsePlace(uri)
 	queue, _, _ = strings.Cut(place.Name, "?")
-	fits := func(name string) bool {
-		return len(name) <= queueNameLength && !strings.ContainsFunc(name, func(r rune) bool { return r <= ' ' || r > '~' })
-	}
+	fits := func(name string) bool { return len(name) <= queueNameLength && printable(name) }
 	if place.Kind == message.Topic || place.Kind == message.TemporaryTopic || !fits(queue) || !fits(place.Manager) {
 		return "", ""
 	}
 	return place.Manager, queue
+}
+
+// printable reports whether s is ASCII with no blank or control character.
+func printable(s string) bool {
+	return !strings.ContainsFunc(s, func(r rune) bool { return r <= ' ' || r > '~' })
 }
 
 // putStamp returns a time as PutDate and PutTime, which are blank if the year does not have four digits.
