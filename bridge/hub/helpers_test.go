@@ -14,6 +14,7 @@ import (
 
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/internal/access"
+	"github.com/crossmq/crossmq/internal/store"
 	"github.com/crossmq/crossmq/message"
 )
 
@@ -56,7 +57,9 @@ func start(t testing.TB, s Setup, reads ...bridge.Subscription) *rig {
 	go func() { served <- r.Serve(ctx) }()
 	r.stop = sync.OnceFunc(func() {
 		cancel()
-		<-served
+		if err := <-served; err != nil && !errors.Is(err, store.ErrClosed) {
+			t.Error(err)
+		}
 	})
 	t.Cleanup(r.stop)
 	return r

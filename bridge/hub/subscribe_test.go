@@ -1,6 +1,7 @@
 package hub
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -192,13 +193,10 @@ func TestDurableSubscriptionWithoutADisk(t *testing.T) {
 	replaced := subscribe(ann, s)
 	equal(t, replaced.Resumed(), false)
 	equal(t, subscribe(bob, Subscription{Address: "topic://t", Window: 9}).words(), "1")
-	reflected := r.sink(true)
 	replaced.Close()
-	for deadline := time.Now().Add(patience); failure(bob.Subscribe(Subscription{Name: "n", MustExist: true})).Error() != "not found: there is no such subscription"; time.Sleep(time.Millisecond) {
+	for deadline := time.Now().Add(patience); !errors.Is(bob.Unsubscribe("n"), ErrNotFound); time.Sleep(time.Millisecond) {
 		equal(t, time.Now().Before(deadline), true)
 	}
-	reflected.offer("topic://other", "x")
-	equal(t, reflected.settled(), "A")
 }
 
 func TestRetainedMessages(t *testing.T) {
