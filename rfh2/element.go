@@ -57,8 +57,14 @@ func appendEscaped(dst []byte, s string, quoted bool) []byte {
 			escape = "&lt;"
 		case c == '>':
 			escape = "&gt;"
+		case c == '\r': // IBM's reader, like XML's, would turn it into a line feed
+			escape = "&#13;"
 		case c == '"' && quoted:
 			escape = "&quot;"
+		case c == '\n' && quoted:
+			escape = "&#10;"
+		case c == '\t' && quoted:
+			escape = "&#9;"
 		default:
 			continue
 		}

@@ -70,12 +70,15 @@ func NewMD() MD {
 
 // ParseMD reads the descriptor at the start of data, with the MQMDE that may follow one of version 1. It also returns
 // the form that the descriptor itself was found to have, and the offset of what md.Next describes.
-func ParseMD(data []byte) (md MD, own Form, end int, err error) {
-	c := reader(&mdLayout, data, 0, 0)
+func ParseMD(data []byte) (md MD, own Form, end int, err error) { return ParseMDIn(data, 0) }
+
+// ParseMDIn is ParseMD for a descriptor that is known to be in that CCSID, unless its bytes are of the other family.
+func ParseMDIn(data []byte, ccsid int32) (md MD, own Form, end int, err error) {
+	c := reader(&mdLayout, data, 0, ccsid)
 	if c.err != nil {
 		return md, own, 0, c.err
 	}
-	if c.ebcdic != 0 {
+	if c.ebcdic != 0 && c.ebcdic != int(ccsid) {
 		// A descriptor does not name its own page. That of the data is the best guess.
 		c.at = mdLayout.nextAt + 4
 		c = reader(&mdLayout, data, 0, int32(c.value(0)))
@@ -86,7 +89,10 @@ func ParseMD(data []byte) (md MD, own Form, end int, err error) {
 	} else if md.Version == 2 && len(data) < MD2Length {
 		c.fail("", 0, "needs %d bytes, but %d are left", MD2Length, len(data))
 	}
-	switch own = c.own(); {
+	if own = c.own(); ccsid != 0 && c.ebcdic == 0 && !codec.IsEBCDIC(int(ccsid)) {
+		own.CCSID = ccsid
+	}
+	switch {
 	case c.err != nil:
 		return md, own, 0, c.err
 	case md.Version == 2:

@@ -54,7 +54,8 @@ func folderText(data []byte, charset codec.Charset) (text string, err error) {
 	if end := bytes.IndexByte(data, 0); end >= 0 && bytes.HasSuffix(bytes.TrimRight(data[:end], " "), []byte(">")) {
 		data = data[:end] // a C string, with whatever was left in its buffer
 	}
-	return strings.TrimRight(view(data), " \x00"), nil
+	// IBM's Java classes pad UTF-16 with a byte-order mark.
+	return strings.TrimRightFunc(view(data), func(r rune) bool { return r == ' ' || r == 0 || r == '\uFEFF' }), nil
 }
 
 // Writer builds an MQRFH2 at the end of a buffer. Call Begin, then Open, Element and Close for each folder, then End.

@@ -181,6 +181,15 @@ func TestRandomFoldersReturn(t *testing.T) {
 	}
 }
 
+func TestFolderPadding(t *testing.T) {
+	for ccsid, data := range map[int]string{1208: "<a/> \x00junk\x00\x00", 1200: "\xfe\xff\x00<\x00a\x00/\x00>\xfe\xff"} {
+		h := must(rfh2.ParseHeader(join("RFH ", 2, 52, 273, 1208, "MQSTR   ", 0, ccsid, 12, data), 0, java))
+		if got := must(h.Folders(nil)); len(got) != 1 || got[0] != (rfh2.Folder{Text: "<a/>", Offset: 40}) {
+			t.Errorf("CCSID %d: %+v", ccsid, got)
+		}
+	}
+}
+
 func TestFolderGrammar(t *testing.T) {
 	for folder, want := range map[string][]rfh2.Element{
 		"<usr/>":                          nil,
@@ -227,7 +236,7 @@ func TestErrorsNameFieldAndOffset(t *testing.T) {
 		{write(rfh2.MD{ReplyToQ: "€"}), 2026, "MQMD ReplyToQ at offset 100: character U+20AC"},
 		{header("MQDEAD", "DLH "), 2141, "MQDLH at offset 100"},
 		{header("MQXMIT", "XQH "), 2260, "MQXQH at offset 100"},
-		{header("MQHWIH", "WIH ", 1, 8, rest), 2142, "MQ header StrucLength at offset 108"},
+		{header("MQHREF", "RMH ", 1, 8, rest), 2142, "MQ header StrucLength at offset 108"},
 		{header("MQHRF2", "RFH ", 1, 36, rest), 2334, "MQRFH2 Version at offset 104"},
 		{header("MQHRF2", "RFH ", 2, 1<<31-1, rest), 2334, "MQRFH2 StrucLength at offset 108: is 2147483647"},
 		{header("MQHRF2", "RFH ", 2, 38, rest, "ab"), 2334, "MQRFH2 NameValueLength at offset 136"},

@@ -16,7 +16,7 @@ import (
 func TestWritesAsIBMsClientDoes(t *testing.T) {
 	p := write(`{"headers":{"JMSPriority":7,"JMSDeliveryMode":1,"JMSCorrelationID":"REQ-7","JMSExpiration":1925000060000,"JMSTimestamp":1925000000129,
 		"JMSReplyTo":"queue://QM2/APP.REPLY?priority=1&expiry=0","JMSDestination":"queue:///Q","JMSType":"order","JMSMessageID":"ID:01`+strings.Repeat("0", 46)+`"},
-		"properties":{"s":"<a&b>","n":{"int":4},"t":true,"b":{"bytes":"0aff"},"z":null},"text":"hello"}`, withMD)
+		"properties":{"s":"<a&b>\r\n","n":{"int":4},"t":true,"b":{"bytes":"0aff"},"z":null},"text":"hello"}`, withMD)
 	want := rfh2.NewMD()
 	want.Next, want.MsgType, want.Expiry, want.Priority, want.Persistence = java, 1, 600, 7, 0
 	want.MsgID, want.CorrelID, want.ReplyToQ, want.ReplyToQMgr = id("\x01"), id("REQ-7"), "APP.REPLY", "QM2"
@@ -24,7 +24,7 @@ func TestWritesAsIBMsClientDoes(t *testing.T) {
 	equal(t, p.md, want)
 	equal(t, p.folders, "<mcd><Msd>jms_text</Msd><Type>order</Type></mcd><jms><Dst>queue:///Q</Dst><Rto>queue://QM2/APP.REPLY?priority=1&amp;expiry=0</Rto>"+
 		"<Tms>1925000000129</Tms><Exp>1925000060000</Exp><Cid>REQ-7</Cid><Dlv>1</Dlv><Pri>7</Pri></jms>"+
-		"<usr><s>&lt;a&amp;b&gt;</s><n dt='i4'>4</n><t dt='boolean'>1</t><b dt='bin.hex'>0AFF</b><z xsi:nil='true'></z></usr>")
+		"<usr><s>&lt;a&amp;b&gt;&#13;\n</s><n dt='i4'>4</n><t dt='boolean'>1</t><b dt='bin.hex'>0AFF</b><z xsi:nil='true'></z></usr>")
 	equal(t, p.form, utf8Text)
 }
 

@@ -57,7 +57,7 @@ func (d *decoder) decode(data []byte, o *Options, now time.Time) error {
 	d.front, d.folders, d.usr, d.cmq, d.required = d.front[:0], d.folders[:0], d.usr[:0], d.cmq[:0], d.required[:0]
 	d.slots, d.topic = slots{}, ""
 	d.usual, d.hasMD, d.all = o.headerForm(), o.hasMD(), o.MQMDProperties
-	form, at, err := d.readMD(data)
+	form, at, err := d.readMD(data, o.HeaderCCSID)
 	if err == nil {
 		form, at, err = d.readChain(data, at, form)
 	}
@@ -87,7 +87,7 @@ func (d *decoder) decode(data []byte, o *Options, now time.Time) error {
 }
 
 // readMD returns the form and the offset of what follows the MQMD, or the start of an envelope that has none.
-func (d *decoder) readMD(data []byte) (next rfh2.Form, at int, err error) {
+func (d *decoder) readMD(data []byte, ccsid HeaderCCSID) (next rfh2.Form, at int, err error) {
 	if !d.hasMD {
 		if next, found := rfh2.Detect(data); found {
 			return next, 0, nil
@@ -96,14 +96,11 @@ func (d *decoder) readMD(data []byte) (next rfh2.Form, at int, err error) {
 	}
 	md := &d.real.md
 	var own rfh2.Form
-	if *md, own, at, err = rfh2.ParseMD(data); err != nil {
+	if *md, own, at, err = rfh2.ParseMDIn(data, int32(ccsid)); err != nil {
 		return next, 0, err
 	}
 	if !validExpiry(md.Expiry) {
 		return next, 0, message.Faultf(reasonExpiry, "MQMD Expiry at offset 16: is %d, neither above 0 nor -1", md.Expiry)
-	}
-	if d.usual.CCSID != codec.UTF8 && codec.IsEBCDIC(int(own.CCSID)) == codec.IsEBCDIC(int(d.usual.CCSID)) {
-		own.CCSID = d.usual.CCSID
 	}
 	md.Next = md.Next.Within(own)
 	return md.Next, at, nil

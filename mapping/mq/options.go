@@ -21,7 +21,7 @@ type Options struct {
 	PropertyControl PropertyControl `yaml:"property_control" enum:"all,compat,none" help:"When an envelope has an MQRFH2: always, only for a message with JMS fields that the MQMD cannot hold, or never. The last two need accept_loss."`
 	ClearMsgID      bool            `yaml:"clear_msg_id" help:"Leaves an envelope's MsgId zero, so that a queue manager assigns a new one. Needs accept_loss."`
 	MQMDProperties  bool            `yaml:"mqmd_properties" help:"Shows every field of an envelope's MQMD as a JMS_IBM_MQMD_* property, not only those that nothing else shows."`
-	HeaderCCSID     HeaderCCSID     `yaml:"header_ccsid" help:"The character set in which the MQMD and the fixed part of the MQRFH2 are written, 1208 if unset. It also stands in for a CCSID of 0 in an MQMD that is read."`
+	HeaderCCSID     HeaderCCSID     `yaml:"header_ccsid" help:"The character set in which the MQMD and the fixed part of the MQRFH2 are written, 1208 if unset. On reading, it is taken for that of the MQMD, and stands in for a CCSID of 0."`
 	HeaderByteOrder ByteOrder       `yaml:"header_byte_order" enum:"big,little" help:"The byte order in which the MQMD and the MQRFH2 are written, big if unset."`
 	Newline         codec.Newline   `yaml:"newline" enum:"nl_to_lf,swap,table" help:"The [newline rule](ccsids.md) for text that an envelope converts to its JMS_IBM_Character_Set."`
 }

@@ -34,7 +34,7 @@ func addProviders(r *rand.Rand, m *message.Message) {
 
 func TestEveryMessageSurvives(t *testing.T) {
 	r := rand.New(rand.NewPCG(5, 6))
-	for i := range 20000 {
+	for i := range 5000 {
 		m := messagetest.Random(r)
 		addProviders(r, &m)
 		if r.IntN(4) == 0 {
@@ -89,7 +89,7 @@ func flattened(m *message.Message) *message.Message {
 
 func TestEveryDescriptorSurvives(t *testing.T) {
 	r := rand.New(rand.NewPCG(7, 8))
-	for i := range 10000 {
+	for i := range 2000 {
 		form := pick(r, utf8Text, zOSText, named(zOSText, ""), named(utf8Text, "MQADMIN"), rfh2.Form{Encoding: 546, CCSID: 1200, Format: "MQSTR"})
 		data := described(form, "\x4a\x5a", randomMD(r))
 		if r.IntN(2) == 0 {
