@@ -3,6 +3,8 @@ package kafka
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
+	"io"
 	"math/rand/v2"
 	"runtime"
 	"slices"
@@ -10,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/pierrec/lz4/v4"
 	"github.com/segmentio/kafka-go/protocol"
 	"github.com/segmentio/kafka-go/protocol/joingroup"
 	"github.com/segmentio/kafka-go/protocol/metadata"
@@ -128,6 +131,25 @@ func TestRandomBatchesRoundTrip(t *testing.T) {
 		got = append(got, string(m.Body.Data))
 	}
 	same(t, got, want[3:])
+}
+
+func TestEveryFormOfLZ4Frame(t *testing.T) {
+	want := make([]byte, 1<<20)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(want[:100_000]) // so that some blocks are stored as they are
+	for _, option := range []lz4.Option{
+		lz4.BlockSizeOption(lz4.Block64Kb), lz4.BlockChecksumOption(true), lz4.ChecksumOption(false), lz4.SizeOption(uint64(len(want))),
+	} {
+		var frame bytes.Buffer
+		w := lz4.NewWriter(&frame)
+		must(t, w.Apply(option))
+		_, err := w.Write(want)
+		must(t, errors.Join(err, w.Close()))
+		var r blockReader
+		must(t, r.openLZ4(frame.Bytes()))
+		if got, err := io.ReadAll(&r); err != nil || !bytes.Equal(got, want) {
+			t.Errorf("%v: %d bytes, %v", option, len(got), err)
+		}
+	}
 }
 
 func TestDecompressionKeepsOneStepAhead(t *testing.T) {

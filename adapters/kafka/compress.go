@@ -2,7 +2,6 @@ package kafka
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -10,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/klauspost/compress/gzip"
-	"github.com/klauspost/compress/snappy"
 	"github.com/klauspost/compress/snappy/xerial"
 	"github.com/klauspost/compress/zstd"
 	"github.com/pierrec/lz4/v4"
@@ -81,8 +79,7 @@ func (z *compressor) compress(buffer, src []byte) ([]byte, error) {
 type decompressor struct {
 	input  bytes.Reader
 	gzip   gzip.Reader
-	snappy snappyReader
-	lz4    *lz4.Reader
+	blocks blockReader
 	zstd   *zstd.Decoder
 }
 
@@ -93,14 +90,10 @@ func (z *decompressor) open(c codec, data []byte) (stream io.Reader, err error) 
 	case gzipCodec:
 		return &z.gzip, z.gzip.Reset(&z.input)
 	case snappyCodec:
-		z.snappy.reset(data)
-		return &z.snappy, nil
+		z.blocks.openSnappy(data)
+		return &z.blocks, nil
 	case lz4Codec:
-		if z.lz4 == nil {
-			z.lz4 = lz4.NewReader(nil)
-		}
-		z.lz4.Reset(&z.input)
-		return z.lz4, nil
+		return &z.blocks, z.blocks.openLZ4(data)
 	case zstdCodec:
 		if z.zstd == nil {
 			if z.zstd, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxInflated)); err != nil {
@@ -111,49 +104,6 @@ func (z *decompressor) open(c codec, data []byte) (stream io.Reader, err error) 
 	default:
 		return nil, fmt.Errorf("compression %d is unknown", c)
 	}
-}
-
-// snappyReader reads Java's series of blocks (the xerial framing), or the one bare block of other clients.
-// The libraries' readers would allocate whatever a block claims.
-type snappyReader struct {
-	input, block, unread []byte
-	framed               bool
-}
-
-func (r *snappyReader) reset(data []byte) {
-	const magic, headerSize = "\x82SNAPPY\x00", 16
-	r.input, r.unread = data, nil
-	if r.framed = len(data) >= headerSize && string(data[:len(magic)]) == magic; r.framed {
-		r.input = data[headerSize:]
-	}
-	r.block = reusable(r.block)
-}
-
-func (r *snappyReader) Read(p []byte) (int, error) {
-	const bestRatio = 22 // the densest element is 3 bytes that stand for 64
-	for len(r.unread) == 0 {
-		if len(r.input) == 0 {
-			return 0, io.EOF
-		}
-		size := len(r.input)
-		if r.framed {
-			if size < 4 || int64(binary.BigEndian.Uint32(r.input)) > int64(size-4) {
-				return 0, io.ErrUnexpectedEOF
-			}
-			size, r.input = int(binary.BigEndian.Uint32(r.input)), r.input[4:]
-		}
-		n, err := snappy.DecodedLen(r.input[:size])
-		if err != nil || n/bestRatio > size || n > maxInflated {
-			return 0, fmt.Errorf("a snappy block of %d bytes claims to hold %d", size, n)
-		}
-		if r.block, err = snappy.Decode(r.block[:cap(r.block)], r.input[:size]); err != nil {
-			return 0, err
-		}
-		r.input, r.unread = r.input[size:], r.block
-	}
-	n := copy(p, r.unread)
-	r.unread = r.unread[n:]
-	return n, nil
 }
 
 // reusable empties a buffer, and lets go of one that a large message has stretched.

@@ -136,13 +136,6 @@ func (f *feed) fetchUntilMoved(ctx context.Context, current layout) (next layout
 	return next, err
 }
 
-func (f *feed) suspectLeaders() {
-	select {
-	case f.stale <- struct{}{}:
-	default:
-	}
-}
-
 // fetcher fetches the partitions that one broker leads. It stays one response ahead of the reader.
 type fetcher struct {
 	*feed
@@ -158,7 +151,7 @@ func (f *fetcher) run(ctx context.Context) error {
 		err := retry(ctx, f.link.Timeout, func() error {
 			err := f.fetch(ctx)
 			if err != nil && ctx.Err() == nil {
-				f.suspectLeaders()
+				signal(f.stale)
 				if failures++; failures == 2 { // one is no more than a connection that was closed
 					f.log.Warn("cannot fetch, and will keep trying", "topic", f.topic, "error", err)
 				}
@@ -259,7 +252,7 @@ func (f *fetcher) recover(ctx context.Context, p *position, err error) error {
 	} else {
 		p.restUntil = time.Now().Add(shortRest)
 	}
-	f.suspectLeaders()
+	signal(f.stale)
 	return nil
 }
 

@@ -14,12 +14,16 @@ type mark struct {
 type ledger struct {
 	// atMostOnce makes an offset due when its message is handed out, not when it is settled.
 	atMostOnce bool
+	// overdue is signalled each time that a window's worth has been settled, which bounds what a crash repeats.
+	overdue chan struct{}
+	window  int
 
 	mu        sync.Mutex
 	turn      int
 	accounts  map[int32]*account
 	unsettled []mark // one for each message, from oldest on
 	oldest    int
+	recent    int // settled since the last signal
 }
 
 type account struct {
@@ -79,6 +83,10 @@ func (l *ledger) settle(n int) {
 	n = min(n, len(l.unsettled)-l.oldest)
 	l.eachRun(l.unsettled[l.oldest:][:n], func(a *account, n int, next int64) { a.unsettled, a.settled = a.unsettled-n, next })
 	l.oldest += n
+	if l.recent += n; l.recent >= l.window {
+		l.recent = 0
+		signal(l.overdue)
+	}
 }
 
 // eachRun visits each run of marks of one partition, with its length and last offset.
@@ -117,4 +125,12 @@ func (l *ledger) committed(marks []mark) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.eachRun(marks, func(a *account, _ int, next int64) { a.committed = next })
+}
+
+// signal wakes the reader of a channel of capacity 1, without waiting.
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
 }

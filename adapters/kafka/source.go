@@ -48,7 +48,7 @@ func (e *endpoint) OpenSource(ctx context.Context, sub bridge.Subscription) (bri
 	_, err := readableLayout(ctx, s.feed.cluster, sub.Address)
 	if err == nil && !sub.Temporary {
 		s.member = &member{group: cmp.Or(e.Group, sub.ID), instance: id, topic: sub.Address, cluster: e.newCluster(id)}
-		s.member.atMostOnce = sub.AtMostOnce
+		s.member.atMostOnce, s.member.window, s.member.overdue = sub.AtMostOnce, s.unpacker.maxCount, make(chan struct{}, 1)
 		work, err = s.takeTurns, s.join(ctx)
 	}
 	if err != nil {
@@ -133,6 +133,8 @@ func (s *source) attend(ctx context.Context, finished func(error) (bool, error))
 		var err error
 		select {
 		case <-commits.C:
+			err = s.member.commit(s.life)
+		case <-s.member.overdue:
 			err = s.member.commit(s.life)
 		case <-heartbeats.C:
 			err = s.member.heartbeat(s.life)
