@@ -2,7 +2,7 @@
 
 LINT_VERSION := v2.15.0
 TOOLS        := $(CURDIR)/.tools
-LINT         ?= $(TOOLS)/golangci-lint-$(LINT_VERSION)
+GOLANGCI     ?= $(TOOLS)/golangci-lint-$(LINT_VERSION)
 
 .PHONY: build demo test lint lab lab-down conformance bench
 
@@ -16,9 +16,9 @@ test:
 	go test $(TESTFLAGS) ./...
 	go -C conformance test $(TESTFLAGS) ./...
 
-lint: $(LINT)
-	"$(LINT)" run --build-tags lab ./...
-	cd conformance && "$(LINT)" run --build-tags lab ./...
+lint: $(GOLANGCI)
+	"$(GOLANGCI)" run --build-tags lab ./...
+	cd conformance && "$(GOLANGCI)" run --build-tags lab ./...
 
 $(TOOLS)/golangci-lint-$(LINT_VERSION):
 	GOBIN="$(TOOLS)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
