@@ -31,11 +31,11 @@ func (c chain) run(ctx context.Context, route string, tasks []task) ([]task, err
 		tasks[i].checkSize()
 	}
 	live := make([]*task, 0, len(tasks))
-	for _, e := range c.exits {
+	for at, e := range c.exits {
 		live = live[:0]
 		for i := range tasks {
 			if !tasks[i].left {
-				live = append(live, &tasks[i])
+				live, tasks[i].atLastExit = append(live, &tasks[i]), at == len(c.exits)-1
 			}
 		}
 		if err := e.serve(ctx, use{c.kind, route}, live); err != nil {
@@ -85,6 +85,7 @@ type passages struct {
 type scratch struct {
 	tasks []task
 	forms []byte
+	store store
 }
 
 func (c *passages) Apply(ctx context.Context, route string, batch []bridge.Passage) error {
@@ -93,8 +94,12 @@ func (c *passages) Apply(ctx context.Context, route string, batch []bridge.Passa
 		s = new(scratch)
 	}
 	s.tasks = slices.Grow(s.tasks[:0], len(batch))[:len(batch)]
+	size := 0
 	defer func() {
-		clear(s.tasks)
+		for i := range s.tasks {
+			s.tasks[i] = task{drafts: s.tasks[i].drafts}
+		}
+		s.store.account(size)
 		s.forms = wire.Reuse(s.forms)
 		c.pool.Put(s)
 	}()
@@ -107,8 +112,11 @@ func (c *passages) Apply(ctx context.Context, route string, batch []bridge.Passa
 	decided, err := c.run(ctx, route, s.tasks)
 	for i := range decided {
 		t, p := &decided[i], &batch[i]
-		if t.changed && t.verdict == bridge.Undecided {
-			c.replaceBody(t)
+		if (t.newFields || t.newData) && t.edited == nil && t.verdict == bridge.Undecided {
+			size += len(t.Message) + len(t.Data) + len(t.source.Body.Data)
+			if err := c.finish(t, &s.store); err != nil {
+				t.refuse(bridge.Reject, message.ReasonFormat, err)
+			}
 		}
 		if t.verdict != bridge.Undecided {
 			if p.Verdict = t.verdict; t.verdict != bridge.Drop {
@@ -135,12 +143,16 @@ func (c *passages) begin(t *task, m *message.Message, s *scratch) (err error) {
 	return err
 }
 
-func (c *passages) replaceBody(t *task) {
-	if t.edited = new(t.source.Edit()); c.kind == wire.Send {
-		wrapBody(t.edited, t.Data)
-	} else if err := unwrapBody(t.edited, t.Data); err != nil {
-		t.refuse(bridge.Reject, message.ReasonFormat, err)
+// finish makes the message of a task that was changed, unless the last exit's result has.
+func (c *passages) finish(t *task, s *store) error {
+	if c.kind == wire.Message {
+		return t.finishEdit(&wire.Result{}, s)
 	}
+	if t.edited = s.edit(t.source); c.kind == wire.Receive {
+		return unwrapBody(t.edited, t.Data)
+	}
+	wrapBody(t.edited, t.Data)
+	return nil
 }
 
 // Transform passes one transmission through a chain. It blocks while an exit is down, keeps nothing of data, and

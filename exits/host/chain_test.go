@@ -77,6 +77,25 @@ func TestChains(t *testing.T) {
 	checkError(t, chain.Apply(t.Context(), "r", texts("edit")), "closed")
 }
 
+func TestEarlierEditsOutliveTheNextBatch(t *testing.T) {
+	t.Parallel()
+	chain := host.Messages(newExit(t, "obedient", "A").Exit, newExit(t, "obedient", "B").Exit)
+	batch := apply(t, chain, texts("in place", "B:keep", "A:invalid", "A:null"))
+	for range 5 {
+		others := texts("", "", "", "")
+		for _, p := range others {
+			*p.Message = messagetest.Parse(`{"properties": {"x": 1}, "bytes": "00000000"}`)
+		}
+		if got := apply(t, chain, others)[3].Message.Body.Data; string(got) != "\x00\x00\x00\x02" {
+			t.Fatalf("got %q", got)
+		}
+	}
+	checkOutcomes(t, batch, "pass B", "pass A", "reject 268", "pass AB")
+	if string(batch[0].Message.Body.Data) != "IN place" || batch[3].Message.Body.Data != nil {
+		t.Errorf("bodies %q and %q", batch[0].Message.Body.Data, batch[3].Message.Body.Data)
+	}
+}
+
 func TestAnExitSuppressesItselfForOneRoute(t *testing.T) {
 	t.Parallel()
 	chain := host.Messages(newExit(t, "obedient", "A").Exit, newExit(t, "obedient", "B").Exit)

@@ -2,7 +2,6 @@ package host
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -19,9 +18,11 @@ const stoppedByExit message.Reason = 268
 type task struct {
 	// Item is what the next exit gets.
 	wire.Item
-	// source is the message that the task began with, and edited its latest version, if there is one.
-	source, edited *message.Message
-	changed        bool // a send or receive exit changed Data
+	// source is the message that the task began with, and edited what it ends with, if that differs.
+	source, edited     *message.Message
+	newFields, newData bool // an exit has changed Message, Data
+	atLastExit         bool
+	drafts             drafts
 
 	verdict bridge.Verdict // Undecided until an exit refuses it
 	fault   *message.Fault
@@ -67,7 +68,7 @@ func (t *task) take(e *Exit, u use, r *wire.Result, s *store) {
 		t.Connection.Identity = cmp.Or(r.Identity, t.Connection.Identity)
 	case wire.Send, wire.Receive:
 		if r.Data != nil || r.NullData {
-			if t.Data, t.changed = s.Copy(r.Data), true; t.Data == nil {
+			if t.Data, t.newData = s.Copy(r.Data), true; t.Data == nil {
 				t.Data = []byte{}
 			}
 		}
@@ -92,59 +93,6 @@ func (t *task) takeRefusal(exit string, kind wire.Kind, r *wire.Result) {
 	}
 	t.refuse(verdict, reason, fmt.Errorf("exit %s: %s", exit, text))
 	t.left = r.Chain != wire.ContinueChain || t.halts()
-}
-
-func (t *task) takeEdit(r *wire.Result, s *store) error {
-	newData := r.Data != nil || r.NullData
-	if !newData && r.Message == nil {
-		return nil
-	}
-	if t.edited == nil {
-		t.edited = s.edit(t.source)
-	}
-	if newData {
-		t.Data = s.Copy(r.Data)
-	}
-	if r.Message == nil {
-		t.edited.Body.Data = t.Data
-		return wire.CheckBody(&t.edited.Body)
-	}
-	t.Message = s.Copy(r.Message)
-	m, err := message.ParseBinary(t.Message, &s.fields)
-	if err != nil {
-		return err
-	}
-	if m.Body.Data != nil {
-		return errors.New("its data is inside it, and belongs beside it")
-	}
-	m.Body.Data = t.Data
-	t.edited.Headers, t.edited.Properties, t.edited.Key, t.edited.Body = m.Headers, m.Properties, m.Key, m.Body
-	return wire.CheckMessage(&m)
-}
-
-// store is the memory that a process's edits are kept in, taken in few allocations.
-type store struct {
-	wire.Copier // of the answer at hand
-	fields      message.Slab
-	messages    []message.Message
-	passed      int // bytes since the chunks were last let go
-}
-
-// account lets go of half-used chunks once they may be keeping large messages alive.
-func (s *store) account(bytes int) {
-	s.Copier = wire.Copier{}
-	if s.passed += bytes; s.passed > 4<<20 {
-		*s = store{}
-	}
-}
-
-func (s *store) edit(m *message.Message) *message.Message {
-	if len(s.messages) == 0 {
-		s.messages = make([]message.Message, 64)
-	}
-	edited := &s.messages[0]
-	*edited, s.messages = m.Edit(), s.messages[1:]
-	return edited
 }
 
 // quote makes an exit's text fit for a log and a dead letter.
