@@ -5,6 +5,8 @@ linters:
   default: standard
   enable: [depguard, errorlint, misspell, unconvert, nolintlint, copyloopvar, intrange, usestdlibvars]
   settings:
+    misspell:
+      ignore-rules: [mosquitto]
     depguard:
       rules:
         ground:
@@ -33,6 +35,7 @@ linters:
           list-mode: lax
           files: ["**/bridge/**", "!$test"]
           allow:
+            - github.com/crossmq/crossmq/bridge
             - github.com/crossmq/crossmq/message
             - github.com/crossmq/crossmq/codec
             - github.com/crossmq/crossmq/internal

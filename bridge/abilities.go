@@ -36,6 +36,13 @@ type Refuser interface {
 	Refuse(m *message.Message, cause *message.Fault)
 }
 
+// Voucher is a Source that checks what its publishers claim, and so must see the inside of an envelope too.
+type Voucher interface {
+	// Vouch holds opened, which came in the envelope m, to the rules that m was held to: it stamps the publisher's
+	// identity and authorises the addresses. m is an element of a result of Receive.
+	Vouch(m, opened *message.Message) *message.Fault
+}
+
 // Server is an Endpoint that applications connect to.
 type Server interface {
 	// Listen takes the server's address and opens its state. The engine calls it once, before any Open.

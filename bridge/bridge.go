@@ -14,7 +14,10 @@ import (
 // LocalName is the endpoint of the disk queues.
 const LocalName = "local"
 
-const localProtocol = "local"
+const (
+	localProtocol = "local"
+	fileProtocol  = "file"
+)
 
 // Options are the settings of a whole bridge.
 type Options struct {
@@ -65,7 +68,7 @@ func (b *Bridge) Routes() []*Route { return b.routes }
 func (b *Bridge) Stats(route string) Stats { return b.counters[route].stats() }
 
 // Run moves messages until ctx ends, then drains. It returns sooner only if a listener fails, or if every source
-// has used up its attempts to reconnect; the error names those that did.
+// has ended or used up its attempts to reconnect; the error names the latter.
 func (b *Bridge) Run(ctx context.Context) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
@@ -87,6 +90,7 @@ func (b *Bridge) Run(ctx context.Context) error {
 		}
 	}
 	sources.Wait()
+	b.waitForStored(ctx)
 	stopStored()
 	queues.Wait()
 	for _, r := range b.routes {
@@ -97,6 +101,16 @@ func (b *Bridge) Run(ctx context.Context) error {
 			"substituted", s.Substituted)
 	}
 	return errors.Join(append(errs, stopServers())...)
+}
+
+// waitForStored lets the routes' own queues empty when the sources have ended by themselves.
+func (b *Bridge) waitForStored(ctx context.Context) {
+	const poll, idlePolls = 50 * time.Millisecond, 10
+	for idle := 0; b.disk != nil && idle < idlePolls && sleep(ctx, poll); idle++ {
+		if slices.ContainsFunc(b.consumers, func(c *consumer) bool { return c.internal() && c.busy() }) {
+			idle = 0
+		}
+	}
 }
 
 // serve starts every listener, and returns what stops those that it started. One that fails later calls failed.

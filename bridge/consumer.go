@@ -2,13 +2,18 @@ package bridge
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/crossmq/crossmq/message"
 )
+
+var errEnd = errors.New("the source has no more messages")
 
 // consumer reads one source for all the routes that share it.
 type consumer struct {
@@ -24,7 +29,8 @@ type consumer struct {
 	drainTimeout time.Duration
 	log          *slog.Logger
 
-	terms termsCache
+	terms  termsCache
+	window atomic.Pointer[window] // the present connection's
 }
 
 // run binds the source again and again, until ctx ends or the attempts run out.
@@ -39,6 +45,10 @@ func (c *consumer) run(ctx context.Context) error {
 		began := time.Now()
 		bound, err := c.connect(ctx)
 		if ctx.Err() != nil {
+			return nil
+		}
+		if errors.Is(err, errEnd) {
+			c.log.Info("source ended")
 			return nil
 		}
 		if bound {
@@ -56,6 +66,12 @@ func (c *consumer) run(ctx context.Context) error {
 			return nil
 		}
 	}
+}
+
+// busy reports whether any message is unsettled.
+func (c *consumer) busy() bool {
+	w := c.window.Load()
+	return w != nil && w.size() > 0
 }
 
 // internal reports whether the source is a route's own disk queue.
@@ -83,6 +99,8 @@ func (c *consumer) connect(ctx context.Context) (bound bool, err error) {
 	}()
 
 	w := newWindow(len(c.lanes), c.subscription.Window, c.subscription.WindowBytes, c.overrun, source.Settle)
+	c.window.Store(w)
+	defer c.window.Store(nil)
 	life, drain := newDrainable(c.drainTimeout)
 	refuser, _ := source.(Refuser)
 	var lanes sync.WaitGroup
@@ -91,6 +109,10 @@ func (c *consumer) connect(ctx context.Context) (bound bool, err error) {
 	}
 	defer context.AfterFunc(ctx, w.close)()
 	err = c.receive(ctx, source, w)
+	if err == io.EOF && c.from.traits.Protocol == fileProtocol { //nolint:errorlint // a wrapped EOF is a failure
+		w.waitUntilEmpty()
+		err = errEnd
+	}
 	w.close()
 	drain(lanes.Wait)
 	if c.subscription.AtMostOnce {
@@ -110,7 +132,7 @@ func (c *consumer) receive(ctx context.Context, source Source, w *window) error 
 			return err
 		}
 		for len(messages) > 0 {
-			if batch, err = c.admit(ctx, messages, batch[:0]); err != nil {
+			if batch, err = c.admit(ctx, source, messages, batch[:0]); err != nil {
 				return err
 			}
 			if left := w.add(batch); c.subscription.AtMostOnce {
@@ -126,7 +148,7 @@ func (c *consumer) receive(ctx context.Context, source Source, w *window) error 
 }
 
 // admit takes the first of the messages, one at least, through the receive exits and the envelope.
-func (c *consumer) admit(ctx context.Context, messages []message.Message, batch []held) ([]held, error) {
+func (c *consumer) admit(ctx context.Context, source Source, messages []message.Message, batch []held) ([]held, error) {
 	var received []Passage
 	if c.origin.ReceiveExits != nil {
 		received = make([]Passage, len(messages))
@@ -136,7 +158,7 @@ func (c *consumer) admit(ctx context.Context, messages []message.Message, batch 
 				received[i].Verdict = Pass
 			}
 		}
-		n := decide(drainable{ctx, ctx}, c.origin.ReceiveExits, c.lanes[0].route.Name, c.lanes[0].counters, c.log, len(received), func(i int) *Passage { return &received[i] })
+		n := c.lanes[0].decide(drainable{ctx, ctx}, c.origin.ReceiveExits, nil, len(received), func(i int) *Passage { return &received[i] })
 		if n == 0 {
 			return batch, ctx.Err()
 		}
@@ -148,9 +170,9 @@ func (c *consumer) admit(ctx context.Context, messages []message.Message, batch 
 		switch {
 		case !c.raw(m):
 		case received == nil:
-			c.origin.open(m, m, now)
+			c.origin.open(m, m, source, now)
 		case received[i].Verdict == Pass:
-			c.origin.open(m, received[i].Message, now)
+			c.origin.open(m, received[i].Message, source, now)
 		default:
 			m.Fault = exitFault(&received[i])
 		}

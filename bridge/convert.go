@@ -74,6 +74,14 @@ func (c Conversion) Apply(m *message.Message, keepsCCSID bool) (*message.Message
 	return c.labelled(&converted, false), substituted, nil
 }
 
+// Readable returns m with its text in UTF-8, or as it is if that cannot be.
+func Readable(m *message.Message) *message.Message {
+	if readable, _, fault := (Conversion{}).Apply(m, false); fault == nil {
+		return readable
+	}
+	return m
+}
+
 func (c Conversion) recode(body *message.Body, to int32) (substituted int, err error) {
 	from := codec.Charset{CCSID: int(body.CCSID), Encoding: int(body.Encoding)}
 	body.CCSID = to

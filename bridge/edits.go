@@ -66,9 +66,9 @@ func (r *Route) edited(m *message.Message, now time.Time) (*message.Message, *me
 // field returns a header field, a property or the key.
 func field(m *message.Message, name string) message.Value {
 	switch {
-	case name == keyField && m.Key != nil:
+	case name == KeyField && m.Key != nil:
 		return message.TextOrBytes(m.Key)
-	case name == keyField:
+	case name == KeyField:
 		return message.Value{}
 	case message.HeaderType(name) != message.Absent:
 		return m.Headers.Get(name)
@@ -87,7 +87,7 @@ type editor struct {
 // set gives a field a value, or removes it if the value is absent.
 func (e *editor) set(name string, v message.Value) {
 	header := message.HeaderType(name)
-	if v.Type() == message.Null && (header != message.Absent || name == keyField) {
+	if v.Type() == message.Null && (header != message.Absent || name == KeyField) {
 		v = message.Value{}
 	}
 	if header != message.Absent && v.Present() && !message.ValidHeader(name, v) {
@@ -107,9 +107,9 @@ func (e *editor) set(name string, v message.Value) {
 		fields = &e.Headers
 	}
 	switch {
-	case name == keyField && v.Present():
+	case name == KeyField && v.Present():
 		e.Key = []byte(v.Text())
-	case name == keyField:
+	case name == KeyField:
 		e.Key = nil
 	case v.Present():
 		*fields = fields.With(name, v)

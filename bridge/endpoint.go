@@ -97,6 +97,7 @@ type Subscription struct {
 type Source interface {
 	// Receive waits for a message, and returns it with all others that are waiting, in order. The caller owns the
 	// result. A message that cannot be decoded is returned with its Fault set. Cancelling ctx only ends the wait.
+	// A file returns io.EOF at its end, and is not opened again.
 	Receive(ctx context.Context) ([]message.Message, error)
 	// Settle acknowledges the n oldest unsettled messages. It does not wait for the peer, and its failure shows in Receive.
 	Settle(n int)
@@ -111,11 +112,13 @@ type Publication struct {
 	ID, Instance string
 	// Address is the one address that the sink will be sent to, or "" if it varies from message to message.
 	Address string
+	// Prefix is what the configuration says that every address starts with. The rest may come from a message.
+	Prefix string
 	// AtMostOnce says that the sink must not send a message again by itself if that could duplicate it.
 	AtMostOnce bool
 	// ExactlyOnce says that messages will come with a Mark, a Key or both.
 	ExactlyOnce bool
-	// Reflected says that the route's source is this same endpoint.
+	// Reflected says that the messages come from this same endpoint.
 	Reflected bool
 	Log       *slog.Logger
 }

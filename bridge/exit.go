@@ -2,7 +2,6 @@ package bridge
 
 import (
 	"context"
-	"log/slog"
 	"time"
 
 	"github.com/crossmq/crossmq/message"
@@ -13,37 +12,42 @@ const reasonExit message.Reason = 268
 
 // decide has an exit decide those of n passages that are Undecided, and returns how many at the front are settled:
 // passed, dropped or rejected. While the first is not, it waits and asks again, so it returns 0 only in a drain.
-func decide(life drainable, exit Exit, route string, c *counters, log *slog.Logger, n int, at func(int) *Passage) (settled int) {
+// turn is a lock on passages that others share, or nil.
+func (l *lane) decide(life drainable, exit Exit, turn chan struct{}, n int, at func(int) *Passage) (settled int) {
 	const longestPause = 5 * time.Second
 	pause := newPause(longestPause)
 	for {
-		if at(0).Verdict == Stop {
-			log.Error("route held: an exit stopped it", "error", exitFault(at(0)).Text)
-			c.held.Add(1)
-			<-life.patient.Done()
-			c.held.Add(-1)
-			return 0
+		if turn != nil {
+			turn <- struct{}{}
 		}
-		if ask(life.alive, exit, route, c, n, at) != nil {
-			return 0
+		if first := at(0); first.Verdict == Again {
+			first.Verdict, first.Fault = Undecided, nil
 		}
+		err := l.askExit(life.alive, exit, n, at)
 		for settled < n && at(settled).Verdict >= Pass && at(settled).Verdict <= Reject {
 			settled++
 		}
-		if settled > 0 {
-			return settled
+		first := *at(0)
+		if turn != nil {
+			<-turn
 		}
-		if first := at(0); first.Verdict != Stop {
-			if !pause.wait(life.patient) {
-				return 0
-			}
-			first.Verdict, first.Fault = Undecided, nil
+		switch {
+		case settled > 0 || err != nil:
+			return settled
+		case first.Verdict == Stop:
+			l.log.Error("route held: an exit stopped it", "error", exitFault(&first).Text)
+			l.counters.held.Add(1)
+			<-life.patient.Done()
+			l.counters.held.Add(-1)
+			return 0
+		case !pause.wait(life.patient):
+			return 0
 		}
 	}
 }
 
-// ask gives the exit the undecided passages that stand before any which has to wait.
-func ask(ctx context.Context, exit Exit, route string, c *counters, n int, at func(int) *Passage) error {
+// askExit gives the exit the undecided passages that stand before any which has to wait.
+func (l *lane) askExit(ctx context.Context, exit Exit, n int, at func(int) *Passage) error {
 	batch := make([]Passage, 0, n)
 	for i := 0; i < n && at(i).Verdict <= Reject; i++ {
 		if at(i).Verdict == Undecided {
@@ -54,10 +58,10 @@ func ask(ctx context.Context, exit Exit, route string, c *counters, n int, at fu
 		return nil
 	}
 	began := time.Now()
-	if err := exit.Apply(ctx, route, batch); err != nil {
+	if err := exit.Apply(ctx, l.route.Name, batch); err != nil {
 		return err
 	}
-	c.exitTime.Add(int64(time.Since(began)))
+	l.counters.exitTime.Add(int64(time.Since(began)))
 	for i, next := 0, 0; next < len(batch); i++ {
 		if at(i).Verdict == Undecided {
 			*at(i) = batch[next]

@@ -112,7 +112,7 @@ func TestRetryExit(t *testing.T) {
 		out.on("2", -1, false, full, nil)
 		var causes []string
 		r := route("r", in.at("q"), out.at("x"))
-		r.Order, r.DeadLetter = bridge.Strict, new(out.at("dead"))
+		r.Order, r.DeadLetter = bridge.Strict, new(in.at("dead"))
 		r.RetryExit = func(_ context.Context, _ string, m *message.Message, attempt int, _ string) (bool, time.Duration, error) {
 			causes = append(causes, string(m.Body.Data))
 			return attempt < 3, 40 * time.Second, nil
@@ -121,6 +121,6 @@ func TestRetryExit(t *testing.T) {
 		later()
 		expect(t, "after a minute", out.bodies("#"), "1")
 		later()
-		expect(t, "all", out.bodies("x")+", "+out.bodies("dead")+", "+strings.Join(causes, ""), "1 3, 2, 222")
+		expect(t, "all", out.bodies("x")+", "+in.bodies("dead")+", "+strings.Join(causes, ""), "1 3, 2, 222")
 	})
 }

@@ -43,7 +43,7 @@ func Get(ctx context.Context, from Port, out io.Writer, limit int, patience time
 		messages, err := source.Receive(ctx)
 		idle.Stop()
 		if err != nil {
-			if ctx.Err() != nil {
+			if ctx.Err() != nil || errors.Is(err, io.EOF) {
 				break
 			}
 			return got, err
@@ -55,15 +55,12 @@ func Get(ctx context.Context, from Port, out io.Writer, limit int, patience time
 		for i := range messages {
 			m := &messages[i]
 			if m.Fault == nil {
-				from.open(m, m, time.Now())
+				from.open(m, m, source, time.Now())
 			}
 			if m.Fault != nil {
 				log.Warn("a message cannot be decoded, and is shown as bytes", "message", got+i+1, "error", m.Fault)
 			}
-			if readable, _, fault := (Conversion{}).Apply(m, false); fault == nil {
-				m = readable
-			}
-			lines = append(m.AppendJSON(lines), '\n')
+			lines = append(Readable(m).AppendJSON(lines), '\n')
 		}
 		if _, err := out.Write(lines); err != nil {
 			return got, err

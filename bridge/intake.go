@@ -1,7 +1,6 @@
 package bridge
 
 import (
-	"sync"
 	"time"
 
 	"github.com/crossmq/crossmq/message"
@@ -10,8 +9,8 @@ import (
 // intake runs a route's message exits once for each message, whatever the number of its targets.
 // The lane that comes to a message first does it, and leaves the result with the message for the others.
 type intake struct {
-	slot int // in held.passages
-	mu   sync.Mutex
+	slot int           // in held.passages
+	turn chan struct{} // a lock that is held while an exit is down
 }
 
 // routed takes parcels through the route's selector, edits and exits. It returns the parcels at the front that
@@ -27,8 +26,6 @@ func (l *lane) routed(life drainable, parcels []parcel, now time.Time) []parcel 
 	if l.intake == nil {
 		return parcels
 	}
-	l.intake.mu.Lock()
-	defer l.intake.mu.Unlock()
 	skipped := Passage{Verdict: Pass}
 	at := func(i int) *Passage {
 		p := &parcels[i]
@@ -41,7 +38,7 @@ func (l *lane) routed(life drainable, parcels []parcel, now time.Time) []parcel 
 		}
 		return passage
 	}
-	parcels = parcels[:decide(life, l.route.Exits, l.route.Name, l.counters, l.log, len(parcels), at)]
+	parcels = parcels[:l.decide(life, l.route.Exits, l.intake.turn, len(parcels), at)]
 	for i := range parcels {
 		switch p, passage := &parcels[i], at(i); {
 		case passage == &skipped:

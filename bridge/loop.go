@@ -22,9 +22,7 @@ const (
 // visit identifies one body at one address. With the body in it, an application that copies the trail to a new
 // message does not make that look like an echo.
 func visit(bridgeID string, peer *Peer, address string, body message.Body) string {
-	if text, _, fault := (Conversion{}).Apply(&message.Message{Body: body}, false); fault == nil {
-		body = text.Body
-	}
+	body = Readable(&message.Message{Body: body}).Body
 	h := sha256.New()
 	fmt.Fprintf(h, "%q%q%q%s", bridgeID, peer.Location, message.ParsePlace(address).Name, body.Value.Text())
 	h.Write(body.Data)

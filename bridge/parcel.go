@@ -200,7 +200,7 @@ func (l *lane) seal(life drainable, to *target, parcels []parcel) []parcel {
 			passages[i].Verdict = Pass
 		}
 	}
-	parcels = parcels[:decide(life, to.SendExits, l.route.Name, l.counters, l.log, len(passages), func(i int) *Passage { return &passages[i] })]
+	parcels = parcels[:l.decide(life, to.SendExits, nil, len(passages), func(i int) *Passage { return &passages[i] })]
 	for i := range parcels {
 		if parcels[i].message = passages[i].Message; passages[i].Verdict != Pass {
 			parcels[i].fault = exitFault(&passages[i])

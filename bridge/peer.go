@@ -93,7 +93,8 @@ func (p *Port) enclose(m *message.Message, now time.Time) (*message.Message, *me
 }
 
 // open replaces m with what received holds, which is m after the receive exits. On a fault m stays as it arrived.
-func (p *Port) open(m, received *message.Message, now time.Time) {
+// source is where m has just come from, or nil.
+func (p *Port) open(m, received *message.Message, source Source, now time.Time) {
 	if p.Envelope == nil {
 		if received != m {
 			*m = *received
@@ -106,5 +107,14 @@ func (p *Port) open(m, received *message.Message, now time.Time) {
 		return
 	}
 	inner.Address, inner.Partition, inner.Position, inner.Terms = m.Address, m.Partition, m.Position, m.Terms
+	if voucher, ok := source.(Voucher); ok {
+		if m.Fault = voucher.Vouch(m, &inner); m.Fault != nil {
+			return
+		}
+	} else if p.serves() {
+		// A replayed envelope has no publisher to answer for what is inside.
+		m.Fault = message.Faultf(message.ReasonNotAuthorized, "an envelope from a listener can be opened only on arrival")
+		return
+	}
 	*m = inner
 }

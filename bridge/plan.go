@@ -43,7 +43,7 @@ func (b *Bridge) add(r *Route) error {
 func (b *Bridge) addFirstLanes(c *consumer, r *Route, onward []*lane, replays bool) {
 	var shared *intake
 	if r.Exits != nil {
-		shared = &intake{slot: c.intakes}
+		shared = &intake{slot: c.intakes, turn: make(chan struct{}, 1)}
 		c.intakes++
 	}
 	for i, to := range r.To {
@@ -81,7 +81,7 @@ func (b *Bridge) addLane(c *consumer, r *Route, to, next Port, role string) *lan
 	atMostOnce, _ := r.promises(AtMostOnce)
 	l.target = newTarget(next, Publication{
 		ID: b.Name + "." + r.Name + "." + Identifier(to.String()) + role, Instance: b.Instance,
-		AtMostOnce: atMostOnce, ExactlyOnce: once, Reflected: next.Peer == r.From.Peer, Log: l.log,
+		AtMostOnce: atMostOnce, ExactlyOnce: once, Reflected: next.Peer == r.From.Peer || next.Peer == c.from.Peer, Log: l.log,
 	})
 	back := Port{Peer: r.From.Peer, Address: AddressVariable}
 	_ = back.describe(Writing) // where that fails, so does each report

@@ -24,8 +24,8 @@ const (
 // Ledger keeps a route's pending requests across restarts.
 type Ledger interface {
 	Each(visit func(key string, value []byte) error) error
-	// Write stores the entries, or deletes those whose value is nil. With sync, it returns when they are safe.
-	Write(entries map[string][]byte, sync bool) error
+	// Write stores the entries, or deletes those whose value is nil. It returns when they are safe.
+	Write(entries map[string][]byte) error
 }
 
 // token stands for one request. It fills an MQ id but for the last byte, which says which of the request's ids it
@@ -235,7 +235,7 @@ func (rs *requests) save() error {
 	if err != nil {
 		return err
 	}
-	return ledger.Write(entries, true)
+	return ledger.Write(entries)
 }
 
 func (rs *requests) waitForRoom(ctx context.Context) bool {

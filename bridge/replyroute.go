@@ -38,7 +38,7 @@ func (b *Bridge) checkReplies(r *Route) error {
 }
 
 func (p *Port) answerable() bool {
-	return p.traits.Protocol != localProtocol && p.traits.Protocol != "file"
+	return p.traits.Protocol != localProtocol && p.traits.Protocol != fileProtocol
 }
 
 // replyRoute returns the route that takes answers back to a route's askers.

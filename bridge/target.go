@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"strings"
 	"time"
 )
 
@@ -24,6 +25,7 @@ func newTarget(port Port, p Publication) *target {
 	if !port.varies() {
 		p.Address = port.Address
 	}
+	p.Prefix, _, _ = strings.Cut(port.Address, "${")
 	p.ExactlyOnce = p.ExactlyOnce && (port.traits.Commits || port.traits.Deduplicates)
 	return &target{Port: port, publication: p, serves: port.serves(), log: p.Log, pause: newPause(port.ReconnectInterval)}
 }

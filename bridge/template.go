@@ -10,8 +10,8 @@ import (
 	"github.com/crossmq/crossmq/message"
 )
 
-// keyField is the name by which templates and edits know a message's key.
-const keyField = "@key"
+// KeyField is the name by which templates and edits know a message's key.
+const KeyField = "@key"
 
 // Template is text with variables that a message fills in:
 //

@@ -147,6 +147,21 @@ func (w *window) pass(reader, n int) {
 	w.room.Signal()
 }
 
+// waitUntilEmpty returns when every message is settled, or the window is closed.
+func (w *window) waitUntilEmpty() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for len(w.messages) > 0 && !w.closed {
+		w.room.Wait()
+	}
+}
+
+func (w *window) size() int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return len(w.messages)
+}
+
 // untaken returns how many messages the reader has not been given.
 func (w *window) untaken(reader int) int {
 	w.mu.Lock()

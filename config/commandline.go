@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"log/slog"
 
 	"go.yaml.in/yaml/v3"
@@ -10,19 +11,22 @@ import (
 
 // Port returns an address at the peer of a URL, whose query holds the endpoint's settings.
 // name stands for the peer in errors and logs.
-func Port(name, url, address string) (bridge.Port, error) {
-	peer, err := decoder{}.peer(name, url, &yaml.Node{}, nil)
-	return bridge.Port{Peer: peer, Address: address}, err
+func Port(name, url, address string, log *slog.Logger) (bridge.Port, error) {
+	l := newLoader("", log)
+	err := l.addPeer(name, url, false, &yaml.Node{}, nil)
+	return bridge.Port{Peer: l.peers[name], Address: address}, err
 }
 
 // Pipe returns a bridge of one route. Without a name it takes one from the target, so that the same command
 // resumes where it stopped, and two pipes from one source each get every message.
-func Pipe(name string, from, to bridge.Port, o bridge.RouteOptions, log *slog.Logger) (*bridge.Bridge, error) {
+func Pipe(name string, from, to bridge.Port, o bridge.RouteOptions, log *slog.Logger) (s *Service, err error) {
 	options := bridge.DefaultOptions()
-	if options.Name = name; name == "" {
-		options.Name = "pipe-" + bridge.Identifier(to.Location+"/"+to.Address)
-	} else if err := checkName(name); err != nil {
+	options.Name = cmp.Or(name, "pipe-"+bridge.Identifier(to.Location+"/"+to.Address))
+	if err := checkName(cmp.Or(name, "pipe")); err != nil {
 		return nil, err
 	}
-	return bridge.New(options, map[string]*bridge.Peer{from.Name: from.Peer, to.Name: to.Peer}, []bridge.Route{{Name: "pipe", From: from, To: []bridge.Port{to}, RouteOptions: o}}, log)
+	s = &Service{log: log}
+	peers := map[string]*bridge.Peer{from.Name: from.Peer, to.Name: to.Peer}
+	s.Bridge, err = bridge.New(options, peers, []bridge.Route{{Name: "pipe", From: from, To: []bridge.Port{to}, RouteOptions: o}}, log)
+	return s, err
 }

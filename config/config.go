@@ -8,70 +8,98 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"maps"
+	"math"
 	"os"
+	"path/filepath"
 	"regexp"
-	"slices"
-	"strings"
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/crossmq/crossmq/adapters/local"
 	"github.com/crossmq/crossmq/bridge"
+	"github.com/crossmq/crossmq/exits/host"
 )
 
 // maxFileSize is the largest configuration file.
 const maxFileSize = 16 << 20
 
 type sections struct {
-	Endpoints *yaml.Node `yaml:"endpoints" help:"The peers, by name."`
+	Endpoints *yaml.Node `yaml:"endpoints" help:"The peers and listeners, by name."`
+	Exits     *yaml.Node `yaml:"exits" help:"The users' [exits](exits.md), by name."`
 	Routes    *yaml.Node `yaml:"routes" help:"The routes, by name."`
 }
 
-type routePorts struct {
-	From       *yaml.Node `yaml:"from" help:"Required. The source, as ENDPOINT:ADDRESS."`
-	To         *yaml.Node `yaml:"to" help:"Required. A target as ENDPOINT:ADDRESS, or a list of them. Each gets every message."`
-	DeadLetter *yaml.Node `yaml:"dead_letter" help:"Where a message goes that can never be delivered. Without it, such a message holds the route."`
+// loader builds a service.
+type loader struct {
+	decoder
+	*Service
+	peers map[string]*bridge.Peer
 }
 
-// Load reads and checks a file without connecting. An error names the file, the line and the cause.
-func Load(path string, log *slog.Logger) (*bridge.Bridge, error) {
-	d := decoder{file: path}
-	root, err := d.parse()
+func newLoader(file string, log *slog.Logger) *loader {
+	return &loader{decoder{file}, &Service{exits: map[string]*host.Exit{}, log: log}, map[string]*bridge.Peer{}}
+}
+
+// Load reads and checks a file. It connects to nothing and writes nothing. An error names the file, the line and the cause.
+func Load(path string, log *slog.Logger) (*Service, error) {
+	l := newLoader(path, log)
+	root, err := l.parse()
 	if err != nil {
 		return nil, err
 	}
-	options, parts := bridge.DefaultOptions(), sections{}
-	if err := d.fill(root, &options, &parts); err != nil {
+	options, disk, parts := bridge.DefaultOptions(), local.Defaults(), sections{}
+	if err := l.fill(root, &options, &disk, &parts); err != nil {
 		return nil, err
 	}
-	top, _ := d.pairs(root)
+	top, _ := l.pairs(root)
 	if err := checkNames(options); err != nil {
-		return nil, d.errorf(cmp.Or(find(top, "name"), root), "%w", err)
+		return nil, l.errorf(cmp.Or(find(top, "name"), root), "%w", err)
 	}
-	peers, err := d.endpoints(parts.Endpoints)
+	if err := l.addDisk(disk); err != nil {
+		return nil, l.errorf(find(top, "data_dir"), "%w", err)
+	}
+	if _, err := l.each(parts.Exits, l.addExit); err != nil {
+		return nil, err
+	}
+	if _, err := l.each(parts.Endpoints, l.addEndpoint); err != nil {
+		return nil, err
+	}
+	var routes []bridge.Route
+	entries, err := l.each(parts.Routes, func(entry pair) error {
+		r, err := l.route(entry)
+		routes = append(routes, r)
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
-	entries, err := d.named(parts.Routes)
-	if err != nil {
-		return nil, err
+	if len(routes) == 0 {
+		return nil, l.errorf(cmp.Or(parts.Routes, root), "there are no routes")
 	}
-	if len(entries) == 0 {
-		return nil, d.errorf(cmp.Or(parts.Routes, root), "there are no routes")
-	}
-	routes := make([]bridge.Route, len(entries))
-	for i, entry := range entries {
-		if routes[i], err = d.route(entry, peers); err != nil {
-			return nil, err
-		}
-	}
-	b, err := bridge.New(options, peers, routes, log)
+	l.Bridge, err = bridge.New(options, l.peers, routes, log)
 	if fault, ok := errors.AsType[*bridge.RouteError](err); ok {
-		route := find(entries, fault.Route)
-		given, _ := d.pairs(route)
-		return nil, d.errorf(cmp.Or(find(given, fault.Setting), route), "%w", err)
+		route := cmp.Or(find(entries, fault.Route), parts.Routes)
+		given, _ := l.pairs(route)
+		return nil, l.errorf(cmp.Or(find(given, fault.Setting), route), "%w", err)
 	}
-	return b, err
+	return l.Service, err
+}
+
+func (l *loader) addDisk(o local.Options) (err error) {
+	if o.DataDir == "" {
+		return nil
+	}
+	if !filepath.IsAbs(o.DataDir) {
+		o.DataDir = filepath.Join(filepath.Dir(l.file), o.DataDir)
+	}
+	if l.Disk, err = local.New(o); err != nil {
+		return err
+	}
+	l.DataDir = o.DataDir
+	peer := &bridge.Peer{Name: bridge.LocalName, Location: bridge.LocalName, Endpoint: l.Disk, PeerOptions: bridge.DefaultPeerOptions()}
+	peer.MaxMessageSize = math.MaxInt64 // what an endpoint has let in must be storable
+	l.peers[peer.Name] = peer
+	return nil
 }
 
 var yamlLine = regexp.MustCompile(`^yaml:(?: line (\d+:))?`)
@@ -124,73 +152,16 @@ func checkNames(o bridge.Options) error {
 	return cmp.Or(checkName(o.Name), checkName(cmp.Or(o.Instance, o.Name)))
 }
 
-// named returns the entries of a mapping whose keys the user chooses.
-func (d decoder) named(node *yaml.Node) ([]pair, error) {
+// each adds the entries of a mapping whose keys are names that the user chooses, and returns them.
+func (d decoder) each(node *yaml.Node, add func(pair) error) ([]pair, error) {
 	entries, err := d.pairs(node)
 	for _, entry := range entries {
 		if err := checkName(entry.key.Value); err != nil {
 			return nil, d.errorf(entry.key, "%w", err)
 		}
-	}
-	return entries, err
-}
-
-func (d decoder) endpoints(node *yaml.Node) (map[string]*bridge.Peer, error) {
-	entries, err := d.named(node)
-	if err != nil {
-		return nil, err
-	}
-	peers := map[string]*bridge.Peer{}
-	for _, entry := range entries {
-		if entry.key.Value == bridge.LocalName {
-			return nil, d.errorf(entry.key, "the name %s is reserved for disk queues", bridge.LocalName)
-		}
-		if peers[entry.key.Value], err = d.endpoint(entry); err != nil {
+		if err := add(entry); err != nil {
 			return nil, err
 		}
 	}
-	return peers, nil
-}
-
-func (d decoder) route(entry pair, peers map[string]*bridge.Peer) (r bridge.Route, err error) {
-	r = bridge.Route{Name: entry.key.Value, RouteOptions: bridge.DefaultRouteOptions()}
-	var ports routePorts
-	if err := d.fill(entry.value, &ports, &r.RouteOptions); err != nil {
-		return r, err
-	}
-	if ports.From == nil || ports.To == nil || len(items(ports.To)) == 0 {
-		return r, d.errorf(entry.key, "route %s needs both from and to", r.Name)
-	}
-	if r.From, err = d.port("from", ports.From, peers); err != nil {
-		return r, err
-	}
-	for _, node := range items(ports.To) {
-		to, err := d.port("to", node, peers)
-		if err != nil {
-			return r, err
-		}
-		r.To = append(r.To, to)
-	}
-	if ports.DeadLetter != nil {
-		r.DeadLetter = new(bridge.Port)
-		*r.DeadLetter, err = d.port("dead_letter", ports.DeadLetter, peers)
-	}
-	return r, err
-}
-
-func (d decoder) port(setting string, node *yaml.Node, peers map[string]*bridge.Peer) (bridge.Port, error) {
-	text, err := d.text(setting, node)
-	if err != nil {
-		return bridge.Port{}, err
-	}
-	name, address, _ := strings.Cut(text, ":")
-	switch {
-	case address == "":
-		err = d.errorf(node, "%s: expected ENDPOINT:ADDRESS", setting)
-	case name == bridge.LocalName:
-		err = d.errorf(node, "%s: disk queues (local:) are not supported in this version", setting)
-	case peers[name] == nil:
-		err = d.errorf(node, "%s: unknown endpoint %q%s", setting, name, suggest(name, slices.Collect(maps.Keys(peers))))
-	}
-	return bridge.Port{Peer: peers[name], Address: address}, err
+	return entries, err
 }

@@ -49,34 +49,39 @@ func settings(targets ...any) []setting {
 	return all
 }
 
-// planned lists settings of the design that this version does not have.
-var planned = []string{"data_dir", "admin", "exits", "send_exits", "receive_exits", "listen", "store", "selector"}
-
 // fill sets the fields of targets from a mapping, each of whose keys must be one of them.
 func (d decoder) fill(node *yaml.Node, targets ...any) error {
 	pairs, err := d.pairs(node)
 	if err != nil {
 		return err
 	}
-	known := map[string]setting{}
-	for _, s := range settings(targets...) {
-		known[s.name] = s
-	}
+	known := byName(settings(targets...))
 	for _, p := range pairs {
-		s, ok := known[p.key.Value]
-		switch {
-		case ok:
-			err = d.set(s, p.value)
-		case slices.Contains(planned, p.key.Value):
-			err = d.errorf(p.key, "%s is not supported in this version", p.key.Value)
-		default:
-			err = d.errorf(p.key, "unknown setting %q%s", p.key.Value, suggest(p.key.Value, slices.Collect(maps.Keys(known))))
-		}
+		s, err := d.lookUp(p.key, known)
 		if err != nil {
+			return err
+		}
+		if err := d.set(s, p.value); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func byName(all []setting) map[string]setting {
+	known := map[string]setting{}
+	for _, s := range all {
+		known[s.name] = s
+	}
+	return known
+}
+
+func (d decoder) lookUp(key *yaml.Node, known map[string]setting) (setting, error) {
+	s, ok := known[key.Value]
+	if !ok {
+		return s, d.errorf(key, "unknown setting %.80q%s", key.Value, suggest(key.Value, slices.Collect(maps.Keys(known))))
+	}
+	return s, nil
 }
 
 // suggest names the nearest of the valid names, to end an error with.
@@ -98,7 +103,7 @@ func (d decoder) set(s setting, node *yaml.Node) error {
 		*target = node
 		return nil
 	case *[]string:
-		*target = nil
+		*target = []string{} // an empty list is not an absent one
 		for _, item := range items(node) {
 			text, err := d.text(s.name, item)
 			if err != nil {
@@ -112,6 +117,9 @@ func (d decoder) set(s setting, node *yaml.Node) error {
 		if s.value.Kind() == reflect.Struct {
 			return d.fill(node, target)
 		}
+		if s.value.Kind() == reflect.Map {
+			return d.setEntries(s, node)
+		}
 	}
 	text, err := d.text(s.name, node)
 	if err != nil {
@@ -124,6 +132,20 @@ func (d decoder) set(s setting, node *yaml.Node) error {
 		return d.errorf(node, "%s: %w", s.name, err)
 	}
 	return nil
+}
+
+// setEntries fills a map whose keys the user chooses.
+func (d decoder) setEntries(s setting, node *yaml.Node) error {
+	entries, err := d.pairs(node)
+	s.value.Set(reflect.MakeMap(s.value.Type()))
+	for _, entry := range entries {
+		element := reflect.New(s.value.Type().Elem()).Elem()
+		if err := d.set(setting{name: entry.key.Value, value: element}, entry.value); err != nil {
+			return err
+		}
+		s.value.SetMapIndex(reflect.ValueOf(entry.key.Value), element)
+	}
+	return err
 }
 
 // text returns a scalar with the environment's variables filled in.

@@ -4,155 +4,138 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net"
-	"os"
+	"path/filepath"
 	"reflect"
-	"slices"
-	"strings"
 
 	"go.yaml.in/yaml/v3"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
-	"github.com/crossmq/crossmq/adapters/amqp"
 	"github.com/crossmq/crossmq/adapters/envelope"
-	"github.com/crossmq/crossmq/adapters/kafka"
-	"github.com/crossmq/crossmq/adapters/mqtt"
 	"github.com/crossmq/crossmq/bridge"
+	"github.com/crossmq/crossmq/exits/host"
 	"github.com/crossmq/crossmq/internal/netx"
 	"github.com/crossmq/crossmq/mapping/mq"
 )
 
-// protocol returns an adapter's default options, and what makes its endpoint once they are filled in.
-type protocol func() (options any, build func(netx.Peer) (bridge.Endpoint, error))
+// endpointSettings are those of connectors and listeners alike.
+type endpointSettings struct {
+	bridge.PeerOptions
+	mq.Options
+	SendExits    *yaml.Node `yaml:"send_exits" help:"The exits that see what is written here, in order."`
+	ReceiveExits *yaml.Node `yaml:"receive_exits" help:"The exits that see what is read here, in order."`
+}
 
-func adapter[O any](defaults func() O, build func(netx.Peer, O) (bridge.Endpoint, error)) protocol {
-	return func() (any, func(netx.Peer) (bridge.Endpoint, error)) {
-		options := defaults()
-		return &options, func(peer netx.Peer) (bridge.Endpoint, error) { return build(peer, options) }
+func defaultEndpointSettings() endpointSettings {
+	return endpointSettings{PeerOptions: bridge.DefaultPeerOptions(), Options: mq.Defaults()}
+}
+
+// draft is an endpoint whose settings are being read.
+type draft struct {
+	name string
+	url  netx.Peer
+	// at is where the URL stands. sources holds the mappings of settings: the URL's query, then the file's.
+	at      *yaml.Node
+	sources []*yaml.Node
+	endpointSettings
+}
+
+// addEndpoint reads one entry of endpoints.
+func (l *loader) addEndpoint(entry pair) error {
+	name := entry.key.Value
+	if name == bridge.LocalName {
+		return l.errorf(entry.key, "the name %s is that of the disk queues", name)
 	}
-}
-
-type scheme struct {
-	protocol protocol
-	port     string
-	secure   bool
-}
-
-var (
-	amqpProtocol  = adapter(amqp.Defaults, amqp.New)
-	mqttProtocol  = adapter(mqtt.Defaults, mqtt.New)
-	kafkaProtocol = adapter(kafka.Defaults, kafka.New)
-
-	schemes = map[string]scheme{
-		"amqp": {amqpProtocol, "5672", false}, "amqps": {amqpProtocol, "5671", true},
-		"mqtt": {mqttProtocol, "1883", false}, "mqtts": {mqttProtocol, "8883", true},
-		"ws": {mqttProtocol, "80", false}, "wss": {mqttProtocol, "443", true},
-		"kafka": {kafkaProtocol, "9092", false}, "kafkas": {kafkaProtocol, "9093", true},
-	}
-)
-
-// connection holds the settings that say how to reach any peer.
-type connection struct {
-	Connect      *yaml.Node `yaml:"connect" help:"Required. The peer's URL."`
-	User         string     `yaml:"user" help:"The user name, if it is not in the URL."`
-	Password     string     `yaml:"password" help:"The password, if it is not in the URL."`
-	PasswordFile string     `yaml:"password_file" path:"" help:"A file that holds the password. A line end after it is ignored."`
-	TLS          netx.TLS   `yaml:"tls" help:"Settings for amqps, mqtts, wss and kafkas."`
-}
-
-// endpoint reads one entry of endpoints.
-func (d decoder) endpoint(entry pair) (*bridge.Peer, error) {
-	pairs, err := d.pairs(entry.value)
+	pairs, err := l.pairs(entry.value)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	connect := find(pairs, "connect")
-	if connect == nil || connect.Kind != yaml.ScalarNode {
-		// A misspelt key is the likely cause, and the better error.
-		amqpOptions, mqttOptions, kafkaOptions := amqp.Defaults(), mqtt.Defaults(), kafka.Defaults()
-		return nil, cmp.Or(
-			d.fill(entry.value, &connection{}, &bridge.PeerOptions{}, &mq.Options{}, &amqpOptions, &mqttOptions, &kafkaOptions),
-			d.errorf(entry.key, "endpoint %s needs connect: URL", entry.key.Value))
+	connect, listen := find(pairs, "connect"), find(pairs, "listen")
+	at := cmp.Or(connect, listen)
+	if at == nil || at.Kind != yaml.ScalarNode || connect != nil && listen != nil {
+		return cmp.Or(l.misspelt(pairs), l.errorf(entry.key, "endpoint %s needs either connect: URL or listen: URL", name))
 	}
-	text, err := expandURL(connect.Value)
+	url, err := expandURL(at.Value)
 	if err != nil {
-		return nil, d.errorf(connect, "connect: %w", err)
+		return l.errorf(at, "%s: %w", name, err)
 	}
-	return d.peer(entry.key.Value, text, connect, entry.value)
+	return l.addPeer(name, url, listen != nil, at, entry.value)
 }
 
-// peer makes an endpoint from its URL, which stands at the node at, and any further settings.
-func (d decoder) peer(name, url string, at, more *yaml.Node) (*bridge.Peer, error) {
-	remote, query, err := parseURL(url)
-	if err != nil {
-		return nil, d.errorf(at, "%s: %w", name, err)
+// misspelt reports a key that no kind of endpoint has, which is the likely reason that there is no URL.
+func (l *loader) misspelt(pairs []pair) error {
+	all := []any{&endpointSettings{}, &connection{}, &listening{}}
+	for _, p := range protocols {
+		options, _ := p.connect()
+		all = append(all, options)
 	}
-	var c connection
-	form := mq.Defaults()
-	peer := &bridge.Peer{Name: name, Location: location(remote), PeerOptions: bridge.DefaultPeerOptions()}
-	options, build := schemes[remote.Scheme].protocol()
-	for _, node := range []*yaml.Node{queryNode(query, at.Line), more} {
-		if err := d.fill(node, &c, &peer.PeerOptions, &form, options); err != nil {
-			return nil, err
+	known := byName(settings(all...))
+	for _, p := range pairs {
+		if _, err := l.lookUp(p.key, known); err != nil {
+			return err
 		}
-	}
-	if peer.ReconnectInterval <= 0 {
-		return nil, d.errorf(at, "%s: reconnect_interval must be above zero", name)
-	}
-	if err = c.apply(&remote); err == nil {
-		peer.Endpoint, err = build(remote)
-	}
-	if form.Envelope != mq.NoEnvelope {
-		peer.Envelope = envelope.MQ{Options: form}
-	}
-	if err != nil {
-		return nil, d.errorf(at, "%s: %w", name, err)
-	}
-	return peer, nil
-}
-
-// location names a broker by its hosts, with every spelling of the loopback address as one.
-func location(peer netx.Peer) string {
-	var hosts []string
-	for _, address := range peer.Hosts {
-		host, port, _ := net.SplitHostPort(strings.ToLower(address))
-		if host == "127.0.0.1" || host == "::1" {
-			host = "localhost"
-		}
-		hosts = append(hosts, host+":"+port)
-	}
-	slices.Sort(hosts)
-	return strings.Join(hosts, ",")
-}
-
-func (c connection) apply(peer *netx.Peer) (err error) {
-	peer.User, peer.Password = cmp.Or(c.User, peer.User), cmp.Or(c.Password, peer.Password)
-	if c.PasswordFile != "" {
-		if peer.Password != "" {
-			return errors.New("there is both a password and a password_file")
-		}
-		if peer.Password, err = readSecret(c.PasswordFile); err != nil {
-			return fmt.Errorf("password_file: %w", err)
-		}
-	}
-	if !schemes[peer.Scheme].secure {
-		if !reflect.ValueOf(c.TLS).IsZero() {
-			return fmt.Errorf("there are tls settings, but %[1]s:// is not encrypted: use %[1]ss://", peer.Scheme)
-		}
-		return nil
-	}
-	if peer.TLS, err = c.TLS.Client(); err != nil {
-		return fmt.Errorf("tls: %w", err)
 	}
 	return nil
 }
 
-func readSecret(path string) (string, error) {
-	raw, err := os.ReadFile(path)
+// addPeer makes an endpoint from its URL, which stands at the node at, and any further settings.
+func (l *loader) addPeer(name, url string, listens bool, at, more *yaml.Node) error {
+	remote, query, err := parseURL(url)
 	if err != nil {
-		return "", err
+		return l.errorf(at, "%s: %w", name, err)
 	}
-	text, _, err := transform.String(unicode.BOMOverride(transform.Nop), string(raw))
-	return strings.TrimRight(text, "\r\n"), err
+	if remote.Hosts == nil && !filepath.IsAbs(remote.Path) {
+		remote.Path = filepath.Join(filepath.Dir(l.file), remote.Path)
+	}
+	d := &draft{name: name, url: remote, at: at, sources: []*yaml.Node{queryNode(query, at.Line), more}, endpointSettings: defaultEndpointSettings()}
+	peer := &bridge.Peer{Name: name}
+	if listens {
+		peer.Endpoint, err = l.listener(d)
+	} else {
+		peer.Location = location(remote)
+		peer.Endpoint, err = l.connector(d)
+	}
+	if err != nil {
+		return err
+	}
+	if peer.PeerOptions = d.PeerOptions; peer.ReconnectInterval <= 0 {
+		return l.errorf(at, "%s: reconnect_interval must be above zero", name)
+	}
+	if d.Envelope != mq.NoEnvelope {
+		peer.Envelope = envelope.MQ{Options: d.Options}
+	} else if d.Options != mq.Defaults() {
+		return l.errorf(at, "%s: settings of the MQ form need an envelope", name)
+	}
+	l.peers[name] = peer
+	var sendErr, receiveErr error
+	peer.SendExits, sendErr = chain(l, d.SendExits, host.SendBodies)
+	peer.ReceiveExits, receiveErr = chain(l, d.ReceiveExits, host.ReceiveBodies)
+	return cmp.Or(sendErr, receiveErr)
+}
+
+// read fills the draft's own settings and those of targets.
+func (l *loader) read(d *draft, targets ...any) error {
+	for _, node := range d.sources {
+		if err := l.fill(node, append(targets, &d.endpointSettings)...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// placed gives an error about the draft as a whole its place.
+func (l *loader) placed(d *draft, err error) error {
+	if err == nil {
+		return nil
+	}
+	return l.errorf(d.at, "%s: %w", d.name, err)
+}
+
+// checkTLS refuses settings for encryption on a scheme that has none.
+func checkTLS(scheme string, tls any) error {
+	if schemes[scheme].secure || reflect.ValueOf(tls).IsZero() {
+		return nil
+	}
+	if _, ok := schemes[scheme+"s"]; !ok {
+		return errors.New("tls settings do not apply to " + scheme)
+	}
+	return fmt.Errorf("there are tls settings, but %[1]s:// is not encrypted: use %[1]ss://", scheme)
 }

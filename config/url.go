@@ -51,9 +51,17 @@ func parseURL(text string) (peer netx.Peer, query url.Values, err error) {
 	if query, err = url.ParseQuery(u.RawQuery); err != nil {
 		return peer, nil, malformed
 	}
+	peer.Path, peer.User = u.Path, u.User.Username()
+	peer.Password, _ = u.User.Password()
+	if s.port == "" { // a file or a Unix socket, whose path may be relative
+		if peer.Path = rest[start:end] + u.Path; peer.Path == "" {
+			return peer, nil, errors.New("the URL has no path")
+		}
+		return peer, query, nil
+	}
 	for host := range strings.SplitSeq(rest[start:end], ",") {
 		h, err := url.Parse("//" + host)
-		if err != nil || h.Hostname() == "" {
+		if err != nil || h.Host == "" {
 			return peer, nil, malformed
 		}
 		port := h.Port()
@@ -65,8 +73,6 @@ func parseURL(text string) (peer netx.Peer, query url.Values, err error) {
 		}
 		peer.Hosts = append(peer.Hosts, net.JoinHostPort(h.Hostname(), port))
 	}
-	peer.Path, peer.User = u.Path, u.User.Username()
-	peer.Password, _ = u.User.Password()
 	return peer, query, nil
 }
 

@@ -26,7 +26,7 @@ func (a *app) put() *cobra.Command {
 		Example: `  echo '{"properties": {"line": {"int": 4}}, "text": "hello"}' | crossmq put amqp://127.0.0.1 ORDERS.IN`,
 		Args:    cobra.ExactArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			to, err := config.Port("target", args[0], args[1])
+			to, err := config.Port("target", args[0], args[1], a.log)
 			if err != nil {
 				return err
 			}
@@ -94,7 +94,7 @@ func (a *app) get() *cobra.Command {
 		Example: "  crossmq get kafka://127.0.0.1 orders -n 1",
 		Args:    cobra.ExactArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			from, err := config.Port("source", args[0], args[1])
+			from, err := config.Port("source", args[0], args[1], a.log)
 			if err != nil {
 				return err
 			}

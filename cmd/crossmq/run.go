@@ -1,26 +1,32 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/config"
 )
 
-// withConfig makes cmd load the file of its -c flag, and then act on the bridge.
-func (a *app) withConfig(cmd *cobra.Command, act func(*cobra.Command, *bridge.Bridge) error) *cobra.Command {
-	path := cmd.Flags().StringP("config", "c", "crossmq.yaml", "the configuration `file`")
-	cobra.CheckErr(cmd.MarkFlagFilename("config", "yaml", "yml"))
+func configFlag(flags *pflag.FlagSet) {
+	flags.StringP("config", "c", "crossmq.yaml", "the configuration `file`")
+	cobra.CheckErr(cobra.MarkFlagFilename(flags, "config", "yaml", "yml"))
+}
+
+// withConfig makes cmd load the file of its -c flag, and then act on it.
+func (a *app) withConfig(cmd *cobra.Command, act func(*cobra.Command, *config.Service) error) *cobra.Command {
+	configFlag(cmd.Flags())
 	cmd.Args = cobra.NoArgs
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		b, err := config.Load(*path, a.log)
+		s, err := config.Load(cmd.Flag("config").Value.String(), a.log)
 		if err != nil {
 			return err
 		}
-		return act(cmd, b)
+		return act(cmd, s)
 	}
 	return cmd
 }
@@ -29,26 +35,22 @@ func (a *app) run() *cobra.Command {
 	return a.withConfig(&cobra.Command{
 		Use:   "run -c FILE",
 		Short: "Run the routes until SIGTERM or Ctrl-C, then drain",
-	}, a.serve)
-}
-
-func (a *app) serve(cmd *cobra.Command, b *bridge.Bridge) error {
-	for _, warning := range b.Warnings {
-		a.log.Warn(warning)
-	}
-	return b.Run(cmd.Context())
+	}, func(cmd *cobra.Command, s *config.Service) error { return s.Run(cmd.Context()) })
 }
 
 func (a *app) check() *cobra.Command {
 	return a.withConfig(&cobra.Command{
 		Use:   "check -c FILE",
 		Short: "Check the routes without connecting",
-	}, func(cmd *cobra.Command, b *bridge.Bridge) error {
+	}, func(cmd *cobra.Command, s *config.Service) error {
+		if err := errors.Join(s.Unready...); err != nil {
+			return err
+		}
 		var report strings.Builder
-		for _, r := range b.Routes() {
+		for _, r := range s.Bridge.Routes() {
 			fmt.Fprintln(&report, r)
 		}
-		for _, warning := range b.Warnings {
+		for _, warning := range s.Bridge.Warnings {
 			fmt.Fprintln(&report, "warning:", warning)
 		}
 		_, err := fmt.Fprintln(cmd.OutOrStdout(), report.String()+"ok")
@@ -66,19 +68,19 @@ func (a *app) pipe() *cobra.Command {
 		Example: "  crossmq pipe kafka://127.0.0.1 orders 'mqtt://127.0.0.1?envelope=mq' mq/orders",
 		Args:    cobra.ExactArgs(4),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			from, err := config.Port("source", args[0], args[1])
+			from, err := config.Port("source", args[0], args[1], a.log)
 			if err != nil {
 				return err
 			}
-			to, err := config.Port("target", args[2], args[3])
+			to, err := config.Port("target", args[2], args[3], a.log)
 			if err != nil {
 				return err
 			}
-			b, err := config.Pipe(name, from, to, options, a.log)
+			s, err := config.Pipe(name, from, to, options, a.log)
 			if err != nil {
 				return err
 			}
-			return a.serve(cmd, b)
+			return s.Run(cmd.Context())
 		},
 	}
 	cmd.Flags().StringVar(&name, "name", "", "what client ids and groups derive from (default: the target)")

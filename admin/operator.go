@@ -1,0 +1,93 @@
+// Package admin lets an operator look at and act on a bridge.
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+
+	"github.com/crossmq/crossmq/adapters/local"
+	"github.com/crossmq/crossmq/bridge"
+	"github.com/crossmq/crossmq/internal/store"
+)
+
+// Operator carries out commands on a data directory, whether or not a bridge is running on it.
+type Operator struct {
+	// Bridge is nil if the configuration is not known, and Disk if there is no data directory.
+	Bridge  *bridge.Bridge
+	Disk    *local.Endpoint
+	DataDir string
+}
+
+// Command is one thing for an Operator to do.
+type Command struct {
+	// Name is the command's words, such as "queue list".
+	Name string
+	// Subject is the queue or channel.
+	Subject string
+	// Route is where replayed messages go, and Limit the most to act on, or 0.
+	Route  string
+	Limit  int
+	JSON   bool
+	Verify bool
+}
+
+// Open opens the data directory for a running bridge, reports messages that no route will take,
+// and answers commands until it is closed.
+func (o *Operator) Open(ctx context.Context, log *slog.Logger) (closeDisk func() error, err error) {
+	if err := o.Disk.Open(log); err != nil {
+		return nil, err
+	}
+	queues, err := o.Disk.List(ctx, false)
+	if err != nil {
+		return nil, errors.Join(err, o.Disk.Close())
+	}
+	for _, q := range queues {
+		if o.orphaned(q) {
+			log.Warn("messages are stored for a route or target that is gone: crossmq queue replay --route moves them to one that is there",
+				"queue", q.Name, "messages", q.Messages)
+		}
+	}
+	stop, err := o.serveControl()
+	if err != nil {
+		return nil, errors.Join(err, o.Disk.Close())
+	}
+	return func() error { return errors.Join(stop(), o.Disk.Close()) }, nil
+}
+
+// Do carries out a command and writes its result to out. If a bridge has the directory, that bridge does the work.
+func (o *Operator) Do(ctx context.Context, c Command, out io.Writer, log *slog.Logger) error {
+	if o.Disk == nil {
+		return errors.New("the configuration has no data_dir")
+	}
+	if _, err := os.Stat(o.DataDir); err != nil {
+		return fmt.Errorf("data_dir: %w", err)
+	}
+	switch err := o.Disk.Open(log); {
+	case errors.Is(err, store.ErrLocked):
+		return o.ask(ctx, c, out)
+	case err != nil:
+		return err
+	}
+	return errors.Join(o.do(ctx, c, out), o.Disk.Close())
+}
+
+func (o *Operator) do(ctx context.Context, c Command, out io.Writer) error {
+	switch c.Name {
+	case "queue list":
+		return o.list(ctx, c, out)
+	case "queue browse":
+		return o.browse(ctx, c, out)
+	case "queue replay":
+		return o.replay(ctx, c, out)
+	case "queue purge":
+		return o.purge(c, out)
+	case "queue salvage":
+		return o.salvage(c, out)
+	default:
+		return fmt.Errorf("unknown command %q", c.Name)
+	}
+}

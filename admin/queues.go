@@ -1,0 +1,128 @@
+package admin
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/crossmq/crossmq/adapters/local"
+	"github.com/crossmq/crossmq/bridge"
+	"github.com/crossmq/crossmq/internal/store"
+	"github.com/crossmq/crossmq/message"
+)
+
+func (o *Operator) orphaned(q local.Status) bool {
+	return o.Bridge != nil && q.Messages > 0 && bridge.Owned(q.Name) && !o.Bridge.Reads(q.Name)
+}
+
+func queueName(c Command) string { return strings.TrimPrefix(c.Subject, bridge.LocalName+":") }
+
+func (o *Operator) list(ctx context.Context, c Command, out io.Writer) error {
+	queues, err := o.Disk.List(ctx, c.Verify)
+	if err != nil {
+		return err
+	}
+	if c.JSON {
+		for _, q := range queues {
+			if err := json.NewEncoder(out).Encode(struct {
+				local.Status
+				Orphaned bool `json:"orphaned,omitempty"`
+			}{q, o.orphaned(q)}); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "QUEUE\tMESSAGES\tSIZE\tOLDEST\tNOTE")
+	for _, q := range queues {
+		age, note := "-", q.Damage
+		if !q.Oldest.IsZero() {
+			age = time.Since(q.Oldest).Round(time.Second).String()
+		}
+		if note == "" && o.orphaned(q) {
+			note = "no route reads it: replay it with --route"
+		}
+		fmt.Fprintf(table, "%s\t%d\t%s\t%s\t%s\n", printable(q.Name), q.Messages, bridge.ByteSize(q.Bytes), age, note)
+	}
+	return table.Flush()
+}
+
+// printable quotes a name that would disturb a terminal or a table.
+func printable(name string) string {
+	if quoted := fmt.Sprintf("%q", name); quoted[1:len(quoted)-1] != name {
+		return quoted
+	}
+	return name
+}
+
+func (o *Operator) browse(ctx context.Context, c Command, out io.Writer) error {
+	lines := bufio.NewWriter(out)
+	err := o.Disk.Browse(ctx, queueName(c), c.Limit, func(m *message.Message, _ time.Time) error {
+		_, err := lines.Write(append(bridge.Readable(m).AppendJSON(lines.AvailableBuffer()), '\n'))
+		return err
+	})
+	return errors.Join(err, lines.Flush())
+}
+
+func (o *Operator) replay(ctx context.Context, c Command, out io.Writer) error {
+	name := queueName(c)
+	if o.Bridge == nil {
+		return errors.New("replay needs the routes: give the configuration with -c")
+	}
+	if o.Bridge.Reads(name) && bridge.Owned(name) {
+		return fmt.Errorf("a route is already delivering %s", name)
+	}
+	left, why := 0, error(nil)
+	moved, err := o.Disk.Move(ctx, name, c.Limit, func(m *message.Message) (string, error) {
+		queue, replayed, err := o.Bridge.Replay(m, c.Route)
+		if err != nil {
+			left, why = left+1, err
+			return "", nil
+		}
+		*m = replayed
+		return queue, nil
+	})
+	if left > 0 {
+		err = errors.Join(err, fmt.Errorf("%d left in %s: %w", left, name, why))
+	}
+	_, printErr := fmt.Fprintln(out, moved, "replayed")
+	return errors.Join(err, printErr)
+}
+
+func (o *Operator) purge(c Command, out io.Writer) error {
+	purged, err := o.Disk.Purge(queueName(c))
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprintln(out, purged, "purged")
+	return err
+}
+
+// salvage mends one queue, or without a name the tables of listeners, channels and requests.
+func (o *Operator) salvage(c Command, out io.Writer) (err error) {
+	var losses []store.Loss
+	if c.Subject == "" {
+		losses, err = o.Disk.Store().SalvageTables()
+	} else {
+		losses, err = o.Disk.Salvage(queueName(c))
+	}
+	if err != nil {
+		return err
+	}
+	var report strings.Builder
+	for _, loss := range losses {
+		fmt.Fprintf(&report, "lost %d bytes, %d records: %v\n", loss.Bytes, loss.Records, &loss.Damage)
+		if loss.Copy != "" {
+			fmt.Fprintln(&report, "  those bytes are kept in", loss.Copy)
+		}
+	}
+	_, err = fmt.Fprintln(out, report.String()+"all that is readable is saved")
+	return err
+}

@@ -1,0 +1,106 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/crossmq/crossmq/admin"
+	"github.com/crossmq/crossmq/config"
+	"github.com/crossmq/crossmq/internal/access"
+)
+
+// operations makes a group of commands that act on a data directory.
+type operations struct {
+	*app
+	group   *cobra.Command
+	command admin.Command
+}
+
+func (a *app) operations(name, short string) *operations {
+	group := &cobra.Command{
+		Use: name, Short: short, Long: short + ", whether the bridge is running or stopped.", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	configFlag(group.PersistentFlags())
+	group.PersistentFlags().String("data-dir", "", "the data `directory`, in place of a configuration")
+	return &operations{app: a, group: group}
+}
+
+func (o *operations) add(use, short string, args cobra.PositionalArgs) *cobra.Command {
+	cmd := &cobra.Command{Use: use, Short: short, Args: args, RunE: func(cmd *cobra.Command, args []string) error {
+		operator, err := o.operator(cmd)
+		if err != nil {
+			return err
+		}
+		o.command.Name, o.command.Subject = o.group.Name()+" "+cmd.Name(), strings.Join(args, "")
+		return operator.Do(cmd.Context(), o.command, cmd.OutOrStdout(), o.log)
+	}}
+	o.group.AddCommand(cmd)
+	return cmd
+}
+
+func (o *operations) operator(cmd *cobra.Command) (*admin.Operator, error) {
+	if dir := cmd.Flag("data-dir"); dir.Changed {
+		return config.Directory(dir.Value.String())
+	}
+	s, err := config.Load(cmd.Flag("config").Value.String(), o.log)
+	if err != nil {
+		return nil, err
+	}
+	return &s.Operator, nil
+}
+
+func (a *app) queue() *cobra.Command {
+	o := a.operations("queue", "Look at and act on disk queues")
+	list := o.add("list", "List the queues", cobra.NoArgs)
+	list.Flags().BoolVar(&o.command.JSON, "json", false, "print a JSON line for each")
+	list.Flags().BoolVar(&o.command.Verify, "verify", false, "read every message, to find damage")
+	browse := o.add("browse QUEUE", "Print a queue's messages as JSON lines, and leave them there", cobra.ExactArgs(1))
+	replay := o.add("replay QUEUE", "Send dead letters, or messages of a route that is gone, on from where they stopped", cobra.ExactArgs(1))
+	replay.Flags().StringVar(&o.command.Route, "route", "", "the `route` to take, in place of each message's own")
+	for _, cmd := range []*cobra.Command{browse, replay} {
+		cmd.Flags().IntVarP(&o.command.Limit, "count", "n", 0, "stop after this many messages")
+	}
+	o.add("purge QUEUE", "Discard a queue's messages", cobra.ExactArgs(1))
+	o.add("salvage [QUEUE]", "Save all that is readable in a damaged queue, or with no name in the other state", cobra.MaximumNArgs(1))
+	return o.group
+}
+
+func passwd() *cobra.Command {
+	return &cobra.Command{
+		Use: "passwd", Short: "Hash the password on standard input, for a listener's users", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			password, err := readPassword(cmd)
+			if err != nil {
+				return err
+			}
+			hash, err := access.HashPassword(password)
+			if err != nil {
+				return err
+			}
+			_, err = fmt.Fprintln(cmd.OutOrStdout(), hash)
+			return err
+		},
+	}
+}
+
+func readPassword(cmd *cobra.Command) (string, error) {
+	const longest = 4096
+	if in, ok := cmd.InOrStdin().(*os.File); ok && term.IsTerminal(int(in.Fd())) {
+		cmd.PrintErr("Password: ")
+		defer cmd.PrintErrln()
+		typed, err := term.ReadPassword(int(in.Fd()))
+		return string(typed), err
+	}
+	text, err := io.ReadAll(io.LimitReader(cmd.InOrStdin(), longest+1))
+	if len(text) > longest {
+		return "", errors.New("the password is longer than 4096 bytes")
+	}
+	return strings.TrimRight(string(text), "\r\n"), err
+}
