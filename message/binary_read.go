@@ -28,6 +28,9 @@ func (m *Message) ReuseBinary(b []byte) error {
 }
 
 func (m *Message) parseBinary(b []byte, slab *Slab) error {
+	if slab != nil {
+		slab.Pin(len(b))
+	}
 	r := binaryReader{b: b}
 	if err := r.message(m, slab); err != nil {
 		return fmt.Errorf("binary message, offset %d: %w", r.at, err)
@@ -213,19 +216,3 @@ func (r *binaryReader) nextLong(rest []byte) bool {
 
 func (r *binaryReader) content() []byte { return r.b[r.at-int(r.number) : r.at : r.at] }
 
-// take returns n zero fields, in spare if they fit.
-func (s *Slab) take(spare Fields, n int) Fields {
-	const chunk = 512
-	switch {
-	case n <= cap(spare):
-		clear(spare[:n])
-		return spare[:n]
-	case s == nil:
-		return make(Fields, n)
-	case n > len(s.free):
-		s.free = make(Fields, max(n, chunk))
-	}
-	kept := s.free[:n:n]
-	s.free = s.free[n:]
-	return kept
-}

@@ -56,20 +56,40 @@ func (fs Fields) size() int {
 }
 
 // Slab hands out many short lists from few allocations. The zero Slab is ready; it serves one goroutine.
-type Slab struct{ free Fields }
+type Slab struct {
+	free   Fields
+	pinned int
+}
+
+// Pin says that the next lists point into that many bytes. Lists of one allocation keep one another's bytes alive,
+// so the slab starts another before that comes to much.
+func (s *Slab) Pin(bytes int) {
+	const most = 1 << 20
+	if s.pinned += bytes; s.pinned > most {
+		*s = Slab{}
+	}
+}
 
 // Copy returns a lasting copy of fs, so that a decoder can build each message's fields in one scratch list.
 func (s *Slab) Copy(fs Fields) Fields {
+	kept := s.take(nil, len(fs))
+	copy(kept, fs)
+	return kept
+}
+
+// take returns n zero fields: in spare if they fit, else from the slab, which may be nil.
+func (s *Slab) take(spare Fields, n int) Fields {
 	const chunk = 512
-	n := len(fs)
-	if n == 0 {
-		return nil
-	}
-	if n > len(s.free) {
-		s.free = make(Fields, max(n, chunk))
+	switch {
+	case n <= cap(spare):
+		clear(spare[:n])
+		return spare[:n]
+	case s == nil:
+		return make(Fields, n)
+	case n > len(s.free):
+		s.free, s.pinned = make(Fields, max(n, chunk)), 0
 	}
 	kept := s.free[:n:n]
 	s.free = s.free[n:]
-	copy(kept, fs)
 	return kept
 }

@@ -61,6 +61,7 @@ func (s *stamper) stamp(m *message.Message, user string) {
 	if user != "" {
 		fields = append(fields, message.Field{Name: message.UserID, Value: message.StringValue(user)})
 	}
+	s.slab.Pin(len(m.Body.Data))
 	m.Properties, m.Original = s.slab.Copy(fields), message.Original{}
 	s.scratch = fields
 }

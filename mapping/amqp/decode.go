@@ -23,19 +23,21 @@ type labels struct {
 	to, replyTo message.PlaceKind
 	kind        message.Kind
 	hasKind     bool
+	keyed       bool // the bytes hold a key, which the message does not
 	routingKey  string
 }
 
 // Decode sets m to the message in data, which it keeps views into. now is in Unix milliseconds.
 // Bytes that are no message give one with a Fault. m.Address is where the message says that it was sent.
 func (d *Decoder) Decode(m *message.Message, data []byte, now int64) {
+	d.slab.Pin(len(data))
 	fault := d.read(data)
 	if fault == nil {
 		fault = d.decode(m, now)
 	}
 	if fault != nil {
 		*m = message.Message{Body: message.Binary(data), Fault: fault}
-	} else {
+	} else if !d.keyed {
 		m.Original = message.Original{Format: Format, Data: data}
 	}
 }
@@ -60,6 +62,9 @@ func (d *Decoder) decode(m *message.Message, now int64) *message.Fault {
 		m.Address = d.properties[toField].Str()
 	}
 	notes := (&carry.Carrier{}).Unpack(m, d.application)
+	if key := notes.Get(keyNote); key != "" {
+		d.dropKey(m, message.StringValue(key))
+	}
 	restorePlaces(m, notes)
 	m.Body = d.readBodyAs(notes, contentType)
 	d.headers, d.scratch = m.Headers, append(m.Properties, d.extras...)
@@ -68,6 +73,17 @@ func (d *Decoder) decode(m *message.Message, now int64) *message.Fault {
 	}
 	m.Headers, m.Properties = d.slab.Copy(d.headers), d.slab.Copy(d.scratch)
 	return nil
+}
+
+// dropKey takes out what Encoder.placeKey put in.
+func (d *Decoder) dropKey(m *message.Message, key message.Value) {
+	if m.Headers.Get(message.MessageID).Equal(key) {
+		m.Headers, m.Properties = d.headers.Without(message.MessageID), m.Properties[:0]
+		(&carry.Carrier{}).Unpack(m, d.application)
+	} else if len(m.Properties) > 0 && m.Properties[0].Value.Equal(key) {
+		m.Properties = m.Properties[1:]
+	}
+	d.keyed = true
 }
 
 func (d *Decoder) set(header string, v message.Value) {

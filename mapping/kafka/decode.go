@@ -81,6 +81,7 @@ func (d *Decoder) Decode(m *message.Message, timestamp int64, content []byte) {
 		m.Headers = append(m.Headers, message.Field{Name: message.SentTime, Value: message.LongValue(timestamp)})
 	}
 	d.headers = m.Headers
+	d.slab.Pin(len(content))
 	m.Headers, m.Properties = d.slab.Copy(m.Headers), d.slab.Copy(m.Properties)
 	if d.KeyTo != "" && m.Key != nil {
 		d.copyKey(m)

@@ -54,6 +54,7 @@ func (d *Decoder) Decode(content []byte, retain bool, now int64) message.Message
 		return message.Message{Body: message.Binary(content), Fault: message.Faultf(message.ReasonHeader, "MQTT PUBLISH: %v", err)}
 	}
 	d.headers, d.properties = m.Headers, m.Properties
+	d.slab.Pin(len(content))
 	m.Headers, m.Properties = d.slab.Copy(m.Headers), d.slab.Copy(m.Properties)
 	return m
 }
