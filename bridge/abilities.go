@@ -36,6 +36,12 @@ type Refuser interface {
 	Refuse(m *message.Message, cause *message.Fault)
 }
 
+// Loser is a Source whose unsettled messages can pass to another reader, as in a rebalance.
+type Loser interface {
+	// Lost is closed once that has happened. The engine then abandons those messages at once.
+	Lost() <-chan struct{}
+}
+
 // Voucher is a Source that checks what its publishers claim, and so must see the inside of an envelope too.
 type Voucher interface {
 	// Vouch holds opened, which came in the envelope m, to the rules that m was held to: it stamps the publisher's

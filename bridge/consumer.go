@@ -101,7 +101,10 @@ func (c *consumer) connect(ctx context.Context) (bound bool, err error) {
 	w := newWindow(len(c.lanes), c.subscription.Window, c.subscription.WindowBytes, c.overrun, source.Settle)
 	c.window.Store(w)
 	defer c.window.Store(nil)
-	life, drain := newDrainable(c.drainTimeout)
+	owned, stopWatching := whileOwned(source)
+	defer stopWatching()
+	defer context.AfterFunc(owned, w.close)()
+	life, drain := newDrainable(owned, c.drainTimeout)
 	refuser, _ := source.(Refuser)
 	var lanes sync.WaitGroup
 	for i, l := range c.lanes {
@@ -121,6 +124,25 @@ func (c *consumer) connect(ctx context.Context) (bound bool, err error) {
 		}
 	}
 	return true, err
+}
+
+// whileOwned returns a context that ends when the source's messages have passed to another reader.
+func whileOwned(source Source) (owned context.Context, stop func()) {
+	owned, cancel := context.WithCancel(context.Background())
+	var watching sync.WaitGroup
+	if loser, ok := source.(Loser); ok {
+		watching.Go(func() {
+			select {
+			case <-loser.Lost():
+				cancel()
+			case <-owned.Done():
+			}
+		})
+	}
+	return owned, func() {
+		cancel()
+		watching.Wait()
+	}
 }
 
 // receive fills the window until the source fails or ctx ends.

@@ -102,8 +102,8 @@ func (l *lane) sendRound(s *session, round []parcel) bool {
 			s.parked++
 		}
 	}
-	if !sendable {
-		return true
+	if !sendable || s.alive.Err() != nil {
+		return !sendable
 	}
 	setback := l.target.connect(s.alive)
 	if setback == nil {

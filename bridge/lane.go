@@ -109,6 +109,9 @@ func (l *lane) deliver(s *session, parcels []parcel) int {
 		passed = max(passed, end)
 	}
 	for front := 0; front < len(parcels); {
+		if s.alive.Err() != nil {
+			return 0
+		}
 		var setback error
 		switch first := &parcels[front]; {
 		case first.done:

@@ -22,8 +22,8 @@ type drainable struct {
 }
 
 // newDrainable also returns the function that drains: it calls wait, which must return once the work has ended.
-func newDrainable(timeout time.Duration) (drainable, func(wait func())) {
-	alive, abandon := context.WithCancel(context.Background())
+func newDrainable(parent context.Context, timeout time.Duration) (drainable, func(wait func())) {
+	alive, abandon := context.WithCancel(parent)
 	patient, hurry := context.WithCancel(alive)
 	return drainable{patient, alive}, func(wait func()) {
 		defer abandon()

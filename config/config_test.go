@@ -1,0 +1,151 @@
+package config
+
+import (
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/crossmq/crossmq/bridge"
+	"github.com/crossmq/crossmq/message"
+)
+
+var quiet = slog.New(slog.DiscardHandler)
+
+func load(t *testing.T, text string) (*Service, error) {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "c.yaml")
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return Load(path, quiet)
+}
+
+const sound = `name: billing
+endpoints:
+  orders: {connect: "amqp://app:hunter2@127.0.0.1:5672"}
+  events: {connect: "kafka://127.0.0.1:9092,127.0.0.1:9093"}
+  old:    {connect: "mqtt://127.0.0.1", version: 3.1.1}
+routes:
+  r:
+    from: orders:ORDERS.IN
+    to: events:orders
+`
+
+func TestErrorsNameThePlaceAndTheCause(t *testing.T) {
+	change := func(old, new string) string { return strings.Replace(sound, old, new, 1) }
+	for _, c := range []struct{ text, want string }{
+		{"", "c.yaml:1: the file is empty"},
+		{change("routes", "Routs"), `c.yaml:6: unknown setting "Routs"; did you mean "routes"?`},
+		{change("{connect", "{conect"), `c.yaml:3: unknown setting "conect"; did you mean "connect"?`},
+		{change("version", "dialect"), `c.yaml:5: unknown setting "dialect"`},
+		{change("name: billing\n", ""), "c.yaml:1: name is required"},
+		{change("amqp:", "ampq:"), `c.yaml:3: orders: unknown scheme "ampq"; did you mean "amqp"?`},
+		{change("hunter2", "hunter2/x"), "c.yaml:3: orders: the URL is malformed"},
+		{change("hunter2", "${NO_SUCH_VARIABLE}"), "c.yaml:3: orders: the environment variable NO_SUCH_VARIABLE is not set"},
+		{change("version: 3.1.1", "tls: {ca: ca.pem}"), "c.yaml:5: old: there are tls settings"},
+		{change("version: 3.1.1", "property_control: none"), "need an envelope"},
+		{change("events:orders", "evnts:orders"), `c.yaml:9: to: unknown endpoint "evnts"; did you mean "events"?`},
+		{change("events:orders", "old:orders"), "c.yaml:9: route r: to: old:orders would lose"},
+		{change("events:orders", "events:a/b"), "c.yaml:9: route r: to: events:a/b"},
+		{change("events:orders", "events:${field:}"), "c.yaml:9: route r: to: events:${field:}: column 1"},
+		{change("events:orders", "local:q"), "c.yaml:9: to: a disk queue needs a data_dir"},
+		{change("    to: events:orders\n", ""), "c.yaml:7: route r needs both from and to"},
+		{strings.Replace(change("events:orders", "old:o"), "version: 3.1.1", "envelope: mq, property_control: none", 1), "writes no MQRFH2"},
+		{sound + "    to: events:again\n", `c.yaml:10: "to" is given twice`},
+		{sound + "    delivery: once\n", `c.yaml:10: delivery: "once" is not one of`},
+		{sound + "    max_in_flight: 0\n", "c.yaml:10: max_in_flight: 0 is less than 1"},
+		{sound + "    convert: {ccsid: 4711}\n", `c.yaml:10: ccsid: "4711" is not a supported CCSID`},
+		{sound + "    selector: a == 1\n", "c.yaml:10: selector: column 4"},
+		{sound + "    exits: [mask]\n", `c.yaml:10: unknown exit "mask"`},
+		{sound + "    store: true\n", "c.yaml:10: route r: store: needs a data_dir"},
+		{sound + "    ttl: 1s\n    default_ttl: 2s\n", "c.yaml:11: route r: default_ttl: has no effect"},
+		{sound + "    set: {zip: 01234}\n", "c.yaml:10: zip: write a number in plain decimal"},
+		{sound + "\tx: y\n", "c.yaml:"},
+		{sound + "---\nname: other\n", "c.yaml:10: a second YAML document"},
+		{sound + "  s: &s {<<: *s}\n", "c.yaml:"},
+	} {
+		_, err := load(t, c.text)
+		if err == nil || !strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("got %v\nwant %s", err, c.want)
+		}
+	}
+}
+
+func TestFilesAsPeopleSaveThem(t *testing.T) {
+	want := "r: orders:ORDERS.IN -> events:orders"
+	for name, text := range map[string]string{
+		"CRLF":        strings.ReplaceAll(sound, "\n", "\r\n"),
+		"BOM":         "\ufeff" + sound,
+		"blank lines": "---\n\n" + strings.ReplaceAll(sound, "\n", "  \n\n") + "---\n",
+		"letter case": strings.Replace(sound, "kafka:", "Kafka:", 1) + "    delivery: AT_LEAST_ONCE\n    accept_loss: Yes\n",
+		"merges":      sound + "    <<: {to: 'events:other', order: strict}\n",
+	} {
+		if s, err := load(t, text); err != nil || s.Bridge.Routes()[0].String() != want {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+}
+
+func TestSecrets(t *testing.T) {
+	const secret = "p@ss/w:rd#?%+ ${x}"
+	t.Setenv("SECRET", secret)
+	url, err := expandURL("amqp://app:${SECRET}@host")
+	if peer, _, parseErr := parseURL(url); err != nil || parseErr != nil || peer.Password != secret || peer.Hosts[0] != "host:5672" {
+		t.Errorf("from the environment: got %+v, %v, %v", peer, err, parseErr)
+	}
+	path := filepath.Join(t.TempDir(), "password")
+	if err := os.WriteFile(path, []byte("\ufeff"+secret+"\r\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if got, err := readSecret(path); got != secret {
+		t.Errorf("from a file: got %q, %v", got, err)
+	}
+}
+
+func TestSettingsInAQuery(t *testing.T) {
+	port, err := Port("p", "mqtt://127.0.0.1?version=3.1.1&envelope=mq&max_message_size=1KiB", "t", quiet)
+	if err != nil || port.Envelope == nil || port.MaxMessageSize != 1024 {
+		t.Errorf("got %+v, %v", port.Peer, err)
+	}
+	if _, err := Port("p", "mqtts://127.0.0.1?tls.cart=x", "t", quiet); err == nil || !strings.Contains(err.Error(), `did you mean "cert"`) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestSetKeepsTypes(t *testing.T) {
+	s, err := load(t, sound+"    set: {a: 4, b: 4.0, c: {int: 4}, d: true, e: null}\n")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for i, want := range []message.Type{message.Long, message.Double, message.Int, message.Bool, message.Null} {
+		if got := s.Bridge.Routes()[0].Edits.Set[i].Value.Type(); got != want {
+			t.Errorf("value %d is a %s, want %s", i, got, want)
+		}
+	}
+}
+
+func TestLoadingWritesNothing(t *testing.T) {
+	s, err := load(t, "data_dir: data\n"+strings.Replace(sound, "orders:ORDERS.IN", "old:in", 1))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if _, err := os.Stat(s.DataDir); err == nil || s.Bridge.Routes()[0].Store != bridge.Yes {
+		t.Errorf("stat: %v; store: %s", err, s.Bridge.Routes()[0].Store)
+	}
+}
+
+func FuzzURL(f *testing.F) {
+	f.Add("kafkas://u:p%40@[::1]:1,b/x?tls.ca=a&x=$${y}")
+	f.Fuzz(func(t *testing.T, text string) {
+		peer, query, err := parseURL(text)
+		if err == nil && len(peer.Hosts) == 0 && peer.Path == "" {
+			t.Fatal("neither a host nor a path")
+		}
+		queryNode(query, 1)
+		if back, err := expand(literal(text), nil); err == nil && !strings.Contains(text, "$$") && back != text {
+			t.Fatalf("%q came back as %q", text, back)
+		}
+	})
+}
