@@ -82,7 +82,7 @@ func (o *Operator) answer(w http.ResponseWriter, r *http.Request) {
 		err = o.do(r.Context(), c, w)
 	}
 	if err != nil {
-		w.WriteHeader(http.StatusOK)
+		_ = http.NewResponseController(w).Flush() // what is set from here on is a trailer
 		w.Header().Set(errorTrailer, strconv.QuoteToASCII(err.Error()))
 	}
 }

@@ -24,7 +24,7 @@ type Position struct {
 }
 
 func later(a, b Position) Position {
-	if b.Offset > a.Offset {
+	if b.Offset > a.Offset || b.Offset == a.Offset && b.Seq > a.Seq {
 		return b
 	}
 	return a
