@@ -6,6 +6,8 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/crossmq/crossmq/message"
 )
 
 // The limits of a name: its bytes, and the words of a pattern.
@@ -16,17 +18,16 @@ const (
 
 // node is a queue or a topic.
 type node struct {
-	name  string
-	topic bool
+	name             string
+	topic, temporary bool
 }
 
-// parseNode reads topic://NAME, queue://NAME, queue:///NAME or the bare name of a queue.
+// parseNode reads a message.Place, or queue://NAME. A bare name is a queue's.
 func parseNode(address string) (node, error) {
-	var n node
-	if n.name, n.topic = strings.CutPrefix(address, "topic://"); !n.topic {
-		if name, ok := strings.CutPrefix(address, "queue://"); ok {
-			n.name = strings.TrimPrefix(name, "/")
-		}
+	p := message.ParsePlace(address)
+	n := node{p.Name, isTopic(address), p.Kind == message.TemporaryQueue || p.Kind == message.TemporaryTopic}
+	if name, ok := strings.CutPrefix(address, "queue://"); ok {
+		n.name = strings.TrimPrefix(name, "/")
 	}
 	switch {
 	case n.name == "":
@@ -41,12 +42,31 @@ func parseNode(address string) (node, error) {
 	return n, nil
 }
 
+func isTopic(address string) bool {
+	return strings.HasPrefix(address, "topic://") || strings.HasPrefix(address, "temp-topic://")
+}
+
+// addressOf returns the address for a reply address. A queue manager means nothing here.
+func addressOf(p message.Place) string {
+	if p.Kind == "" || p.Kind == message.Queue {
+		if !strings.Contains(p.Name, "://") {
+			return p.Name
+		}
+		p = message.Place{Kind: message.Queue, Name: p.Name}
+	}
+	return p.String()
+}
+
 // capability is how JMS brokers are told the kind of a node.
 func (n node) capability() string {
+	kind := "queue"
 	if n.topic {
-		return "topic"
+		kind = "topic"
 	}
-	return "queue"
+	if n.temporary {
+		return "temporary-" + kind
+	}
+	return kind
 }
 
 // hasWildcards follows RabbitMQ and Artemis: of the words between dots, * is any one, and # any number.

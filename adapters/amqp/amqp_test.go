@@ -307,6 +307,9 @@ func TestDialects(t *testing.T) {
 		fromMessage               bool
 		want                      string // the link's address and capability, or "" if refused
 	}{
+		{"other", "auto", "topic://a", true, ""},
+		{"other", "auto", "temp-topic://a", true, ""},
+		{"other", "auto", "temp-queue://a", false, "a temporary-queue"},
 		{"RabbitMQ", "auto", "a/b c", false, "/queues/a%2Fb%20c queue"},
 		{"RabbitMQ", "auto", "topic://a.b", false, "/exchanges/amq.topic/a.b topic"},
 		{"RabbitMQ", "auto", "/exchanges/x/k", false, "/exchanges/x/k queue"},

@@ -2,6 +2,7 @@ package amqp
 
 import (
 	"fmt"
+	"net/url"
 	"strings"
 
 	mapping "github.com/crossmq/crossmq/mapping/amqp"
@@ -46,7 +47,7 @@ func (d dialect) profile(user string) mapping.Profile {
 	case rabbitMQ:
 		p.Reserved = []string{"x-cc"}
 	case artemis:
-		p.Reserved = []string{"x-opt-routing-type"}
+		p.Reserved, p.KeyProperty = []string{"x-opt-routing-type"}, "_AMQ_DUPL_ID"
 	case ibmMQ:
 		p.NoAnnotations, p.NeedsTo = true, true
 		p.TakesID = func(id message.Value) bool { return id.Type() == message.String || id.Type() == message.Bytes }
@@ -56,7 +57,7 @@ func (d dialect) profile(user string) mapping.Profile {
 			"x-opt-enqueued-time", "x-opt-sequence-number", "x-opt-enqueue-sequence-number", "x-opt-locked-until",
 			"x-opt-lock-token", "x-opt-deadletter-source", "x-opt-message-state", "x-opt-partition-id",
 		}
-		p.TakesID = func(id message.Value) bool { return len(id.Str()) <= longestID }
+		p.TakesID, p.KeyIsID = func(id message.Value) bool { return len(id.Str()) <= longestID }, true
 	}
 	return p
 }
@@ -76,6 +77,28 @@ func (d dialect) target(n node, literal bool) (string, error) {
 	default:
 		return n.name, nil
 	}
+}
+
+// replyTarget is target for a reply address. RabbitMQ's clients give theirs in its syntax.
+func (d dialect) replyTarget(n node) (string, error) {
+	if d.Dialect != rabbitMQ {
+		return d.target(n, true)
+	}
+	const directReply = "amq.rabbitmq.reply-to."
+	queue, isQueue := strings.CutPrefix(n.name, "/queues/")
+	topic, isTopic := strings.CutPrefix(n.name, "/exchanges/"+escape(d.Exchange)+"/")
+	var err error
+	if isQueue {
+		n.topic = false
+		n.name, err = url.PathUnescape(queue)
+	} else if isTopic {
+		n.topic = true
+		n.name, err = url.PathUnescape(topic)
+	}
+	if err != nil {
+		return "", fmt.Errorf("reply address: %w", err)
+	}
+	return d.target(n, !strings.HasPrefix(n.name, directReply))
 }
 
 // syntaxIn returns the part of name that would make the broker look beyond a plain queue or topic, or "".

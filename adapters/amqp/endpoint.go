@@ -56,8 +56,17 @@ func New(peer netx.Peer, o Options) (bridge.Endpoint, error) {
 }
 
 func (e *endpoint) Describe(use bridge.Use, address string) (bridge.Traits, error) {
+	traits, err := describe(use, address)
+	d := e.options.Dialect
+	traits.Deduplicates = d == artemis || d == serviceBus
+	traits.Filters = d == "auto" || d == artemis || d == generic // OpenSource makes sure
+	return traits, err
+}
+
+// describe is what the connector and the listener say alike about an address.
+func describe(use bridge.Use, address string) (bridge.Traits, error) {
 	n, err := parseNode(address)
-	traits := bridge.Traits{Protocol: "amqp", Topic: n.topic}
+	traits := bridge.Traits{Protocol: "amqp", Topic: n.topic, AddressOf: addressOf}
 	if use == bridge.Reading && n.hasWildcards() {
 		traits.Overlaps = func(other string) bool {
 			o, err := parseNode(other)

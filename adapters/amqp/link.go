@@ -44,13 +44,11 @@ func (l *link) ready() bool { return l.blocked != nil || l.credit() > 0 }
 func (s *sink) linkTo(ctx context.Context, address string) (*link, error) {
 	l := s.links[address]
 	if l == nil {
-		n, err := parseNode(address)
-		if l = (&link{maxSize: math.MaxInt32}); err == nil {
-			l.address, err = s.dialect.target(n, address != s.publication.Address)
-		}
+		n, spelled, err := s.resolve(address)
 		if err != nil {
 			return nil, message.AsFault(err, message.ReasonUnknownAddress)
 		}
+		l = &link{address: spelled, maxSize: math.MaxInt32}
 		if err := s.attach(ctx, l, n); err != nil {
 			return nil, err
 		}
@@ -60,6 +58,27 @@ func (s *sink) linkTo(ctx context.Context, address string) (*link, error) {
 	l.used = s.uses
 	return l, nil
 }
+
+// resolve checks an address, and returns it as the broker spells it.
+func (s *sink) resolve(address string) (n node, spelled string, err error) {
+	p := &s.publication
+	n, err = parseNode(address)
+	switch {
+	case err != nil:
+		return n, "", err
+	case address == p.Address:
+		spelled, err = s.dialect.target(n, false)
+	case s.answers():
+		spelled, err = s.dialect.replyTarget(n)
+	case n.topic != isTopic(p.Prefix):
+		err = fmt.Errorf("address %.200q comes from a message, which cannot choose between a queue and a topic", address)
+	default:
+		spelled, err = s.dialect.target(n, true)
+	}
+	return n, spelled, err
+}
+
+func (s *sink) answers() bool { return false }
 
 // attach leaves a link that the broker refuses blocked. An error is the connection's.
 func (s *sink) attach(ctx context.Context, l *link, n node) error {

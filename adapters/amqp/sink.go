@@ -87,7 +87,7 @@ func (s *sink) Send(ctx context.Context, batch []bridge.Outbound) error {
 func (s *sink) send(ctx context.Context, o *bridge.Outbound, now int64) error {
 	l, err := s.linkTo(ctx, o.Address)
 	if err == nil {
-		s.encoded, err = s.encoder.Append(s.encoded[:0], o.Message, l.address, now)
+		s.encoded, err = s.encoder.Append(s.encoded[:0], o.Message, mapping.Hop{Address: l.address, Now: now, Key: o.Key})
 	}
 	if err == nil && uint64(len(s.encoded)) > l.maxSize {
 		err = message.Faultf(message.ReasonTooBig, "the message takes %d bytes in AMQP, and the broker takes %d", len(s.encoded), l.maxSize)
@@ -235,10 +235,7 @@ func (s *sink) take(f *wire.Frame) error {
 func (s *sink) caughtUp() bool { return s.awaited != nil && s.awaited() }
 
 func (s *sink) takeOutcomes(f *wire.Frame) error {
-	first, last := f.Uint(wire.DispositionFirst), f.Uint(wire.DispositionFirst)
-	if f.Fields[wire.DispositionLast].Present() {
-		last = f.Uint(wire.DispositionLast)
-	}
+	first, last := f.Range()
 	state, settled := f.Fields[wire.DispositionState], f.Fields[wire.DispositionSettled].Bool()
 	outcome := outcomeOf(state)
 	if outcome.Status == bridge.Unknown && !settled {

@@ -9,7 +9,10 @@ import (
 	goamqp "github.com/Azure/go-amqp"
 
 	"github.com/crossmq/crossmq/bridge"
+	"github.com/crossmq/crossmq/mapping/amqp/wire"
 )
+
+const selectHere = "set the route's unmatched to drop, or to an address"
 
 func (e *endpoint) OpenSource(ctx context.Context, sub bridge.Subscription) (bridge.Source, error) {
 	n, err := parseNode(sub.Address)
@@ -36,6 +39,8 @@ func (e *endpoint) subscribe(ctx context.Context, s *source, sub bridge.Subscrip
 	const manualCredit = -1
 	n := s.node
 	switch {
+	case sub.Filter != "" && s.dialect.Dialect == rabbitMQ:
+		return fmt.Errorf("RabbitMQ does not apply selectors: %s", selectHere)
 	case n.topic && s.dialect.Dialect == rabbitMQ:
 		if err := e.bindQueue(ctx, sub.ID, n.name, sub); err != nil {
 			return err
@@ -58,9 +63,16 @@ func (e *endpoint) subscribe(ctx context.Context, s *source, sub bridge.Subscrip
 			o.SourceCapabilities = append(o.SourceCapabilities, "shared", "global")
 		}
 	}
+	if sub.Filter != "" {
+		o.Filters = []goamqp.LinkFilter{goamqp.NewLinkFilter(wire.SelectorName, wire.SelectorCode, sub.Filter)}
+	}
 	address, err := s.dialect.target(n, false)
-	if err == nil {
-		_, err = s.session.NewReceiver(ctx, address, o)
+	if err != nil {
+		return err
+	}
+	receiver, err := s.session.NewReceiver(ctx, address, o)
+	if err == nil && sub.Filter != "" && receiver.LinkSourceFilterValue(wire.SelectorName) != sub.Filter {
+		return fmt.Errorf("the broker did not confirm that it applies the selector: %s", selectHere)
 	}
 	return err
 }

@@ -39,6 +39,7 @@ const (
 	bodyNote        = "body"
 	destinationNote = "to"
 	replyNote       = "reply"
+	keyNote         = "key" // the message-id, which is not the message's own
 )
 
 // The fields of the header section (3.2.1).
@@ -79,6 +80,11 @@ var propertyFieldNames = [propertyFields]string{
 type Profile struct {
 	// User is who the connection logged in as. Brokers refuse any other user-id.
 	User string
+	// AnyUser says that the target is a client, which takes any user-id.
+	AnyUser bool
+	// KeyProperty is the application property by which the broker drops duplicates. KeyIsID says that it uses message-id.
+	KeyProperty string
+	KeyIsID     bool
 	// NoAnnotations leaves out the message annotations and the footer.
 	NoAnnotations bool
 	// Reserved lists annotations that the broker sets itself, or would route by.
@@ -91,6 +97,17 @@ type Profile struct {
 	TextAsData bool
 	// JMSNames keeps the names of application properties to JMS identifiers.
 	JMSNames bool
+}
+
+// Hop is what differs each time that a message is sent.
+type Hop struct {
+	// Address is the link's, and Now is in Unix milliseconds.
+	Address string
+	Now     int64
+	// Key, unless it is zero, lets the broker drop a repeat.
+	Key [16]byte
+	// Failures is added to the delivery count.
+	Failures int
 }
 
 // annotatable reports whether v may be an annotation.

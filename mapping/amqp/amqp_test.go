@@ -28,7 +28,7 @@ var profiles = map[string]Profile{
 
 func encode(t testing.TB, p Profile, m message.Message) []byte {
 	t.Helper()
-	data, err := NewEncoder(p).Append(nil, &m, "Q", now)
+	data, err := NewEncoder(p).Append(nil, &m, Hop{Address: "Q", Now: now})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -87,7 +87,7 @@ func TestEveryMessageSurvives(t *testing.T) {
 			r, e, d := rand.New(rand.NewPCG(1, 2)), NewEncoder(p), new(Decoder)
 			for range 10000 {
 				want := messagetest.Random(r)
-				data, err := e.Append(nil, &want, "Q", now)
+				data, err := e.Append(nil, &want, Hop{Address: "Q", Now: now})
 				if err != nil {
 					t.Fatal(err)
 				}
@@ -194,7 +194,7 @@ func TestTimeToLive(t *testing.T) {
 	const day = 24 * time.Hour
 	arrived := decode(marshal(t, &goamqp.Message{Header: &goamqp.MessageHeader{TTL: 10 * time.Second}, Value: "x"}))
 	for _, m := range []message.Message{arrived, arrived.Edit()} {
-		data, _ := NewEncoder(Profile{}).Append(nil, &m, "Q", now+4000)
+		data, _ := NewEncoder(Profile{}).Append(nil, &m, Hop{Address: "Q", Now: now + 4000})
 		var theirs goamqp.Message
 		if err := theirs.UnmarshalBinary(data); err != nil || theirs.Header.TTL != 6*time.Second {
 			t.Errorf("held for 4 of 10 s: %+v, %v", theirs.Header, err)
@@ -283,7 +283,7 @@ func TestMalformedMessagesNameThePlace(t *testing.T) {
 
 func TestUnencodableBodyIsAFault(t *testing.T) {
 	m := message.Message{Body: message.Body{Kind: message.StreamBody, Value: message.ListValue(message.StringValue("\xff"))}}
-	if _, err := NewEncoder(Profile{}).Append(nil, &m, "Q", now); err == nil || message.AsFault(err, 0).Reason != message.ReasonFormat {
+	if _, err := NewEncoder(Profile{}).Append(nil, &m, Hop{Address: "Q", Now: now}); err == nil || message.AsFault(err, 0).Reason != message.ReasonFormat {
 		t.Errorf("got %v", err)
 	}
 }
@@ -300,7 +300,7 @@ func FuzzDecode(f *testing.F) {
 			return
 		}
 		for _, m := range []message.Message{m, m.Edit()} {
-			if again, err := NewEncoder(Profile{}).Append(nil, &m, "Q", now); err == nil && decode(again).Fault != nil {
+			if again, err := NewEncoder(Profile{}).Append(nil, &m, Hop{Address: "Q", Now: now}); err == nil && decode(again).Fault != nil {
 				t.Fatal(decode(again).Fault)
 			}
 		}
@@ -319,7 +319,7 @@ func BenchmarkEncode(b *testing.B) {
 	m, e := typical(), NewEncoder(Profile{})
 	var data []byte
 	for b.Loop() {
-		data, _ = e.Append(data[:0], &m, "Q", now)
+		data, _ = e.Append(data[:0], &m, Hop{Address: "Q", Now: now})
 	}
 }
 

@@ -1,6 +1,7 @@
 package amqp
 
 import (
+	"encoding/hex"
 	"math"
 	"slices"
 	"strings"
@@ -32,15 +33,17 @@ func NewEncoder(p Profile) *Encoder {
 	return e
 }
 
-// Append appends m as it is sent to a link with the given address. now is in Unix milliseconds.
-// An error is a *message.Fault.
-func (e *Encoder) Append(dst []byte, m *message.Message, address string, now int64) ([]byte, error) {
-	if m.Original.Format != Format || !e.reuse(m, address) {
-		if err := e.build(m, address); err != nil {
+// Append appends m as it is sent on one hop. An error is a *message.Fault.
+func (e *Encoder) Append(dst []byte, m *message.Message, hop Hop) ([]byte, error) {
+	if m.Original.Format != Format || hop.Key != [16]byte{} || !e.reuse(m, hop.Address) {
+		if err := e.build(m, hop); err != nil {
 			return dst, err
 		}
 	}
-	if ttl, expires := m.Remaining(now, 1, math.MaxUint32); expires {
+	if count := &e.header[deliveryCountField]; hop.Failures > 0 {
+		*count = wire.UInt(uint32(min(count.Bits()+uint64(hop.Failures), math.MaxInt32)))
+	}
+	if ttl, expires := m.Remaining(hop.Now, 1, math.MaxUint32); expires {
 		e.header[ttlField] = wire.UInt(uint32(ttl))
 	}
 	return e.append(dst), nil
@@ -67,7 +70,7 @@ func (e *Encoder) reuse(m *message.Message, address string) bool {
 		(!p.JMSNames || !slices.ContainsFunc(e.application, func(f message.Field) bool { return !isJMSName(f.Name) }))
 }
 
-func (p *Profile) takesUser(user string) bool { return user != "" && user == p.User }
+func (p *Profile) takesUser(user string) bool { return user != "" && (p.AnyUser || user == p.User) }
 
 func (p *Profile) takesID(id message.Value) bool {
 	return p.TakesID == nil || !id.Present() || p.TakesID(id)
@@ -78,7 +81,7 @@ func (p *Profile) takesAnnotation(key string) bool {
 	return !p.NoAnnotations && strings.HasPrefix(key, "x-") && wire.ASCII(key) && !slices.Contains(p.Reserved, key)
 }
 
-func (e *Encoder) build(m *message.Message, address string) error {
+func (e *Encoder) build(m *message.Message, hop Hop) error {
 	e.reset()
 	e.packer.Reset()
 	clear(e.annotated)
@@ -93,7 +96,10 @@ func (e *Encoder) build(m *message.Message, address string) error {
 		e.properties[contentTypeField] = wire.Symbol(javaObject)
 	}
 	if e.profile.NeedsTo {
-		e.properties[toField] = message.StringValue(address)
+		e.properties[toField] = message.StringValue(hop.Address)
+	}
+	if hop.Key != [16]byte{} {
+		e.placeKey(hex.EncodeToString(hop.Key[:]))
 	}
 	for _, f := range m.Headers {
 		if !e.placeHeader(f, body.Kind) {
@@ -110,6 +116,17 @@ func (e *Encoder) build(m *message.Message, address string) error {
 	fields, err := e.packer.Fields()
 	e.application = append(e.application, fields...)
 	return err
+}
+
+// placeKey goes first, so that a field of the message's own in that place is carried aside.
+func (e *Encoder) placeKey(key string) {
+	if e.profile.KeyIsID {
+		e.fill(messageIDField, message.StringValue(key))
+		e.packer.Note(keyNote, key)
+	} else if name := e.profile.KeyProperty; name != "" {
+		e.packer.Property(message.Field{Name: name, Value: message.StringValue(key)})
+		e.packer.Note(keyNote, key)
+	}
 }
 
 // placeHeader puts a header field in its native place, and reports whether it has one.

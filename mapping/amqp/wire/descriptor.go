@@ -10,7 +10,7 @@ import (
 // Descriptor names one of the standard's described types. Zero is any other.
 type Descriptor uint8
 
-// Performatives (2.7), errors, outcomes (3.4), termini (3.5), SASL frames (5.3.3) and sections (3.2).
+// Performatives (2.7), errors, outcomes (3.4), termini (3.5), transactions (4.5), SASL frames (5.3.3) and sections (3.2).
 const (
 	Open        Descriptor = 0x10
 	Begin       Descriptor = 0x11
@@ -23,6 +23,7 @@ const (
 	Close       Descriptor = 0x18
 	Error       Descriptor = 0x1d
 
+	Received Descriptor = 0x23
 	Accepted Descriptor = 0x24
 	Rejected Descriptor = 0x25
 	Released Descriptor = 0x26
@@ -30,8 +31,16 @@ const (
 	Source   Descriptor = 0x28
 	Target   Descriptor = 0x29
 
+	Coordinator        Descriptor = 0x30
+	Declare            Descriptor = 0x31
+	Discharge          Descriptor = 0x32
+	Declared           Descriptor = 0x33
+	TransactionalState Descriptor = 0x34
+
 	SASLMechanisms Descriptor = 0x40
 	SASLInit       Descriptor = 0x41
+	SASLChallenge  Descriptor = 0x42
+	SASLResponse   Descriptor = 0x43
 	SASLOutcome    Descriptor = 0x44
 
 	Header                Descriptor = 0x70
@@ -45,12 +54,22 @@ const (
 	Footer                Descriptor = 0x78
 )
 
+// The descriptors of the two filters that JMS needs, by code and by name.
+const (
+	SelectorCode = 0x0000468C00000004
+	SelectorName = "apache.org:selector-filter:string"
+	NoLocalCode  = 0x0000468C00000003
+	NoLocalName  = "apache.org:no-local-filter:list"
+)
+
 // names holds the middle part of each symbolic descriptor, amqp:NAME:TYPE.
 var names = [...]string{
 	Open: "open", Begin: "begin", Attach: "attach", Flow: "flow", Transfer: "transfer", Disposition: "disposition",
 	Detach: "detach", End: "end", Close: "close", Error: "error",
 	Accepted: "accepted", Rejected: "rejected", Released: "released", Modified: "modified", Source: "source", Target: "target",
-	SASLMechanisms: "sasl-mechanisms", SASLInit: "sasl-init", SASLOutcome: "sasl-outcome",
+	Received: "received", Coordinator: "coordinator", Declare: "declare", Discharge: "discharge", Declared: "declared",
+	TransactionalState: "transactional-state", SASLMechanisms: "sasl-mechanisms", SASLInit: "sasl-init",
+	SASLChallenge: "sasl-challenge", SASLResponse: "sasl-response", SASLOutcome: "sasl-outcome",
 	Header: "header", DeliveryAnnotations: "delivery-annotations", MessageAnnotations: "message-annotations",
 	Properties: "properties", ApplicationProperties: "application-properties",
 	Data: "data", Sequence: "amqp-sequence", Value: "amqp-value", Footer: "footer",

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 
@@ -18,8 +19,10 @@ const (
 
 // The places of the fields that are read, in each performative's list (2.7).
 const (
+	OpenContainer    = 0
 	OpenMaxFrameSize = 2
 	OpenIdleTimeout  = 4
+	OpenDesires      = 8
 
 	BeginNextOutgoingID = 1
 	BeginIncomingWindow = 2
@@ -28,9 +31,14 @@ const (
 	AttachHandle        = 1
 	AttachRole          = 2
 	AttachSenderMode    = 3
+	AttachReceiverMode  = 4
 	AttachSource        = 5
 	AttachTarget        = 6
 	AttachDeliveryCount = 9
+	AttachMaxSize       = 10
+	AttachOffers        = 11
+	AttachDesires       = 12
+	AttachProperties    = 13
 
 	FlowNextIncomingID = 0
 	FlowIncomingWindow = 1
@@ -39,21 +47,31 @@ const (
 	FlowCredit         = 6
 	FlowDrain          = 8
 	FlowEcho           = 9
+	FlowProperties     = 10
 
 	TransferHandle  = 0
 	TransferID      = 1
 	TransferFormat  = 3
 	TransferSettled = 4
 	TransferMore    = 5
+	TransferState   = 7
 	TransferAborted = 9
 
+	DispositionRole    = 0
 	DispositionFirst   = 1
 	DispositionLast    = 2
 	DispositionSettled = 3
 	DispositionState   = 4
 
 	DetachHandle = 0
+	DetachClosed = 1
 	DetachError  = 2
+)
+
+// Why bytes are no frame.
+var (
+	ErrFraming   = errors.New("not an AMQP 1.0 frame")
+	ErrMalformed = errors.New("malformed frame")
 )
 
 // Frame is one frame, or a protocol header. Its slices and values are views into the bytes that were read.
@@ -61,7 +79,7 @@ type Frame struct {
 	Bytes []byte
 	// Kind is zero for a protocol header and for an empty frame.
 	Kind    Descriptor
-	Fields  [11]message.Value
+	Fields  [14]message.Value
 	Payload []byte
 }
 
@@ -71,6 +89,20 @@ func IsProtocolHeader(b []byte) bool { return len(b) >= HeaderSize && string(b[:
 // Uint returns a numeric field, or 0 if it is absent.
 func (f *Frame) Uint(field int) uint32 { return uint32(f.Fields[field].Bits()) }
 
+// Channel returns the frame's channel.
+func (f *Frame) Channel() uint16 { return binary.BigEndian.Uint16(f.Bytes[6:]) }
+
+// SetChannel moves the frame that b starts with to a channel.
+func SetChannel(b []byte, channel uint16) { binary.BigEndian.PutUint16(b[6:], channel) }
+
+// Range returns the first and the last delivery of a disposition.
+func (f *Frame) Range() (first, last uint32) {
+	if first = f.Uint(DispositionFirst); f.Fields[DispositionLast].Present() {
+		return first, f.Uint(DispositionLast)
+	}
+	return first, first
+}
+
 // Parse reads the one whole frame in b.
 func (f *Frame) Parse(b []byte) error {
 	f.Bytes, f.Kind, f.Payload = b, 0, nil
@@ -78,7 +110,7 @@ func (f *Frame) Parse(b []byte) error {
 		return nil
 	}
 	if len(b) < HeaderSize || b[4] < 2 || 4*int(b[4]) > len(b) {
-		return fmt.Errorf("a frame of %d bytes has a bad data offset", len(b))
+		return fmt.Errorf("%w: its %d bytes have a bad data offset", ErrFraming, len(b))
 	}
 	body := b[4*int(b[4]):]
 	if len(body) == 0 {
@@ -87,7 +119,10 @@ func (f *Frame) Parse(b []byte) error {
 	r := NewReader(body)
 	f.Kind = r.Descriptor()
 	if r.Fields(f.Fields[:]); r.Err() != nil {
-		return fmt.Errorf("%v frame: %w", f.Kind, r.Err())
+		return fmt.Errorf("%w (%v): %w", ErrMalformed, f.Kind, r.Err())
+	}
+	if f.Kind == 0 {
+		return fmt.Errorf("%w: its descriptor is unknown", ErrMalformed)
 	}
 	f.Payload = body[r.Offset():]
 	return nil
@@ -100,6 +135,7 @@ type FrameReader struct {
 	Limit int
 
 	unread []byte
+	chunk  int // grows with use, so that a quiet connection holds little
 }
 
 // Ready reports whether Next would return without reading.
@@ -114,11 +150,11 @@ func (r *FrameReader) wanted() int {
 
 // Next waits for a frame and parses it into f.
 func (r *FrameReader) Next(f *Frame) error {
-	const chunk = 128 << 10
+	const firstChunk, lastChunk = 1 << 10, 128 << 10
 	for {
 		size := r.wanted()
 		if size < HeaderSize || size > r.Limit {
-			return fmt.Errorf("not an AMQP 1.0 frame: it claims %d bytes, and the limit is %d", size, r.Limit)
+			return fmt.Errorf("%w: it claims %d bytes, and the limit is %d", ErrFraming, size, r.Limit)
 		}
 		if len(r.unread) >= size {
 			b := r.unread[:size:size]
@@ -126,7 +162,8 @@ func (r *FrameReader) Next(f *Frame) error {
 			return f.Parse(b)
 		}
 		if cap(r.unread) < size {
-			r.unread = append(make([]byte, 0, max(chunk, size)), r.unread...)
+			r.chunk = min(max(2*r.chunk, firstChunk), lastChunk)
+			r.unread = append(make([]byte, 0, max(r.chunk, size)), r.unread...)
 		}
 		n, err := r.From.Read(r.unread[len(r.unread):cap(r.unread)])
 		r.unread = r.unread[:len(r.unread)+n]

@@ -1,0 +1,139 @@
+package listener
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/crossmq/crossmq/bridge/hub"
+	"github.com/crossmq/crossmq/internal/access"
+	"github.com/crossmq/crossmq/mapping/amqp/wire"
+	"github.com/crossmq/crossmq/message"
+)
+
+// Error conditions (2.8.15 to 2.8.18, 4.5.8).
+const (
+	decodeError        = "amqp:decode-error"
+	internalError      = "amqp:internal-error"
+	invalidField       = "amqp:invalid-field"
+	notAllowed         = "amqp:not-allowed"
+	notFound           = "amqp:not-found"
+	notImplemented     = "amqp:not-implemented"
+	resourceLimit      = "amqp:resource-limit-exceeded"
+	resourceLocked     = "amqp:resource-locked"
+	unauthorized       = "amqp:unauthorized-access"
+	forced             = "amqp:connection:forced"
+	framingError       = "amqp:connection:framing-error"
+	handleInUse        = "amqp:session:handle-in-use"
+	unattachedHandle   = "amqp:session:unattached-handle"
+	sizeExceeded       = "amqp:link:message-size-exceeded"
+	transferLimit      = "amqp:link:transfer-limit-exceeded"
+	rolledBack         = "amqp:transaction:rollback"
+	unknownTransaction = "amqp:transaction:unknown-id"
+)
+
+var (
+	errClosed  = errors.New("the client closed the connection")
+	errUnknown = errors.New("a route stopped, and may not have the messages that are unanswered")
+)
+
+// failure is an error with its condition.
+type failure struct{ condition, description string }
+
+func (f *failure) Error() string { return f.description }
+
+func failf(condition, format string, args ...any) error {
+	return &failure{condition, fmt.Sprintf(format, args...)}
+}
+
+func conditionOf(err error) string {
+	if f, ok := errors.AsType[*failure](err); ok {
+		return f.condition
+	}
+	if fault, ok := errors.AsType[*message.Fault](err); ok {
+		return conditionOfReason(fault.Reason)
+	}
+	switch {
+	case errors.Is(err, wire.ErrFraming):
+		return framingError
+	case errors.Is(err, wire.ErrMalformed):
+		return decodeError
+	case errors.Is(err, hub.ErrNotAuthorized), errors.Is(err, hub.ErrTokenExpired), errors.Is(err, access.ErrDenied):
+		return unauthorized
+	case errors.Is(err, hub.ErrLimit):
+		return resourceLimit
+	case errors.Is(err, hub.ErrInUse):
+		return resourceLocked
+	case errors.Is(err, hub.ErrNotFound):
+		return notFound
+	case errors.Is(err, hub.ErrAddress):
+		return invalidField
+	default:
+		return forced
+	}
+}
+
+func conditionOfReason(reason message.Reason) string {
+	const queueFull = 2053
+	switch reason {
+	case message.ReasonNotAuthorized:
+		return unauthorized
+	case message.ReasonUnknownAddress:
+		return notFound
+	case message.ReasonTooBig:
+		return sizeExceeded
+	case queueFull:
+		return resourceLimit
+	default:
+		return notAllowed
+	}
+}
+
+// errorValue returns err as AMQP has it (2.8.14), short enough for the smallest frame.
+func errorValue(err error) message.Value {
+	const longest = 350
+	text := err.Error()
+	text = strings.ToValidUTF8(text[:min(len(text), longest)], "")
+	return wire.Error.List(wire.Symbol(conditionOf(err)), message.StringValue(text))
+}
+
+// The places of the mandatory fields, and the types of the fields that are read (2.7). Absent stands for any type.
+var performatives = [...]struct {
+	mandatory []int
+	types     []message.Type
+}{
+	wire.Open:   {[]int{0}, []message.Type{message.String, message.String, message.UInt, message.UShort, message.UInt}},
+	wire.Begin:  {[]int{1, 2}, []message.Type{message.UShort, message.UInt, message.UInt, message.UInt}},
+	wire.Attach: {[]int{0, 1, 2}, []message.Type{message.String, message.UInt, message.Bool, message.UByte, message.UByte, message.Described, message.Described, 9: message.UInt, message.ULong}},
+	wire.Flow: {[]int{1}, []message.Type{
+		message.UInt, message.UInt, message.UInt, message.UInt, message.UInt, message.UInt, message.UInt, message.UInt, message.Bool, message.Bool,
+	}},
+	wire.Transfer: {[]int{0}, []message.Type{
+		message.UInt, message.UInt, message.Bytes, message.UInt, message.Bool, message.Bool, message.UByte, message.Described, message.Bool, message.Bool,
+	}},
+	wire.Disposition: {[]int{0, 1}, []message.Type{message.Bool, message.UInt, message.UInt, message.Bool, message.Described}},
+	wire.Detach:      {[]int{0}, []message.Type{message.UInt, message.Bool}},
+	wire.Close:       {},
+}
+
+// check refuses all but an empty frame and a performative whose fields fit.
+func check(f *wire.Frame) error {
+	switch {
+	case f.Bytes[5] != 0 || wire.IsProtocolHeader(f.Bytes):
+		return fmt.Errorf("%w: it is a protocol header, or has type %d", wire.ErrFraming, f.Bytes[5])
+	case f.Kind != 0 && (f.Kind < wire.Open || f.Kind > wire.Close):
+		return failf(decodeError, "%v is no performative", f.Kind)
+	}
+	p := &performatives[f.Kind]
+	for _, i := range p.mandatory {
+		if !f.Fields[i].Present() {
+			return failf(invalidField, "%v: field %d is mandatory", f.Kind, i)
+		}
+	}
+	for i, want := range p.types {
+		if got := f.Fields[i].Type(); got != want && got != message.Absent && want != message.Absent {
+			return failf(decodeError, "%v: field %d is a %v, not a %v", f.Kind, i, got, want)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,226 @@
+package listener
+
+import (
+	"errors"
+
+	"github.com/crossmq/crossmq/bridge/hub"
+	"github.com/crossmq/crossmq/mapping/amqp/wire"
+	"github.com/crossmq/crossmq/message"
+)
+
+const (
+	// linkCredit bounds a link's unanswered messages.
+	linkCredit = 8192
+	// partialMessages bounds the deliveries that a connection has sent in part, counted in messages of the largest size.
+	partialMessages = 4
+)
+
+// receiver is a link that the client sends on.
+type receiver struct {
+	*link
+	job
+	address     string // "" for the anonymous relay
+	coordinates bool   // its messages declare and discharge transactions
+	settles     bool   // and does not leave that to the client
+	publisher   *hub.Publisher
+
+	deliveryCount uint32
+	credit        int
+	pending       []received // published, in order
+
+	// The delivery that is under way.
+	begun   bool
+	current received
+	txn     string
+	txnal   bool
+	refusal error
+	data    []byte
+}
+
+type received struct {
+	id      uint32
+	size    int
+	settled bool
+}
+
+func (r *receiver) flow() {
+	r.session.flow(wire.UInt(r.handle), wire.UInt(r.deliveryCount), wire.UInt(uint32(r.credit)))
+}
+
+// grant gives credit once half of what there is room for has been used.
+func (r *receiver) grant() {
+	if free := linkCredit - len(r.pending); free > 2*r.credit && r.attached() {
+		r.credit = free
+		r.flow()
+	}
+}
+
+func (r *receiver) takeTransfer(f *wire.Frame, now int64) error {
+	if !r.begun {
+		if err := r.begin(f); err != nil {
+			return err
+		}
+	}
+	if state := f.Fields[wire.TransferState]; wire.DescriptorOf(state) == wire.TransactionalState {
+		r.txn, r.txnal = wire.Field(state, 0).Str(), true
+	}
+	c, data := r.conn, f.Payload
+	r.current.settled = r.current.settled || f.Fields[wire.TransferSettled].Bool()
+	if r.current.size += len(data); r.current.size > c.MaxMessageSize && r.refusal == nil {
+		r.refusal = failf(sizeExceeded, "the message has more than %d bytes (max_message_size)", c.MaxMessageSize)
+	}
+	more, aborted := f.Fields[wire.TransferMore].Bool(), f.Fields[wire.TransferAborted].Bool()
+	if r.refusal != nil {
+		r.dropData()
+	} else if more || r.data != nil {
+		r.data, c.partialBytes = append(r.data, data...), c.partialBytes+len(data)
+		if data = r.data; c.partialBytes/partialMessages > c.MaxMessageSize {
+			return failf(resourceLimit, "unfinished messages take more than %d times max_message_size", partialMessages)
+		}
+	}
+	if more && !aborted {
+		return nil
+	}
+	r.dropData()
+	r.begun, r.deliveryCount, r.credit = false, r.deliveryCount+1, r.credit-1
+	if !aborted {
+		if err := r.deliver(data, now); err != nil {
+			r.refuse(r.current, err)
+		}
+	}
+	r.grant()
+	return nil
+}
+
+func (r *receiver) begin(f *wire.Frame) error {
+	switch {
+	case !f.Fields[wire.TransferID].Present():
+		return failf(invalidField, "the first transfer of a delivery has no delivery-id")
+	case r.credit == 0:
+		return failf(transferLimit, "handle %d has no credit", r.handle)
+	}
+	r.begun, r.current, r.txn, r.txnal, r.refusal = true, received{id: f.Uint(wire.TransferID)}, "", false, nil
+	if format := f.Uint(wire.TransferFormat); format != 0 {
+		r.refusal = failf(notImplemented, "message-format %#x is not supported", format)
+	}
+	return nil
+}
+
+func (r *receiver) dropData() {
+	r.conn.partialBytes -= len(r.data)
+	r.data = nil
+}
+
+// deliver passes on a whole message, or says why not.
+func (r *receiver) deliver(data []byte, now int64) error {
+	if r.txnal && !r.coordinates {
+		return r.deliverLater(data, now)
+	}
+	var m message.Message
+	if err := r.decode(&m, data, now); err != nil {
+		return err
+	}
+	if r.coordinates {
+		return r.control(m.Body.Value)
+	}
+	r.conn.enqueue(r.publisher, &m)
+	r.pending = append(r.pending, r.current)
+	r.session.pendingBytes += r.current.size
+	return nil
+}
+
+func (r *receiver) decode(m *message.Message, data []byte, now int64) error {
+	if r.refusal != nil {
+		return r.refusal
+	}
+	if r.conn.decoder.Decode(m, data, now); m.Fault != nil {
+		return failf(decodeError, "%v", m.Fault)
+	}
+	if m.Address = r.address; m.Address != "" || r.coordinates {
+		return nil
+	}
+	m.Address = m.Headers.Get(message.Destination).Str()
+	return r.conn.checkAddress(m.Address)
+}
+
+// answer tells the client what the routes have done with its messages.
+func (r *receiver) answer() {
+	if !r.attached() {
+		return
+	}
+	c := r.conn
+	c.results = r.publisher.Results(c.results[:0])
+	for _, result := range c.results {
+		if result.Status == hub.Unknown {
+			c.client.End(errUnknown)
+			r.link.stop() // no later outcome may be told
+			return
+		}
+		done := r.pending[:result.N]
+		r.pending = r.pending[result.N:]
+		r.release(done)
+		if result.Status == hub.Accepted {
+			r.accept(done)
+			continue
+		}
+		for _, d := range done {
+			if r.refuse(d, result.Fault); !r.attached() {
+				return
+			}
+		}
+	}
+	r.grant()
+	r.session.widen()
+}
+
+// release takes deliveries out of the session's window.
+func (r *receiver) release(done []received) {
+	for _, d := range done {
+		r.session.pendingBytes -= d.size
+	}
+}
+
+// accept writes one frame for each run of ids.
+func (r *receiver) accept(done []received) {
+	first := 0
+	for i, d := range done {
+		if d.settled {
+			first = i + 1
+		} else if i+1 == len(done) || done[i+1].settled || done[i+1].id != d.id+1 || done[i+1].id == 0 {
+			r.dispose(done[first].id, d.id, wire.Accepted.List())
+			first = i + 1
+		}
+	}
+}
+
+func (r *receiver) dispose(first, last uint32, state message.Value) {
+	r.session.frame(wire.Disposition, message.BoolValue(true), wire.UInt(first), wire.UInt(last), message.BoolValue(r.settles), state)
+}
+
+// tell gives one delivery's outcome, if the client waits for it.
+func (r *receiver) tell(d received, state message.Value) {
+	if !d.settled {
+		r.dispose(d.id, d.id, state)
+	}
+}
+
+// refuse rejects a delivery. A client that has settled it learns of that only by the end of the link.
+func (r *receiver) refuse(d received, cause error) {
+	if d.settled {
+		r.detach(cause)
+		return
+	}
+	state := wire.Rejected.List(errorValue(cause))
+	if in, ok := errors.AsType[*spoiled](cause); ok {
+		state = wire.TransactionalState.List(in.id, state)
+	}
+	r.tell(d, state)
+}
+
+func (r *receiver) stop() {
+	r.dropData()
+	r.release(r.pending)
+	if r.coordinates {
+		r.abandonTransactions()
+	}
+}

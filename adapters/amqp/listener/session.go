@@ -1,0 +1,218 @@
+package listener
+
+import (
+	"math"
+	"slices"
+
+	"github.com/crossmq/crossmq/bridge/hub"
+	"github.com/crossmq/crossmq/mapping/amqp/wire"
+	"github.com/crossmq/crossmq/message"
+)
+
+// windowBytes bounds what a session has sent that is not answered yet. It is below the point where the hub would
+// stop the reader, which must stay free for acknowledgements.
+const windowBytes = hub.MaxPendingBytes / 2
+
+// session keeps the counts of 2.5.6.
+type session struct {
+	conn    *connection
+	channel uint16
+	links   map[uint32]*link
+
+	nextIncoming uint32
+	window       int // frames that the client may still send
+	pendingBytes int
+
+	nextOutgoing             uint32
+	peerIncoming, peerWindow uint32 // the client takes peerWindow frames from peerIncoming on
+	starved                  []*sender
+	lastID                   int64  // counts our deliveries, whose ids are its low half
+	unsettled                []sent // by id
+	live                     int    // those of unsettled that still are
+}
+
+// link is a handle that the client has attached. It has neither role once we have refused or detached it.
+type link struct {
+	session   *session
+	handle    uint32
+	receiver  *receiver
+	sender    *sender
+	temporary string // the queue that lasts as long as the link
+}
+
+func (c *connection) begin(f *wire.Frame) error {
+	if f.Channel() >= maxSessions {
+		return failf(framingError, "channel %d is above channel-max", f.Channel())
+	}
+	s := &session{
+		conn: c, channel: f.Channel(), links: map[uint32]*link{}, window: windowBytes / frameSize, lastID: -1,
+		nextIncoming: f.Uint(wire.BeginNextOutgoingID), peerWindow: f.Uint(wire.BeginIncomingWindow),
+	}
+	c.sessions[s.channel] = s
+	s.frame(wire.Begin, message.FromBits(message.UShort, uint64(s.channel)), wire.UInt(0), wire.UInt(uint32(s.window)), wire.UInt(math.MaxInt32))
+	return nil
+}
+
+func (s *session) frame(kind wire.Descriptor, fields ...message.Value) {
+	start := len(s.conn.out)
+	s.conn.out = wire.AppendFrame(s.conn.out, kind, nil, fields...)
+	wire.SetChannel(s.conn.out[start:], s.channel)
+}
+
+// flow tells the session's state, and that of a link if its fields follow.
+func (s *session) flow(link ...message.Value) {
+	s.window = max(s.window, s.freeFrames(), 0)
+	fields := [wire.FlowEcho]message.Value{wire.UInt(s.nextIncoming), wire.UInt(uint32(s.window)), wire.UInt(s.nextOutgoing), wire.UInt(math.MaxInt32)}
+	copy(fields[wire.FlowHandle:], link)
+	s.frame(wire.Flow, fields[:]...)
+}
+
+func (s *session) freeFrames() int { return (windowBytes - s.pendingBytes) / frameSize }
+
+// widen opens the window again once half of what there is room for has been used.
+func (s *session) widen() {
+	if s.freeFrames() > 2*max(s.window, 0) {
+		s.flow()
+	}
+}
+
+// room is the number of frames that the client takes.
+func (s *session) room() int {
+	return int(wire.Allowance(s.peerIncoming, s.peerWindow, s.nextOutgoing))
+}
+
+func (s *session) take(f *wire.Frame, now int64) error {
+	switch f.Kind {
+	case wire.Transfer:
+		s.nextIncoming++
+		s.window--
+		l, err := s.link(f, wire.TransferHandle)
+		if err == nil && l.sender != nil {
+			err = failf(notAllowed, "a transfer on handle %d, which only receives", l.handle)
+		} else if err == nil && l.receiver != nil {
+			err = l.receiver.takeTransfer(f, now)
+		}
+		s.widen()
+		return err
+	case wire.Disposition:
+		if !f.Fields[wire.DispositionRole].Bool() {
+			return nil // nothing is kept of a delivery that we have answered
+		}
+		return s.takeOutcomes(f)
+	case wire.Flow:
+		return s.takeFlow(f)
+	case wire.Attach:
+		return s.attach(f)
+	case wire.Detach:
+		l, err := s.link(f, wire.DetachHandle)
+		if err == nil {
+			l.takeDetach(f.Fields[wire.DetachClosed].Bool())
+		}
+		return err
+	case wire.End:
+		s.end()
+		s.frame(wire.End)
+		return nil
+	default:
+		return failf(notAllowed, "a second %v", f.Kind)
+	}
+}
+
+func (s *session) link(f *wire.Frame, field int) (*link, error) {
+	if l := s.links[f.Uint(field)]; l != nil {
+		return l, nil
+	}
+	return nil, failf(unattachedHandle, "%v: handle %d has no link", f.Kind, f.Uint(field))
+}
+
+func (s *session) takeFlow(f *wire.Frame) error {
+	s.peerIncoming, s.peerWindow = f.Uint(wire.FlowNextIncomingID), f.Uint(wire.FlowIncomingWindow)
+	for _, out := range s.starved {
+		out.starved = false
+		out.wake()
+	}
+	s.starved = emptied(s.starved)
+	echo := f.Fields[wire.FlowEcho].Bool()
+	if !f.Fields[wire.FlowHandle].Present() {
+		if echo {
+			s.flow()
+		}
+		return nil
+	}
+	l, err := s.link(f, wire.FlowHandle)
+	switch {
+	case err != nil:
+	case lookUp(f.Fields[wire.FlowProperties], "txn-id").Present():
+		l.detach(failf(notImplemented, "transactional acquisition is not supported"))
+	case l.sender != nil:
+		l.sender.takeFlow(f)
+	case l.receiver != nil && echo:
+		l.receiver.flow()
+	}
+	return err
+}
+
+func (s *session) end() {
+	for _, l := range s.links {
+		l.stop()
+	}
+	s.conn.links -= len(s.links)
+	delete(s.conn.sessions, s.channel)
+}
+
+// stop gives up all that the link holds.
+func (l *link) stop() {
+	if l.receiver != nil {
+		l.receiver.stop()
+	}
+	if l.sender != nil {
+		l.sender.stop()
+	}
+	if l.temporary != "" {
+		l.session.conn.client.DeleteTemporary(l.temporary)
+	}
+	l.receiver, l.sender, l.temporary = nil, nil, ""
+}
+
+// detach ends the link from our side. Its handle stays until the client has answered.
+func (l *link) detach(cause error) {
+	if l.attached() {
+		l.stop()
+		l.sendDetach(true, errorValue(cause))
+		l.session.widen()
+	}
+}
+
+func (l *link) attached() bool { return l.sender != nil || l.receiver != nil }
+
+func (l *link) sendDetach(closed bool, why message.Value) {
+	l.session.frame(wire.Detach, wire.UInt(l.handle), message.BoolValue(closed), why)
+}
+
+func (l *link) takeDetach(closed bool) {
+	s, out := l.session, l.sender
+	delete(s.links, l.handle)
+	s.conn.links--
+	if !l.attached() {
+		return
+	}
+	l.stop()
+	var why message.Value
+	if closed && out != nil {
+		if err := out.unsubscribe(); err != nil {
+			why = errorValue(err)
+		}
+	}
+	l.sendDetach(closed, why)
+	s.widen()
+}
+
+// lookUp returns a map's value for a symbol.
+func lookUp(m message.Value, key string) message.Value {
+	for pair := range slices.Chunk(m.Items(), 2) {
+		if len(pair) == 2 && pair[0].Str() == key {
+			return pair[1]
+		}
+	}
+	return message.Value{}
+}

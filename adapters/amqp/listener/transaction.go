@@ -1,0 +1,264 @@
+package listener
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/crossmq/crossmq/bridge/hub"
+	"github.com/crossmq/crossmq/mapping/amqp/wire"
+	"github.com/crossmq/crossmq/message"
+)
+
+// maxTransactions lets each session declare its next transaction while its last one commits.
+const maxTransactions = 2 * maxSessions
+
+// transaction is a local transaction (4.4). Its work stays here until the commit.
+type transaction struct {
+	job
+	id          string
+	coordinator *receiver
+	messages    []message.Message
+	n, size     int // of the messages
+	retired     map[deliveryKey]retirement
+	doom        error // why it can only roll back
+
+	// A commit sets these.
+	publisher          *hub.Publisher
+	discharge          received
+	answered, accepted int
+}
+
+type deliveryKey struct {
+	session *session
+	id      int64
+}
+
+// retirement is an outcome that waits for a commit.
+type retirement struct {
+	sent
+	outcome
+	settled bool // by the client, so that the session has forgotten it
+}
+
+// spoiled is why a transaction did not take a message.
+type spoiled struct {
+	error
+	id message.Value
+}
+
+func (s *spoiled) Unwrap() error { return s.error }
+
+func (t *transaction) idValue() message.Value { return message.BytesValue([]byte(t.id)) }
+
+func (c *connection) transaction(id string) (*transaction, error) {
+	if t := c.transactions[id]; t != nil && t.publisher == nil {
+		return t, nil
+	}
+	return nil, failf(unknownTransaction, "there is no open transaction %.40q", id)
+}
+
+// control handles a message for the coordinator.
+func (r *receiver) control(body message.Value) error {
+	const globalID, txnID, fail = 0, 0, 1
+	c := r.conn
+	switch kind := wire.DescriptorOf(body); {
+	case kind == wire.Discharge:
+		t, err := c.transaction(wire.Field(body, txnID).Str())
+		if err != nil {
+			return err
+		}
+		if t.coordinator = r; !wire.Field(body, fail).Bool() {
+			return t.commit(r.current)
+		}
+		t.rollBack()
+		r.tell(r.current, wire.Accepted.List())
+	case kind != wire.Declare:
+		return failf(decodeError, "a coordinator takes declare and discharge")
+	case wire.Field(body, globalID).Type() > message.Null:
+		return failf(notImplemented, "distributed transactions are not supported")
+	case len(c.transactions) >= maxTransactions:
+		return failf(resourceLimit, "a connection has at most %d transactions", maxTransactions)
+	default:
+		c.lastDeclared++
+		t := &transaction{id: strconv.FormatUint(c.lastDeclared, 10), coordinator: r, retired: map[deliveryKey]retirement{}}
+		t.job, c.transactions[t.id] = job{conn: c, work: t.collect}, t
+		r.tell(r.current, wire.Declared.List(t.idValue()))
+	}
+	return nil
+}
+
+// deliverLater adds a message to its transaction. One that cannot be added dooms it, since clients
+// commit without waiting for outcomes.
+func (r *receiver) deliverLater(data []byte, now int64) error {
+	c := r.conn
+	t, err := c.transaction(r.txn)
+	if err != nil {
+		return err
+	}
+	var m message.Message
+	if err = r.decode(&m, bytes.Clone(data), now); err == nil { // the copy pins no more than is counted
+		err = c.mayHold(&m, len(data))
+	}
+	if err != nil {
+		t.doom = cmp.Or(t.doom, err)
+		return &spoiled{err, t.idValue()}
+	}
+	t.messages, t.n, t.size = append(t.messages, m), t.n+1, t.size+len(data)
+	c.held, c.heldSize = c.held+1, c.heldSize+len(data)
+	r.tell(r.current, wire.TransactionalState.List(t.idValue(), wire.Accepted.List()))
+	return nil
+}
+
+// mayHold finds, before anything is published, all that can be known to stand in a message's way.
+func (c *connection) mayHold(m *message.Message, size int) error {
+	switch reply := m.Headers.Get(message.ReplyTo).Str(); {
+	case c.held >= c.MaxTransactionMessages:
+		return failf(resourceLimit, "max_transaction_messages is %d", c.MaxTransactionMessages)
+	case c.held > 0 && c.heldSize+size > c.MaxTransactionBytes:
+		return failf(resourceLimit, "max_transaction_bytes is %d", c.MaxTransactionBytes)
+	case reply != "" && c.client.Route(reply).Status == hub.NotAuthorized:
+		return failf(unauthorized, "not authorised to have replies sent to %.200q", reply)
+	default:
+		return c.routed(m.Address)
+	}
+}
+
+// retireLater adds the client's outcome for some deliveries to a transaction.
+func (s *session) retireLater(first, last uint32, state message.Value, settled bool) error {
+	t, err := s.conn.transaction(wire.Field(state, 0).Str())
+	if err != nil {
+		return err
+	}
+	o, deliveries := outcomeOf(wire.Field(state, 1)), s.within(first, last)
+	for i := range deliveries {
+		if d := &deliveries[i]; d.sender != nil && (o.final || settled) {
+			key := deliveryKey{s, d.id}
+			if d.txn != nil {
+				delete(d.txn.retired, key)
+			}
+			d.txn, t.retired[key] = t, retirement{*d, o, settled}
+			if settled {
+				d.sender, s.live = nil, s.live-1
+			}
+		}
+	}
+	s.forgetSettled()
+	return nil
+}
+
+// retirements returns them in the order of delivery.
+func (t *transaction) retirements() []retirement {
+	return slices.SortedFunc(maps.Values(t.retired), func(a, b retirement) int { return cmp.Compare(a.id, b.id) })
+}
+
+// commit publishes the messages. The rest follows once the routes have them.
+func (t *transaction) commit(discharge received) error {
+	for _, r := range t.retired {
+		if !r.sender.attached() {
+			t.doom = cmp.Or(t.doom, errors.New("a link has ended, and given back messages that the transaction acknowledges"))
+		}
+	}
+	if t.doom != nil {
+		t.rollBack()
+		return failf(rolledBack, "%v", t.doom)
+	}
+	t.publisher, t.discharge = t.conn.client.NewPublisher(t.wake), discharge
+	for i := range t.messages {
+		t.conn.enqueue(t.publisher, &t.messages[i])
+	}
+	if t.messages = nil; t.n == 0 {
+		t.finish()
+	}
+	return nil
+}
+
+// collect counts the routes' answers to a commit.
+func (t *transaction) collect() {
+	c := t.conn
+	c.results = t.publisher.Results(c.results[:0])
+	for _, result := range c.results {
+		switch t.answered += result.N; result.Status {
+		case hub.Unknown:
+			c.client.End(errUnknown)
+			t.answered = t.n + 1 // it stays in doubt
+		case hub.Accepted:
+			t.accepted += result.N
+		default:
+			t.doom = result.Fault
+		}
+	}
+	if len(c.results) > 0 && t.answered == t.n {
+		t.finish()
+	}
+}
+
+func (t *transaction) finish() {
+	switch {
+	case t.accepted == t.n:
+		t.retire()
+		if t.forget(); t.coordinator.attached() {
+			t.coordinator.tell(t.discharge, wire.Accepted.List())
+		}
+	case t.accepted == 0:
+		if t.rollBack(); t.coordinator.attached() {
+			t.coordinator.refuse(t.discharge, failf(rolledBack, "%v", t.doom))
+		}
+	default: // any answer would be read as all or nothing
+		t.conn.client.End(failf(internalError, "the routes took %d of a transaction's %d messages: %v", t.accepted, t.n, t.doom))
+	}
+}
+
+func (t *transaction) retire() {
+	for _, r := range t.retirements() {
+		switch s, id := r.sender.session, uint32(r.id); {
+		case r.settled:
+			r.apply(r.sent)
+		case r.sender.attached():
+			s.retire(s.within(id, id), r.outcome)
+			s.settle(id, id, r.state())
+		}
+	}
+	t.conn.verdicts.flush()
+}
+
+func (o outcome) state() message.Value {
+	switch {
+	case o.fault != nil:
+		return wire.Rejected.List()
+	case o.verdict == hub.Ack:
+		return wire.Accepted.List()
+	default:
+		return wire.Modified.List(message.BoolValue(o.verdict == hub.Requeue))
+	}
+}
+
+// rollBack has what the client settled delivered again. What it did not settle is still its own (4.4.4.2).
+func (t *transaction) rollBack() {
+	for _, r := range t.retirements() {
+		if r.settled {
+			t.conn.verdicts.add(r.sender, r.tag, hub.Requeue)
+		}
+	}
+	t.conn.verdicts.flush()
+	t.forget()
+}
+
+func (t *transaction) forget() {
+	c := t.conn
+	c.held, c.heldSize = c.held-t.n, c.heldSize-t.size
+	delete(c.transactions, t.id)
+	t.messages, t.retired = nil, nil
+}
+
+// abandonTransactions rolls back those that a coordinator's link leaves open.
+func (r *receiver) abandonTransactions() {
+	for _, t := range r.conn.transactions {
+		if t.coordinator == r && t.publisher == nil {
+			t.rollBack()
+		}
+	}
+}
