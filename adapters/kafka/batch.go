@@ -65,7 +65,7 @@ type batchWriter struct {
 }
 
 // append adds a batch of the chosen records, at least one. The same arguments give the same batch.
-func (w *batchWriter) append(dst []byte, from identity, sequence int32, records []mapping.Record, chosen []int) ([]byte, error) {
+func (w *batchWriter) append(dst []byte, from *author, sequence int32, records []mapping.Record, chosen []int) ([]byte, error) {
 	start := len(dst)
 	dst = append(dst, make([]byte, batchHeaderLen)...)
 	first := records[chosen[0]].Timestamp
@@ -91,6 +91,9 @@ func (w *batchWriter) append(dst []byte, from identity, sequence int32, records 
 	order.PutUint32(b[leaderEpochAt:], ^uint32(0))
 	b[magicAt] = batchMagic
 	order.PutUint16(b[attributesAt:], uint16(w.codec))
+	if from.transactionalID != "" {
+		b[attributesAt+1] |= transactional
+	}
 	order.PutUint32(b[lastDeltaAt:], uint32(len(chosen)-1))
 	order.PutUint64(b[firstTimeAt:], uint64(first))
 	order.PutUint64(b[latestTimeAt:], uint64(latest))

@@ -13,7 +13,6 @@ import (
 	"testing"
 
 	"github.com/pierrec/lz4/v4"
-	"github.com/segmentio/kafka-go/protocol"
 	"github.com/segmentio/kafka-go/protocol/joingroup"
 	"github.com/segmentio/kafka-go/protocol/metadata"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -37,7 +36,7 @@ func encodeBatch(t testing.TB, c codec, offset int64, messages []message.Message
 	}
 	z, err := newCompressor(c)
 	must(t, err)
-	b, err := (&batchWriter{compressor: z}).append(nil, identity{}, 0, records, chosen)
+	b, err := (&batchWriter{compressor: z}).append(nil, &author{}, 0, records, chosen)
 	must(t, err)
 	binary.BigEndian.PutUint64(b, uint64(offset))
 	return b
@@ -197,32 +196,8 @@ func FuzzBatch(f *testing.F) {
 	f.Fuzz(checkDamaged)
 }
 
-func fetchResponse(version int16, batches []byte) []byte {
-	part := kmsg.FetchResponseTopicPartition{
-		Partition: 3, ErrorCode: 1, RecordBatches: batches,
-		AbortedTransactions: []kmsg.FetchResponseTopicPartitionAbortedTransaction{{ProducerID: 8, FirstOffset: 9}},
-	}
-	return (&kmsg.FetchResponse{Version: version, Topics: []kmsg.FetchResponseTopic{{Topic: "t", Partitions: []kmsg.FetchResponseTopicPartition{part}}}}).AppendTo(nil)
-}
-
-func TestFetchResponseOfEveryVersion(t *testing.T) {
-	for version := int16(4); version <= 11; version++ {
-		body := fetchResponse(version, []byte("abc"))
-		got, err := parseFetch(body, version)
-		if err != nil || len(got) != 1 || got[0].partition != 3 || got[0].code != 1 || string(got[0].batches) != "abc" ||
-			!slices.Equal(got[0].aborted, []abortedTransaction{{8, 9}}) {
-			t.Errorf("version %d: %+v, %v", version, got, err)
-		}
-		for cut := range body {
-			if _, err := parseFetch(body[:cut], version); err == nil {
-				t.Errorf("version %d: no error when cut at %d", version, cut)
-			}
-		}
-	}
-}
-
 func TestResponseIsDecodedOnlyAsFarAsItGoes(t *testing.T) {
-	for version := range newestVersion(protocol.Metadata) + 1 {
+	for version := range int16(9) {
 		body := (&kmsg.MetadataResponse{
 			Version: version, Brokers: []kmsg.MetadataResponseBroker{{NodeID: 1, Host: "h", Port: 9}},
 			Topics: []kmsg.MetadataResponseTopic{{Topic: new("t"), Partitions: []kmsg.MetadataResponseTopicPartition{{Leader: -1, ISR: []int32{1, 2}}}}},
@@ -245,19 +220,16 @@ func TestResponseIsDecodedOnlyAsFarAsItGoes(t *testing.T) {
 }
 
 func FuzzResponses(f *testing.F) {
-	f.Add(fetchResponse(11, batchOf(f, uncompressed, 0, "a")))
+	f.Add([]byte(batchOf(f, uncompressed, 0, "a")))
 	f.Add((&kmsg.ConsumerMemberAssignment{Topics: []kmsg.ConsumerMemberAssignmentTopic{{Topic: "t", Partitions: []int32{1}}}}).AppendTo(nil))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		parts, _ := parseFetch(data, 11)
-		for _, part := range parts {
-			if s, _ := part.span(2); s.to < s.from {
-				t.Fatalf("the position went back to %d", s.to)
-			}
+		if s, _ := (&fetched{batches: data}).span(2); s.to < s.from {
+			t.Fatalf("the position went back to %d", s.to)
 		}
 		ours, _ := parseAssignment("t", data)
 		var joined joingroup.Response
 		_ = decodeResponse(data, 5, &joined)
-		if len(parts)+len(ours.partitions)+len(subscribedTopics(data))+len(joined.Members) > len(data) {
+		if len(ours.partitions)+len(subscribedTopics(data))+len(joined.Members) > len(data) {
 			t.Fatal("more items than bytes")
 		}
 	})
@@ -286,7 +258,7 @@ func BenchmarkRelay(b *testing.B) {
 			records[i], err = encoder.Encode(&messages[i], 0)
 		}
 		must(b, err)
-		request, err = writer.append(request[:0], identity{}, 0, records, chosen)
+		request, err = writer.append(request[:0], &author{}, 0, records, chosen)
 		must(b, err)
 	}
 	b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*count), "ns/message")

@@ -1,7 +1,9 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"net"
@@ -12,7 +14,8 @@ import (
 	"github.com/cenkalti/backoff/v5"
 	kafkago "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol"
-	"github.com/segmentio/kafka-go/protocol/metadata"
+	"github.com/segmentio/kafka-go/protocol/findcoordinator"
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 // cluster is one goroutine's links to the brokers.
@@ -22,6 +25,9 @@ type cluster struct {
 	links    map[string]*link
 	// known lists the brokers to ask when any will do, the last that answered first.
 	known []string
+	// nodes and controller are as of the last look-up.
+	nodes      map[string]int32
+	controller string
 }
 
 func (e *endpoint) newCluster(clientID string) *cluster {
@@ -42,12 +48,16 @@ func (c *cluster) close() {
 }
 
 // callAny sends a request to one broker after another until one answers.
-func callAny[R any](ctx context.Context, c *cluster, request protocol.Message) (response *R, err error) {
+func callAny[R any](ctx context.Context, c *cluster, request protocol.Message) (*R, error) {
+	return askAny(c, func(l *link) (*R, error) { return call[R](ctx, l, request, 0) })
+}
+
+func askAny[R any](c *cluster, ask func(*link) (R, error)) (response R, err error) {
 	for i, address := range c.known {
 		l := c.link(address)
 		idled := l.conn != nil // brokers close idle connections
-		if response, err = call[R](ctx, l, request, 0); err != nil && idled {
-			response, err = call[R](ctx, l, request, 0)
+		if response, err = ask(l); err != nil && idled {
+			response, err = ask(l)
 		}
 		if err == nil {
 			c.known[0], c.known[i] = address, c.known[0]
@@ -57,26 +67,49 @@ func callAny[R any](ctx context.Context, c *cluster, request protocol.Message) (
 	return response, err
 }
 
+func (c *cluster) coordinator(ctx context.Context, request *findcoordinator.Request) (*link, error) {
+	found, err := callAny[findcoordinator.Response](ctx, c, request)
+	if err != nil {
+		return nil, err
+	}
+	if found.ErrorCode != 0 {
+		return nil, kafkago.Error(found.ErrorCode)
+	}
+	return c.link(hostPort(found.Host, found.Port)), nil
+}
+
 // layout is where a topic's partitions are.
 type layout struct {
 	// leaders holds each partition's broker, or "" while it has none.
 	leaders []string
+	// id is zero before Kafka 2.8.
+	id [16]byte
+	// incarnation tells the topic from any other of its name: it is the id, or failing that the cluster's.
+	incarnation string
 	// err says why there are no partitions.
 	err error
 }
 
 // layouts looks up at least one topic. The result has an entry for each.
 func (c *cluster) layouts(ctx context.Context, topics []string, create bool) (map[string]layout, error) {
-	response, err := callAny[metadata.Response](ctx, c, &metadata.Request{TopicNames: topics, AllowAutoTopicCreation: create})
+	request := &kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{}, AllowAutoTopicCreation: create}
+	for i := range topics {
+		request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &topics[i]})
+	}
+	response, err := askAny(c, func(l *link) (*kmsg.MetadataResponse, error) {
+		return query[*kmsg.MetadataResponse](ctx, l, request, maxAnswer, 0)
+	})
 	if err != nil {
 		return nil, err
 	}
 	brokers := map[int32]string{}
-	c.known = c.known[:1]
+	c.known, c.nodes = c.known[:1], map[string]int32{}
 	for _, b := range response.Brokers {
 		brokers[b.NodeID] = hostPort(b.Host, b.Port)
+		c.nodes[brokers[b.NodeID]] = b.NodeID
 		c.learn(brokers[b.NodeID])
 	}
+	c.controller = cmp.Or(brokers[response.ControllerID], c.known[0])
 	for _, seed := range c.peer.Hosts {
 		c.learn(seed)
 	}
@@ -87,17 +120,21 @@ func (c *cluster) layouts(ctx context.Context, topics []string, create bool) (ma
 	for _, t := range response.Topics {
 		if len(t.Partitions) == 0 {
 			if t.ErrorCode != 0 {
-				found[t.Name] = layout{err: kafkago.Error(t.ErrorCode)}
+				found[text(t.Topic)] = layout{err: kafkago.Error(t.ErrorCode)}
 			}
 			continue
 		}
 		leaders := make([]string, len(t.Partitions))
 		for _, p := range t.Partitions {
-			if p.PartitionIndex >= 0 && int(p.PartitionIndex) < len(leaders) {
-				leaders[p.PartitionIndex] = brokers[p.LeaderID]
+			if p.Partition >= 0 && int(p.Partition) < len(leaders) {
+				leaders[p.Partition] = brokers[p.Leader]
 			}
 		}
-		found[t.Name] = layout{leaders: leaders}
+		incarnation := text(response.ClusterID)
+		if t.TopicID != [16]byte{} {
+			incarnation = base64.RawURLEncoding.EncodeToString(t.TopicID[:]) // as Kafka's tools show it
+		}
+		found[text(t.Topic)] = layout{leaders: leaders, id: t.TopicID, incarnation: incarnation}
 	}
 	return found, nil
 }
@@ -129,10 +166,19 @@ func refusal(code int16, words string) error {
 	}
 }
 
+// final is an error that must not be followed by another try.
+type final struct{ error }
+
+func (f final) Unwrap() error { return f.error }
+
 // passing reports whether trying again may cure an error: any of the network's, and those that Kafka calls retriable.
 func passing(err error) bool {
+	if _, ok := errors.AsType[final](err); ok {
+		return false
+	}
 	code, refused := errors.AsType[kafkago.Error](err)
-	return !refused || code.Temporary() || code == kafkago.ReplicaNotAvailable || code == kafkago.BrokerNotAvailable
+	return !refused || code.Temporary() || code == kafkago.ReplicaNotAvailable || code == kafkago.BrokerNotAvailable ||
+		code == kafkago.ConcurrentTransactions || code == kafkago.UnknownTopicID || code == kafkago.InconsistentTopicID
 }
 
 // retry runs try until it succeeds, fails for good, or has kept failing for as long as patience.

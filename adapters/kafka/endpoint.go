@@ -2,7 +2,8 @@
 //
 // kafka-go supplies the requests, error codes, SASL mechanisms, partitioner and group assignor. Its Reader, Writer
 // and Transport are not used: they have no idempotence or static membership, deliver aborted records, and copy
-// each record several times. Record batches are read and written here.
+// each record several times. Record batches are read and written here. franz-go's kmsg supplies the requests that
+// kafka-go lacks.
 package kafka
 
 import (
@@ -45,8 +46,8 @@ func New(peer netx.Peer, o Options) (bridge.Endpoint, error) {
 			return nil, fmt.Errorf("%s: %v is not between 10ms and 24h", setting.name, setting.value)
 		}
 	}
-	if message.HeaderType(o.KeyTo) == message.Long {
-		return nil, fmt.Errorf("key_to: %s holds a number, not a key", o.KeyTo)
+	if err := checkTopic(o.MarksTopic); err != nil {
+		return nil, fmt.Errorf("marks_topic: %w", err)
 	}
 	e := &endpoint{Options: o, peer: peer}
 	var err error
@@ -60,7 +61,7 @@ func New(peer netx.Peer, o Options) (bridge.Endpoint, error) {
 }
 
 func (e *endpoint) Describe(_ bridge.Use, address string) (bridge.Traits, error) {
-	traits := bridge.Traits{Protocol: "kafka", Topic: true, Escape: escapeTopic}
+	traits := bridge.Traits{Protocol: "kafka", Topic: true, Positions: true, Commits: true, Escape: escapeTopic}
 	if e.peer.TLS == nil && e.mechanism != nil && !strings.HasPrefix(e.mechanism.Name(), "SCRAM") {
 		traits.Warnings = []string{"SASL " + e.mechanism.Name() + " without TLS shows its secret to the network: use kafkas://"}
 	}

@@ -35,7 +35,7 @@ func TestBadSettingsAreNamed(t *testing.T) {
 	for want, change := range map[string]func(*Options){
 		"compression":      func(o *Options) { o.Compression = "brotli" },
 		"session_timeout":  func(o *Options) { o.SessionTimeout = 0 },
-		"key_to":           func(o *Options) { o.KeyTo = "JMSPriority" },
+		"marks_topic":      func(o *Options) { o.MarksTopic = "" },
 		"needs a user":     func(o *Options) { o.SASL = "plain" },
 		"token_file":       func(o *Options) { o.SASL = "oauthbearer" },
 		"https":            func(o *Options) { o.TokenURL = "http://login.example/token" },

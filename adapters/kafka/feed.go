@@ -6,18 +6,15 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	kafkago "github.com/segmentio/kafka-go"
-	"github.com/segmentio/kafka-go/protocol"
-	"github.com/segmentio/kafka-go/protocol/fetch"
-	"github.com/segmentio/kafka-go/protocol/listoffsets"
 	"golang.org/x/sync/errgroup"
 )
 
 const (
-	noOffset      = -1 // of a partition that is read from its start
-	readCommitted = 1
+	noOffset = -1 // of a partition that is read from its start
 
 	fetchWait     = 500 * time.Millisecond // how long a broker may hold a fetch while it has nothing
 	fetchBytes    = 2 << 20                // read ahead, from all brokers together
@@ -40,6 +37,8 @@ type position struct {
 	partition int32
 	offset    int64
 	restUntil time.Time
+	// incarnation is that of the topic for which the offset was committed, or "" if that is not known.
+	incarnation string
 }
 
 // feed fetches a set of partitions of one topic, with a goroutine for each broker that leads any.
@@ -49,6 +48,11 @@ type feed struct {
 	log       *slog.Logger
 	readAhead int
 	out       chan<- delivery
+
+	// exactlyOnce says that a topic made anew must be told from the old one.
+	exactlyOnce bool
+	// first is the topic as it was first seen. A feed reads no other incarnation.
+	first atomic.Pointer[layout]
 
 	turn      int
 	positions []*position
@@ -67,6 +71,9 @@ func (f *feed) run(ctx context.Context) error {
 		f.log.Warn("waiting for the topic to be created", "topic", f.topic)
 	}
 	for err == nil {
+		if err := f.recognize(current); err != nil {
+			return err
+		}
 		if len(current.leaders) > f.shared && !f.alone {
 			return errNewPartitions
 		}
@@ -77,6 +84,29 @@ func (f *feed) run(ctx context.Context) error {
 	}
 	return err
 }
+
+// recognize keeps the offsets and positions of one incarnation of the topic away from another.
+func (f *feed) recognize(current layout) error {
+	if current.err != nil {
+		return nil
+	}
+	if f.exactlyOnce && current.id == [16]byte{} {
+		return fmt.Errorf("topic %s has no id, which exactly_once needs: brokers have them from Kafka 2.8", f.topic)
+	}
+	if f.first.CompareAndSwap(nil, &current); current.incarnation != f.incarnation() {
+		return fmt.Errorf("topic %s was deleted and made anew", f.topic)
+	}
+	for _, p := range f.positions {
+		if p.incarnation != "" && p.incarnation != current.incarnation {
+			f.log.Warn("the topic was made anew, and is read from its start", "topic", f.topic, "partition", p.partition)
+			p.offset, p.incarnation = noOffset, ""
+		}
+	}
+	return nil
+}
+
+// incarnation may be called on any goroutine, once something was fetched.
+func (f *feed) incarnation() string { return f.first.Load().incarnation }
 
 func (f *feed) locate(ctx context.Context) (current layout, err error) {
 	err = retry(ctx, f.cluster.Timeout, func() (err error) {
@@ -125,7 +155,7 @@ func (f *feed) fetchUntilMoved(ctx context.Context, current layout) (next layout
 			if next, err = f.locate(ctx); err != nil {
 				return err
 			}
-			if !slices.Equal(next.leaders, current.leaders) {
+			if !slices.Equal(next.leaders, current.leaders) || next.id != current.id {
 				return moved
 			}
 		}
@@ -188,6 +218,7 @@ func (f *fetcher) fetch(ctx context.Context) error {
 			p.restUntil = time.Now().Add(longRest)
 		}
 		if s.to > s.from {
+			s.stream = fmt.Sprintf("kafka:%s:%s:%d", f.topic, f.incarnation(), s.partition)
 			spans = append(spans, s)
 		}
 	}
@@ -213,28 +244,18 @@ func (f *fetcher) fetch(ctx context.Context) error {
 
 func (f *fetcher) request(ctx context.Context) (asked map[int32]*position, parts []fetched, err error) {
 	asked = make(map[int32]*position, len(f.positions))
-	topic := fetch.RequestTopic{Topic: f.topic}
+	var ready []*position
 	now := time.Now()
 	for _, p := range f.positions {
 		if !now.Before(p.restUntil) {
-			asked[p.partition] = p
-			topic.Partitions = append(topic.Partitions, fetch.RequestPartition{
-				Partition: p.partition, FetchOffset: max(0, p.offset), PartitionMaxBytes: f.maxBytes, CurrentLeaderEpoch: -1, LogStartOffset: -1,
-			})
+			asked[p.partition], ready = p, append(ready, p)
 		}
 	}
 	if len(asked) == 0 {
 		sleep(ctx, shortRest)
 		return nil, nil, ctx.Err()
 	}
-	body, err := f.link.callRaw(ctx, &fetch.Request{
-		ReplicaID: -1, MaxWaitTime: int32(fetchWait.Milliseconds()), MinBytes: 1, MaxBytes: f.maxBytes,
-		IsolationLevel: readCommitted, SessionEpoch: -1, Topics: []fetch.RequestTopic{topic},
-	}, maxFetched, fetchWait)
-	if err != nil {
-		return nil, nil, err
-	}
-	parts, err = parseFetch(body, f.link.versions[protocol.Fetch])
+	parts, err = f.link.fetch(ctx, f.topic, f.first.Load().id, ready, f.maxBytes, readCommitted)
 	return asked, parts, err
 }
 
@@ -258,28 +279,18 @@ func (f *fetcher) recover(ctx context.Context, p *position, err error) error {
 
 // restart moves a position that is outside the log to the log's start.
 func (f *fetcher) restart(ctx context.Context, p *position) error {
-	const earliest = -2
-	response, err := call[listoffsets.Response](ctx, f.link, &listoffsets.Request{ReplicaID: -1, Topics: []listoffsets.RequestTopic{{
-		Topic: f.topic, Partitions: []listoffsets.RequestPartition{{Partition: p.partition, CurrentLeaderEpoch: -1, Timestamp: earliest}},
-	}}}, 0)
-	if err != nil {
-		return err
-	}
-	if len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1 {
-		return errors.New("the broker did not say where the log starts")
-	}
-	start := response.Topics[0].Partitions[0]
+	start, err := f.link.listOffset(ctx, f.topic, p.partition, earliest)
 	switch {
-	case start.ErrorCode != 0:
-		return kafkago.Error(start.ErrorCode)
+	case err != nil:
+		return err
 	case p.offset == noOffset:
-	case start.Offset > p.offset:
+	case start > p.offset:
 		f.log.Error("records were deleted before they were read", "topic", f.topic, "partition", p.partition,
-			"first_offset", p.offset, "last_offset", start.Offset-1)
+			"first_offset", p.offset, "last_offset", start-1)
 	default:
 		f.log.Error("the log ends before the offset that was reached, so it is read again from its start",
 			"topic", f.topic, "partition", p.partition, "offset", p.offset)
 	}
-	p.offset = start.Offset
+	p.offset = start
 	return nil
 }

@@ -18,44 +18,10 @@ type fetched struct {
 
 type abortedTransaction struct{ producer, firstOffset int64 }
 
-// parseFetch reads the body of a fetch response of version 4 to 11. The result points into it.
-func parseFetch(body []byte, version int16) ([]fetched, error) {
-	c := cursor{rest: body}
-	c.take(4) // throttle time
-	if version >= 7 {
-		if err := refusal(c.int16(), ""); err != nil {
-			return nil, err
-		}
-		c.take(4) // session
-	}
-	var parts []fetched
-	for topics := c.int32(); topics > 0 && !c.short; topics-- {
-		c.take(int(c.int16())) // the name of the one topic that we asked for
-		for partitions := c.int32(); partitions > 0 && !c.short; partitions-- {
-			f := fetched{partition: c.int32(), code: c.int16()}
-			c.take(16) // high watermark, last stable offset
-			if version >= 5 {
-				c.take(8) // log start
-			}
-			for n := c.int32(); n > 0 && !c.short; n-- {
-				f.aborted = append(f.aborted, abortedTransaction{c.int64(), c.int64()})
-			}
-			if version >= 11 {
-				c.take(4) // preferred replica
-			}
-			f.batches = c.take(int(max(0, c.int32())))
-			parts = append(parts, f)
-		}
-	}
-	if c.short {
-		return nil, fmt.Errorf("the fetch response is malformed at byte %d", len(body)-len(c.rest))
-	}
-	return parts, nil
-}
-
 // span is a stretch of one partition, from one offset up to another.
 type span struct {
 	partition int32
+	stream    string
 	from, to  int64
 	// batches holds its committed records. The first may begin before from.
 	batches []batch

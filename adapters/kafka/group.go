@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
@@ -22,12 +23,16 @@ import (
 // maxJoinWait is how long another member may keep a rebalance waiting. It is the default of Java's consumer.
 const maxJoinWait = 5 * time.Minute
 
+// commitNote stands before the topic's incarnation in a committed offset, which must not be applied to another.
+const commitNote = "crossmq topic "
+
 // member is our place in a consumer group. It is safe for concurrent use, one call at a time.
 //
 // Membership is static: the coordinator knows us by instance, so a restarted bridge gets its partitions back at once.
 type member struct {
 	ledger
 	group, instance, topic string
+	incarnation            func() string
 
 	calls       sync.Mutex
 	cluster     *cluster
@@ -62,18 +67,11 @@ func (m *member) do(ctx context.Context, what string, requests func() error) err
 	}
 }
 
-func (m *member) findCoordinator(ctx context.Context) error {
-	if m.coordinator != nil {
-		return nil
+func (m *member) findCoordinator(ctx context.Context) (err error) {
+	if m.coordinator == nil {
+		m.coordinator, err = m.cluster.coordinator(ctx, &findcoordinator.Request{Key: m.group})
 	}
-	found, err := callAny[findcoordinator.Response](ctx, m.cluster, &findcoordinator.Request{Key: m.group})
-	if err != nil {
-		return err
-	}
-	if found.ErrorCode == 0 {
-		m.coordinator = m.cluster.link(hostPort(found.Host, found.Port))
-	}
-	return refusal(found.ErrorCode, "")
+	return err
 }
 
 // join takes part in a rebalance, and returns our share with its committed offsets.
@@ -149,7 +147,11 @@ func (m *member) committedOffsets(ctx context.Context, partitions []int32) (posi
 	for _, t := range response.Topics {
 		for _, p := range t.Partitions {
 			code = cmp.Or(code, p.ErrorCode)
-			positions = append(positions, &position{partition: p.PartitionIndex, offset: max(noOffset, p.CommittedOffset)})
+			at := &position{partition: p.PartitionIndex, offset: max(noOffset, p.CommittedOffset)}
+			if incarnation, ours := strings.CutPrefix(p.Metadata, commitNote); ours {
+				at.incarnation = incarnation
+			}
+			positions = append(positions, at)
 		}
 	}
 	if code == 0 && len(positions) != len(partitions) {
@@ -184,7 +186,7 @@ func (m *member) commit(ctx context.Context) error {
 		topic := offsetcommit.RequestTopic{Name: m.topic}
 		for _, due := range marks {
 			topic.Partitions = append(topic.Partitions, offsetcommit.RequestPartition{
-				PartitionIndex: due.partition, CommittedOffset: due.next, CommittedLeaderEpoch: -1,
+				PartitionIndex: due.partition, CommittedOffset: due.next, CommittedLeaderEpoch: -1, CommittedMetadata: commitNote + m.incarnation(),
 			})
 		}
 		response, err := call[offsetcommit.Response](ctx, m.coordinator, &offsetcommit.Request{

@@ -33,6 +33,8 @@ type link struct {
 	versions    map[protocol.ApiKey]int16
 	correlation int32
 	renewAt     time.Time // when the SASL session nears its end; zero if it has none
+	// maxRequest is the size of request past which the broker hangs up: 0 until it was asked for, -1 if it does not tell.
+	maxRequest int
 }
 
 // call sends a request and returns its response, for which the broker may take wait longer than usual.
@@ -84,6 +86,7 @@ func (l *link) connect(ctx context.Context) error {
 		return l.fail(err)
 	}
 	l.conn, l.reader, l.versions, l.renewAt = conn, bufio.NewReader(conn), map[protocol.ApiKey]int16{}, time.Time{}
+	l.maxRequest = 0
 	offer, err := exchange[apiversions.Response](ctx, l, &apiversions.Request{}, 0)
 	if err != nil {
 		return fmt.Errorf("%w (is this a Kafka listener, and do both sides agree on TLS?)", err)
@@ -105,20 +108,23 @@ func (l *link) connect(ctx context.Context) error {
 	return nil
 }
 
-// newestVersion is the last version of each request that we use before Kafka's compact encoding.
+// newestVersion is the last version of each request that we use before Kafka's compact encoding,
+// or else the first that has topic ids.
 func newestVersion(key protocol.ApiKey) int16 {
 	switch key {
 	case protocol.Fetch:
-		return 11
-	case protocol.Produce, protocol.Metadata:
+		return fetchByID
+	case protocol.Metadata:
+		return 10
+	case protocol.Produce:
 		return 8
 	case protocol.OffsetCommit:
 		return 7
 	case protocol.JoinGroup, protocol.OffsetFetch, protocol.ListOffsets:
 		return 5
-	case protocol.SyncGroup, protocol.Heartbeat, protocol.LeaveGroup:
+	case protocol.SyncGroup, protocol.Heartbeat, protocol.LeaveGroup, protocol.CreateTopics:
 		return 3
-	case protocol.FindCoordinator, protocol.DescribeConfigs:
+	case protocol.FindCoordinator, protocol.DescribeConfigs, protocol.AddPartitionsToTxn, protocol.EndTxn:
 		return 2
 	case protocol.InitProducerId, protocol.SaslHandshake, protocol.SaslAuthenticate:
 		return 1

@@ -7,11 +7,10 @@ type Options struct {
 	Group          string        `yaml:"group" help:"The consumer group. Default: one for each source, named after the bridge and the source."`
 	SessionTimeout time.Duration `yaml:"session_timeout" help:"How long the group waits for a silent replica before the others take its partitions."`
 	DrainTimeout   time.Duration `yaml:"drain_timeout" help:"How long a rebalance waits for messages that are on their way to a target. After that they are read again."`
-	KeyTo          string        `yaml:"key_to" help:"A header field or property, such as JMSCorrelationID, that is set to the key of each record read."`
 
-	Compression  string   `yaml:"compression" enum:"none,gzip,snappy,lz4,zstd" help:"How written batches are compressed. All kinds are read."`
-	KeyFrom      []string `yaml:"key_from" help:"Header fields or properties, such as JMSCorrelationID. A message without a key is written with the first of them that it has as its key."`
-	EmptyDeletes bool     `yaml:"empty_deletes" help:"Write a message with an empty body as a tombstone, which deletes its key from a compacted topic."`
+	Compression  string `yaml:"compression" enum:"none,gzip,snappy,lz4,zstd" help:"How written batches are compressed. All kinds are read."`
+	EmptyDeletes bool   `yaml:"empty_deletes" help:"Write a message with an empty body as a tombstone, which deletes its key from a compacted topic."`
+	MarksTopic   string `yaml:"marks_topic" help:"The compacted topic in which exactly_once routes to this cluster record how far they have come. It is created if it is missing."`
 
 	Timeout          time.Duration `yaml:"timeout" help:"How long to wait for a broker's answer, and to keep trying through a passing failure such as a change of leader."`
 	MetadataInterval time.Duration `yaml:"metadata_interval" help:"How often to look for new partitions."`
@@ -29,6 +28,7 @@ func Defaults() Options {
 		SessionTimeout:   10 * time.Second,
 		DrainTimeout:     10 * time.Second,
 		Compression:      "none",
+		MarksTopic:       "crossmq-marks",
 		Timeout:          30 * time.Second,
 		MetadataInterval: 5 * time.Second,
 	}

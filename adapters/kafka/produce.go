@@ -6,9 +6,11 @@ import (
 	"encoding/binary"
 	"errors"
 	"slices"
+	"strconv"
 
 	"github.com/segmentio/kafka-go/protocol"
 	"github.com/segmentio/kafka-go/protocol/produce"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/message"
@@ -16,7 +18,7 @@ import (
 
 // send writes one request, and returns the partitions that await its answer.
 func (p *producer) send(ctx context.Context, l *link, parts []*partition) (sent []*partition) {
-	if err := l.connect(ctx); err != nil {
+	if err := p.connect(ctx, l, parts); err != nil {
 		for _, part := range parts {
 			if part.trouble = err; !passing(err) {
 				p.abandon(part, err)
@@ -32,7 +34,11 @@ func (p *producer) send(ctx context.Context, l *link, parts []*partition) (sent 
 	r = order.AppendUint16(r, uint16(l.versions[protocol.Produce]))
 	r = order.AppendUint32(r, 0) // correlation id
 	r = appendString(r, l.clientID)
-	r = order.AppendUint16(r, null) // transactional id
+	if id := p.author.transactionalID; id != "" {
+		r = appendString(r, id)
+	} else {
+		r = order.AppendUint16(r, null)
+	}
 	r = order.AppendUint16(r, allReplicas)
 	r = order.AppendUint32(r, uint32((l.Timeout / 2).Milliseconds()))
 	topicsAt, partitionsAt := len(r), 0
@@ -49,7 +55,10 @@ func (p *producer) send(ctx context.Context, l *link, parts []*partition) (sent 
 		}
 		end := len(r)
 		var fault error
-		if r, fault = p.appendPartition(r, part); fault != nil {
+		if r, fault = p.appendPartition(r, part); fault == nil && part.count == 1 && !part.inDoubt {
+			fault = l.fits(part, len(r)-start+topicsAt)
+		}
+		if fault != nil {
 			r = r[:start]
 			p.conclude(part, part.count, bridge.Outcome{Status: bridge.Rejected, Cause: fault})
 			continue
@@ -71,6 +80,35 @@ func (p *producer) send(ctx context.Context, l *link, parts []*partition) (sent 
 	return sent
 }
 
+// connect also asks for the broker's limit on a request, if a large record is about to be sent.
+func (p *producer) connect(ctx context.Context, l *link, parts []*partition) error {
+	large := func(part *partition) bool { return p.records[part.queue[0]].Size() > batchBytes }
+	if err := l.connect(ctx); err != nil || l.maxRequest != 0 || !slices.ContainsFunc(parts, large) {
+		return err
+	}
+	value, _ := l.setting(ctx, kmsg.ConfigResourceTypeBroker, strconv.Itoa(int(p.cluster.nodes[l.address])), "socket.request.max.bytes")
+	err := l.connect(ctx) // a broker may hang up on a request that it does not have
+	l.maxRequest = limitOf(value)
+	return err
+}
+
+// limitOf reads a setting, and gives -1 if there is none.
+func limitOf(value string) int {
+	if limit, err := strconv.Atoi(value); err == nil && limit > 0 {
+		return limit
+	}
+	return -1
+}
+
+// fits refuses a record if the broker would hang up on the request that holds it alone.
+func (l *link) fits(part *partition, request int) error {
+	if l.maxRequest <= 0 || request <= l.maxRequest {
+		return nil
+	}
+	return message.Faultf(message.ReasonTooBig, "the record takes %d bytes, and broker %s takes requests of at most %d (socket.request.max.bytes)",
+		part.size, l.address, l.maxRequest)
+}
+
 func (p *producer) appendPartition(r []byte, part *partition) ([]byte, error) {
 	limit := part.topic.maxBytes
 	if limit <= 0 {
@@ -82,7 +120,7 @@ func (p *producer) appendPartition(r []byte, part *partition) ([]byte, error) {
 	r = binary.BigEndian.AppendUint32(r, uint32(part.number))
 	r = binary.BigEndian.AppendUint32(r, 0)
 	start := len(r)
-	r, err := p.writer.append(r, p.identity, part.sequence, p.records, part.queue[:part.count])
+	r, err := p.writer.append(r, p.author, p.author.sequences[part], p.records, part.queue[:part.count])
 	if err != nil {
 		return r, message.Faultf(message.ReasonPutInhibited, "compressing: %v", err)
 	}

@@ -7,12 +7,11 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"strconv"
 
 	kafkago "github.com/segmentio/kafka-go"
-	"github.com/segmentio/kafka-go/protocol/describeconfigs"
 	"github.com/segmentio/kafka-go/protocol/initproducerid"
 	"github.com/segmentio/kafka-go/protocol/produce"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/crossmq/crossmq/bridge"
 	mapping "github.com/crossmq/crossmq/mapping/kafka"
@@ -24,28 +23,30 @@ const (
 	requestBytes = 2 << 20   // a request that has grown to this takes no further batch
 	// defaultRequestLimit is the size of request at which a broker hangs up without a word, less room for its header.
 	defaultRequestLimit = 100<<20 - 1024
+	noFailure           = math.MaxInt
 )
 
 // producer writes queued records once each and in order. It works in rounds: one request to each leader, with one
 // batch for each partition, then all the answers. Nothing follows a batch until its fate is known.
 type producer struct {
-	cluster  *cluster
-	identity identity
-	writer   batchWriter
-	request  []byte
+	cluster *cluster
+	author  *author
+	writer  batchWriter
+	request []byte
 
 	// The Send in progress.
 	outbound []bridge.Outbound
 	records  []mapping.Record // by index in outbound
 	busy     []*partition
-	spent    error // why this identity can write no more
+	// failed is the first message that was not accepted. It ends a transaction, in which nothing more is written.
+	failed int
+	spent  error // why this identity can write no more
 }
 
 // partition is a producer's state for one partition.
 type partition struct {
-	topic    *topic
-	number   int32
-	sequence int32 // of the next record
+	topic  *topic
+	number int32
 
 	queue []int // indexes of the records that are waiting, of which the first count are the batch
 	count int
@@ -67,7 +68,7 @@ func (p *producer) register(ctx context.Context) error {
 		if response, unreachable = callAny[initproducerid.Response](ctx, p.cluster, request); unreachable != nil {
 			return nil
 		}
-		p.identity = identity{response.ProducerID, response.ProducerEpoch}
+		p.author = &author{identity: identity{response.ProducerID, response.ProducerEpoch}, sequences: map[*partition]int32{}}
 		return refusal(response.ErrorCode, "")
 	})
 	if err != nil {
@@ -80,6 +81,10 @@ func (p *producer) register(ctx context.Context) error {
 func (p *producer) flush(ctx context.Context) error {
 	var pauses pacer
 	for len(p.busy) > 0 {
+		if p.failed != noFailure && p.author.transactionalID != "" {
+			p.halt()
+			break
+		}
 		p.round(ctx)
 		p.busy = slices.DeleteFunc(p.busy, func(part *partition) bool { return len(part.queue) == 0 })
 		troubled, inDoubt := map[string]*topic{}, false
@@ -103,6 +108,15 @@ func (p *producer) flush(ctx context.Context) error {
 	return p.spent
 }
 
+// halt drops what is still waiting.
+func (p *producer) halt() {
+	failed := p.failed
+	for _, part := range p.busy {
+		p.abandon(part, errBehind)
+	}
+	p.busy, p.failed = p.busy[:0], failed
+}
+
 func (p *producer) giveUp(cause error) {
 	for _, part := range p.busy {
 		p.abandon(part, cause)
@@ -122,6 +136,9 @@ func (p *producer) abandon(part *partition, cause error) {
 
 // conclude sets the outcome of the first n records of the queue, and takes them off it.
 func (p *producer) conclude(part *partition, n int, outcome bridge.Outcome) {
+	if n > 0 && outcome.Status != bridge.Accepted {
+		p.failed = min(p.failed, part.queue[0])
+	}
 	for _, i := range part.queue[:n] {
 		p.outbound[i].Outcome = outcome
 	}
@@ -197,7 +214,7 @@ func (p *producer) judge(ctx context.Context, part *partition, verdict produce.R
 	err := refusal(verdict.ErrorCode, words)
 	switch kafkago.Error(verdict.ErrorCode) {
 	case 0, kafkago.DuplicateSequenceNumber:
-		part.sequence = (part.sequence + int32(part.count)) & math.MaxInt32
+		p.author.sequences[part] = (p.author.sequences[part] + int32(part.count)) & math.MaxInt32
 		part.most = min(2*part.most, len(part.queue))
 		p.conclude(part, part.count, bridge.Outcome{Status: bridge.Accepted})
 	case kafkago.MessageSizeTooLarge, kafkago.RecordListTooLarge:
@@ -210,8 +227,9 @@ func (p *producer) judge(ctx context.Context, part *partition, verdict produce.R
 		p.narrow(part, message.AsFault(part.explain(err), message.ReasonPutInhibited))
 	case kafkago.InvalidTopic:
 		p.conclude(part, len(part.queue), bridge.Outcome{Status: bridge.Rejected, Cause: message.AsFault(part.explain(err), message.ReasonUnknownAddress)})
-	case kafkago.OutOfOrderSequenceNumber, kafkago.UnknownProducerId, kafkago.InvalidProducerEpoch, kafkago.InvalidProducerIDMapping:
-		p.spent = part.explain(err) // the broker has forgotten us
+	case kafkago.OutOfOrderSequenceNumber, kafkago.UnknownProducerId, kafkago.InvalidProducerEpoch, kafkago.InvalidProducerIDMapping,
+		kafkago.ProducerFenced, kafkago.InvalidTransactionState:
+		p.spent = part.explain(err) // the broker has forgotten us, or another bridge has taken over
 		p.abandon(part, p.spent)
 	case kafkago.UnknownTopicOrPartition:
 		part.trouble = err
@@ -247,20 +265,13 @@ func tooLarge(t *topic, size int) *message.Fault {
 
 // learnLimit asks for a topic's limit on a batch, which not every user may see.
 func (p *producer) learnLimit(ctx context.Context, t *topic) {
-	const setting = "max.message.bytes"
 	if t.maxBytes != 0 {
 		return
 	}
-	t.maxBytes = -1
-	response, err := callAny[describeconfigs.Response](ctx, p.cluster, &describeconfigs.Request{Resources: []describeconfigs.RequestResource{
-		{ResourceType: int8(kafkago.ResourceTypeTopic), ResourceName: t.name, ConfigNames: []string{setting}},
-	}})
-	if err != nil || len(response.Resources) == 0 {
-		return
-	}
-	for _, entry := range response.Resources[0].ConfigEntries {
-		if limit, err := strconv.Atoi(entry.ConfigValue); entry.ConfigName == setting && err == nil && limit > 0 {
-			t.maxBytes, t.batchBytes = limit, min(limit, batchBytes)
-		}
+	value, _ := askAny(p.cluster, func(l *link) (string, error) {
+		return l.setting(ctx, kmsg.ConfigResourceTypeTopic, t.name, "max.message.bytes")
+	})
+	if t.maxBytes = limitOf(value); t.maxBytes > 0 {
+		t.batchBytes = min(t.maxBytes, batchBytes)
 	}
 }

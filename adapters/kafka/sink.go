@@ -27,6 +27,7 @@ type sink struct {
 	producer
 	encoder mapping.Encoder
 	topics  map[string]*topic
+	last    *topic // of the message before
 }
 
 // topic is what a sink knows of a topic.
@@ -43,17 +44,22 @@ type topic struct {
 }
 
 func (e *endpoint) OpenSink(ctx context.Context, p bridge.Publication) (bridge.Sink, error) {
-	s := &sink{topics: map[string]*topic{}, encoder: mapping.Encoder{KeyFrom: e.KeyFrom, EmptyDeletes: e.EmptyDeletes}}
+	s := &sink{topics: map[string]*topic{}, encoder: mapping.Encoder{EmptyDeletes: e.EmptyDeletes}}
 	s.cluster = e.newCluster(replicaID(p.ID, p.Instance))
+	var opened bridge.Sink = s
 	var err error
-	if s.writer.compressor, err = newCompressor(e.codec); err == nil {
+	switch s.writer.compressor, err = newCompressor(e.codec); {
+	case err != nil:
+	case p.ExactlyOnce:
+		opened, err = newCommitter(ctx, s, p)
+	default:
 		err = s.register(ctx)
 	}
 	if err != nil {
 		s.cluster.close()
 		return nil, err
 	}
-	return s, nil
+	return opened, nil
 }
 
 func (s *sink) Close(context.Context) error {
@@ -61,35 +67,47 @@ func (s *sink) Close(context.Context) error {
 	return nil
 }
 
-func (s *sink) Send(ctx context.Context, batch []bridge.Outbound) error {
-	s.outbound, s.records = batch, slices.Grow(s.records[:0], len(batch))[:len(batch)]
-	defer func() {
-		s.outbound = nil
-		clear(s.records)
-		s.encoder.Reset()
-	}()
+func (s *sink) Send(ctx context.Context, batch []bridge.Outbound) (err error) {
+	defer s.begin(batch)()
+	if len(s.topics) > maxTopics {
+		clear(s.topics)
+		err = s.register(ctx)
+	}
 	now := time.Now()
-	if err := s.prepareTopics(ctx, now); err != nil {
-		for i := range batch {
-			batch[i].Outcome = bridge.Outcome{Status: bridge.Retry, Cause: err}
-		}
+	if err == nil {
+		err = s.prepareTopics(ctx, now)
+	}
+	if err != nil {
+		setOutcomes(batch, bridge.Retry, err)
 		return err
 	}
-	var t *topic
 	for i := range batch {
-		if t == nil || t.name != batch[i].Address {
-			t = s.topics[batch[i].Address]
-		}
-		batch[i].Outcome = s.enqueue(i, t, now.UnixMilli())
+		batch[i].Outcome = s.enqueue(i, false, now.UnixMilli())
 	}
 	return s.flush(ctx)
 }
 
-// enqueue gives a message to its partition, or returns the outcome of one that goes no further.
-func (s *sink) enqueue(i int, t *topic, now int64) bridge.Outcome {
+// begin takes up a batch, and returns what lets go of it.
+func (s *sink) begin(batch []bridge.Outbound) (end func()) {
+	s.outbound, s.records, s.failed = batch, slices.Grow(s.records[:0], len(batch))[:len(batch)], noFailure
+	return func() {
+		s.outbound, s.last = nil, nil
+		clear(s.records)
+		s.encoder.Reset()
+	}
+}
+
+// enqueue gives a message or a mark to its partition, or returns the outcome of one that goes no further.
+func (s *sink) enqueue(i int, mark bool, now int64) bridge.Outcome {
+	if s.last == nil || s.last.name != s.outbound[i].Address {
+		s.last = s.topics[s.outbound[i].Address]
+	}
+	t := s.last
 	switch {
 	case t == nil:
 		return bridge.Outcome{Status: bridge.Rejected, Cause: checkTopic(s.outbound[i].Address)}
+	case !mark && t.name == s.cluster.MarksTopic:
+		return bridge.Outcome{Status: bridge.Rejected, Cause: message.Faultf(message.ReasonPutInhibited, "topic %s is the marks_topic, and takes no messages", t.name)}
 	case errors.Is(t.err, kafkago.InvalidTopic):
 		return bridge.Outcome{Status: bridge.Rejected, Cause: message.Faultf(message.ReasonUnknownAddress,
 			"the broker refuses the topic name %s; it may differ from another only in '.' and '_'", t.name)}
@@ -101,7 +119,7 @@ func (s *sink) enqueue(i int, t *topic, now int64) bridge.Outcome {
 	if s.records[i], err = s.encoder.Encode(m, now); err != nil {
 		return bridge.Outcome{Status: bridge.Rejected, Cause: err}
 	}
-	p := t.partitionFor(s.records[i].Key, m)
+	p := t.partitionFor(s.records[i].Key, m, mark)
 	if len(p.queue) == 0 {
 		s.busy = append(s.busy, p)
 	}
@@ -110,10 +128,10 @@ func (s *sink) enqueue(i int, t *topic, now int64) bridge.Outcome {
 }
 
 // partitionFor places a key as Java's producer does, and keeps the keyless messages of one stream together.
-func (t *topic) partitionFor(key []byte, m *message.Message) *partition {
+func (t *topic) partitionFor(key []byte, m *message.Message, mark bool) *partition {
 	var number int32
 	switch {
-	case len(t.numbers) == 1:
+	case len(t.numbers) == 1, mark:
 	case key != nil:
 		number = int32(kafkago.Murmur2Balancer{}.Balance(kafkago.Message{Key: key}, t.numbers...))
 	default:
@@ -129,12 +147,6 @@ func (t *topic) partitionFor(key []byte, m *message.Message) *partition {
 
 // prepareTopics looks up the batch's topics that are new to us or may have changed, and has missing ones created.
 func (s *sink) prepareTopics(ctx context.Context, now time.Time) error {
-	if len(s.topics) > maxTopics {
-		clear(s.topics)
-		if err := s.register(ctx); err != nil {
-			return err
-		}
-	}
 	wanted := map[string]*topic{}
 	for i := range s.outbound {
 		name := s.outbound[i].Address

@@ -77,7 +77,7 @@ func TestKeysArePlacedAsJavaDoes(t *testing.T) {
 	}
 }
 
-func TestKeylessStreamKeepsToOnePartition(t *testing.T) {
+func TestKeylessGroupOfOneStreamKeepsToOnePartition(t *testing.T) {
 	r := newRig(t, kfake.SeedTopics(4, "t"))
 	for seq := 1; seq <= 3; seq++ {
 		m := messagetest.Parse(fmt.Sprintf(`{"properties":{"JMSXGroupID":"g1","JMSXGroupSeq":{"int":%d},"JMS_IBM_Last_Msg_In_Group":%t},"bytes":""}`, seq, seq == 3))
@@ -181,6 +181,18 @@ func TestOnlyTheOversizeRecordIsRejected(t *testing.T) {
 			same(t, values(r.stored("t")), small)
 		})
 	}
+}
+
+func TestRecordOverTheRequestLimitIsRejected(t *testing.T) {
+	r := newRig(t, kfake.BrokerConfigs(map[string]string{"socket.request.max.bytes": "1500000"}))
+	must(t, r.fake.CreateTopic("t", 1, map[string]string{"max.message.bytes": "5000000"}))
+	fits := strings.Repeat("x", 1_499_000)
+	batch := outbound("t", bodies("a", strings.Repeat("x", 1_499_950), fits, "b")...)
+	if err := r.sink().Send(r.ctx, batch); err != nil || statuses(batch) != "AXAA" ||
+		!strings.Contains(batch[1].Outcome.Cause.Error(), "1500000 (socket.request.max.bytes)") {
+		t.Errorf("got %s, %v, %v", statuses(batch), err, batch[1].Outcome.Cause)
+	}
+	same(t, values(r.stored("t")), []string{"a", fits, "b"})
 }
 
 func TestOnlyTheInvalidRecordIsRejected(t *testing.T) {

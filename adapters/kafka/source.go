@@ -18,6 +18,8 @@ const (
 	heartbeatInterval = time.Second
 )
 
+var errUndrained = errors.New("not delivered within drain_timeout: they will be read again")
+
 // source reads one topic. Its own goroutine looks after the group and the feed; Receive decodes what they fetch.
 type source struct {
 	feed       feed
@@ -30,6 +32,7 @@ type source struct {
 	stop, abort context.CancelFunc
 	done        chan struct{}
 	err         error // why done was closed
+	lost        chan struct{}
 }
 
 func (e *endpoint) OpenSource(ctx context.Context, sub bridge.Subscription) (bridge.Source, error) {
@@ -38,18 +41,18 @@ func (e *endpoint) OpenSource(ctx context.Context, sub bridge.Subscription) (bri
 	}
 	id := replicaID(sub.ID, sub.Instance)
 	readAhead := min(cmp.Or(sub.WindowBytes, fetchBytes), fetchBytes)
-	s := &source{deliveries: make(chan delivery), done: make(chan struct{})}
+	s := &source{deliveries: make(chan delivery), done: make(chan struct{}), lost: make(chan struct{})}
 	s.unpacker = unpacker{topic: sub.Address, maxCount: min(cmp.Or(sub.Window, maxReceived), maxReceived), maxBytes: readAhead}
-	s.unpacker.decoder.KeyTo = e.KeyTo
 	s.feed = feed{
 		cluster: e.newCluster(id), topic: sub.Address, log: orDiscard(sub.Log), readAhead: readAhead, out: s.deliveries, alone: sub.Temporary,
+		exactlyOnce: sub.ExactlyOnce,
 	}
 	work := s.feed.run
 	_, err := readableLayout(ctx, s.feed.cluster, sub.Address)
 	if err == nil && !sub.Temporary {
-		s.member = &member{group: cmp.Or(e.Group, sub.ID), instance: id, topic: sub.Address, cluster: e.newCluster(id)}
+		s.member = &member{group: cmp.Or(e.Group, sub.ID), instance: id, topic: sub.Address, cluster: e.newCluster(id), incarnation: s.feed.incarnation}
 		s.member.atMostOnce, s.member.window, s.member.overdue = sub.AtMostOnce, s.unpacker.maxCount, make(chan struct{}, 1)
-		work, err = s.takeTurns, s.join(ctx)
+		work, err = s.hold, s.join(ctx)
 	}
 	if err != nil {
 		s.disconnect()
@@ -71,6 +74,21 @@ func (s *source) join(ctx context.Context) (err error) {
 	}
 	return err
 }
+
+// hold takes turns. When that fails, heartbeats end and the partitions pass to others, so the window is lost.
+func (s *source) hold(ctx context.Context) error {
+	err := s.takeTurns(ctx)
+	if ctx.Err() == nil {
+		close(s.lost)
+	}
+	if errors.Is(err, errUndrained) {
+		s.member.leave(s.life)
+	}
+	return err
+}
+
+// Lost is closed when other replicas may be given the unsettled messages, which must then not be sent any more.
+func (s *source) Lost() <-chan struct{} { return s.lost }
 
 // takeTurns reads our share of the topic from one rebalance to the next, until ctx ends or something fails.
 func (s *source) takeTurns(ctx context.Context) error {
@@ -120,8 +138,7 @@ func (s *source) drain(ctx context.Context) error {
 	if err := s.member.commit(s.life); err != nil || left == 0 {
 		return err
 	}
-	s.member.leave(s.life)
-	return fmt.Errorf("group %s is rebalancing, and %d messages were not delivered within drain_timeout: they will be read again", s.member.group, left)
+	return fmt.Errorf("group %s is rebalancing, and %d messages were %w", s.member.group, left, errUndrained)
 }
 
 // attend commits and sends heartbeats until ctx ends or finished, which is given the result of each, says so.

@@ -223,6 +223,11 @@ func TestRebalanceGivesUpOnAStuckTarget(t *testing.T) {
 	r.expect(a, "0", "1")
 	a.Settle(1)
 	b := r.open(bridge.Subscription{Instance: "b"})
+	select {
+	case <-a.(bridge.Loser).Lost():
+	default:
+		t.Error("another replica has the partition, and the window is not lost")
+	}
 	if _, err := a.Receive(r.ctx); err == nil || !strings.Contains(err.Error(), "drain_timeout") {
 		t.Errorf("got %v", err)
 	}

@@ -69,7 +69,7 @@ func (u *unpacker) unpack() []message.Message {
 		if m.Fault != nil {
 			m.Fault = message.Faultf(m.Fault.Reason, "topic %s, partition %d, offset %d: %s", u.topic, s.partition, r.offset, m.Fault.Text)
 		}
-		m.Address, m.Partition = u.topic, s.partition
+		m.Address, m.Partition, m.Position = u.topic, s.partition, message.Position{Stream: s.stream, Seq: uint64(r.offset) + 1}
 		u.marks = append(u.marks, mark{s.partition, r.offset + 1})
 		size += len(r.content) + fieldCost*len(m.Properties)
 	}

@@ -49,9 +49,6 @@ func shownKind(null bool) message.Kind {
 
 // Decoder turns records into messages. The zero Decoder is ready; it serves one goroutine.
 type Decoder struct {
-	// KeyTo names a header field or property that is set to the record's key.
-	KeyTo string
-
 	headers, properties message.Fields
 	slab                message.Slab
 }
@@ -83,9 +80,6 @@ func (d *Decoder) Decode(m *message.Message, timestamp int64, content []byte) {
 	d.headers = m.Headers
 	d.slab.Pin(len(content))
 	m.Headers, m.Properties = d.slab.Copy(m.Headers), d.slab.Copy(m.Properties)
-	if d.KeyTo != "" && m.Key != nil {
-		d.copyKey(m)
-	}
 	if len(m.Properties) > message.MaxFields {
 		*m = message.Message{Key: r.Key, Body: message.Binary(content), Fault: tooManyHeaders(int64(len(m.Properties)))}
 	}
@@ -117,13 +111,4 @@ func (d *Decoder) readHeaders(b []byte, size int) *message.Fault {
 
 func tooManyHeaders(count int64) *message.Fault {
 	return message.Faultf(message.ReasonHeader, "the record has %d headers, and the limit is %d", count, message.MaxFields)
-}
-
-func (d *Decoder) copyKey(m *message.Message) {
-	*m = m.Edit()
-	if key := headerValue(m.Key); message.ValidHeader(d.KeyTo, key) {
-		m.Headers = m.Headers.With(d.KeyTo, key)
-	} else {
-		m.Properties = m.Properties.With(d.KeyTo, key)
-	}
 }

@@ -2,7 +2,6 @@ package kafka
 
 import (
 	"encoding/binary"
-	"strings"
 	"time"
 
 	"github.com/crossmq/crossmq/mapping/carry"
@@ -18,8 +17,6 @@ const (
 
 // Encoder turns messages into records. The zero Encoder is ready; it serves one goroutine.
 type Encoder struct {
-	// KeyFrom names header fields and properties. A message without a key takes the first of them that it has.
-	KeyFrom []string
 	// EmptyDeletes makes a tombstone of a message whose body is empty.
 	EmptyDeletes bool
 
@@ -52,9 +49,6 @@ func (e *Encoder) Encode(m *message.Message, now int64) (Record, error) {
 	}
 	if deletes {
 		r.Value = nil
-	}
-	if r.Key == nil {
-		r.Key = e.derivedKey(m)
 	}
 	return r, nil
 }
@@ -106,23 +100,4 @@ func (e *Encoder) build(m *message.Message, body message.Body, now int64) (Recor
 	}
 	r.headers = e.headers[start:]
 	return r, nil
-}
-
-func (e *Encoder) derivedKey(m *message.Message) []byte {
-	for _, name := range e.KeyFrom {
-		v := m.Headers.Get(name)
-		if !v.Present() {
-			v = m.Properties.Get(name)
-		}
-		if text := v.Text(); !unset(text) {
-			return message.StringValue(text).Data()
-		}
-	}
-	return nil
-}
-
-// unset reports whether a value is empty, or is MQ's "no id": zero bytes, as such or as JMS shows them.
-func unset(text string) bool {
-	digits, shown := strings.CutPrefix(text, idPrefix)
-	return strings.Trim(text, "\x00") == "" || shown && strings.Trim(digits, "0") == ""
 }

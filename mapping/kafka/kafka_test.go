@@ -84,8 +84,6 @@ func TestEveryMessageCrosses(t *testing.T) {
 }
 
 func TestWrittenForms(t *testing.T) {
-	zeros := strings.Repeat("00", 24)
-	byCorrelation := kafka.Encoder{KeyFrom: []string{"JMSCorrelationID", "region"}}
 	for _, c := range []struct {
 		encoder  kafka.Encoder
 		in, want string
@@ -99,14 +97,6 @@ func TestWrittenForms(t *testing.T) {
 		{
 			in:   `{"properties":{"JMS_IBM_MQMD_CorrelId":{"bytes":"0102fe00"},"JMS_IBM_MQMD_GroupId":{"bytes":"0102fe"},"JMS_IBM_MQMD_MsgFlags":{"int":0}}}`,
 			want: `null null JMS_IBM_MQMD_CorrelId="ID:0102fe00" JMS_IBM_MQMD_GroupId="AQL+" JMS_IBM_MQMD_MsgFlags="0"`,
-		},
-		{byCorrelation, `{"headers":{"JMSCorrelationID":"c"}}`, `"c" null JMSCorrelationID="c"`},
-		{byCorrelation, `{"headers":{"JMSCorrelationID":"c"},"key":"own"}`, `"own" null JMSCorrelationID="c"`},
-		{byCorrelation, `{"headers":{"JMSCorrelationID":"ID:00"},"properties":{"region":"n"}}`, `"n" null JMSCorrelationID="ID:00" region="n"`},
-		{byCorrelation, `{"headers":{"JMSCorrelationID":{"bytes":"` + zeros + `"}}}`, `null null JMSCorrelationID="ID:` + zeros + `" cmq="1;JMSCorrelationID=bytes/id"`},
-		{
-			kafka.Encoder{KeyFrom: []string{"JMSReplyTo"}}, `{"headers":{"JMSReplyTo":"queue://QM2/APP.REPLY"}}`,
-			`"queue://QM2/APP.REPLY" null JMSReplyTo="queue://QM2/APP.REPLY"`,
 		},
 	} {
 		if _, record := written(t, &c.encoder, messagetest.Parse(c.in)); show(record) != c.want {
@@ -133,16 +123,13 @@ func TestReadForms(t *testing.T) {
 	keyed := headers("channel", "web", "JMSCorrelationID", "other")
 	keyed.Key = []byte("ord-5")
 	for _, c := range []struct {
-		keyTo string
-		in    kmsg.Record
-		want  string
+		in   kmsg.Record
+		want string
 	}{
-		{"", keyed, `{"headers":{"JMSCorrelationID":"other"},"properties":{"channel":"web"},"key":"ord-5"}`},
-		{"JMSCorrelationID", keyed, `{"headers":{"JMSCorrelationID":"ord-5"},"properties":{"channel":"web"},"key":"ord-5"}`},
-		{"order", kmsg.Record{Key: []byte("k"), Value: []byte{}}, `{"properties":{"order":"k"},"key":"k","bytes":""}`},
-		{"", headers("raw", "\xff", "JMSPriority", "high"), `{"properties":{"raw":{"bytes":"ff"},"JMSPriority":"high"}}`},
+		{keyed, `{"headers":{"JMSCorrelationID":"other"},"properties":{"channel":"web"},"key":"ord-5"}`},
+		{headers("raw", "\xff", "JMSPriority", "high"), `{"properties":{"raw":{"bytes":"ff"},"JMSPriority":"high"}}`},
 		{
-			"", headers("JMSXDeliveryCount", "1", "JMS_IBM_Format", "MQSTR   ", "JMS_IBM_Last_Msg_In_Group", "1", "JMS_IBM_Report_COA", "256",
+			headers("JMSXDeliveryCount", "1", "JMS_IBM_Format", "MQSTR   ", "JMS_IBM_Last_Msg_In_Group", "1", "JMS_IBM_Report_COA", "256",
 				"JMS_IBM_MsgType", "eight", "JMS_IBM_MQMD_Priority", "7", "JMS_IBM_MQMD_MsgId", "ID:414d51", "JMS_IBM_MQMD_MsgId", "414D",
 				"JMS_IBM_MQMD_CorrelId", "ab", "JMS_IBM_MQMD_AccountingToken", "AQL+"),
 			`{"properties":{"JMSXDeliveryCount":{"int":1},"JMS_IBM_Format":"MQSTR   ","JMS_IBM_Last_Msg_In_Group":true,"JMS_IBM_Report_COA":{"int":256},` +
@@ -150,8 +137,8 @@ func TestReadForms(t *testing.T) {
 				`"JMS_IBM_MQMD_CorrelId":{"bytes":"6162"},"JMS_IBM_MQMD_AccountingToken":{"bytes":"0102fe"}}}`,
 		},
 	} {
-		m := read(&kafka.Decoder{KeyTo: c.keyTo}, kafka.NoTimestamp, c.in)
-		if got := messagetest.Canonical(&m); got != c.want || (m.Original.Data == nil) != (c.keyTo != "") {
+		m := read(&kafka.Decoder{}, kafka.NoTimestamp, c.in)
+		if got := messagetest.Canonical(&m); got != c.want || m.Original.Data == nil {
 			t.Errorf("%s\n got %s\nwant %s", show(c.in), got, c.want)
 		}
 	}

@@ -1,0 +1,121 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	kafkago "github.com/segmentio/kafka-go"
+	"github.com/segmentio/kafka-go/protocol"
+	"github.com/segmentio/kafka-go/protocol/listoffsets"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+const (
+	readUncommitted, readCommitted = 0, 1
+	latest, earliest               = -1, -2
+	// fetchByID is the first version of Fetch that names a topic by its id, and so cannot read one made anew.
+	fetchByID = 13
+)
+
+// query is call for franz-go's types, which have the versions with topic ids. The response points into its own buffer.
+func query[R kmsg.Response](ctx context.Context, l *link, request kmsg.Request, limit int, wait time.Duration) (response R, err error) {
+	if err := l.connect(ctx); err != nil {
+		return response, err
+	}
+	key := protocol.ApiKey(request.Key())
+	request.SetVersion(l.versions[key])
+	if err := l.write(ctx, kmsg.NewRequestFormatter(kmsg.FormatterClientID(l.clientID)).AppendRequest(nil, request, 0)); err != nil {
+		return response, err
+	}
+	body, err := l.read(ctx, limit, wait)
+	if err != nil {
+		return response, err
+	}
+	c, decoded := cursor{rest: body}, request.ResponseKind()
+	if request.IsFlexible() {
+		c.skipTags()
+	}
+	if err := decoded.ReadFrom(c.rest); err != nil || c.short {
+		return response, l.fail(fmt.Errorf("its %v response is malformed", key))
+	}
+	return decoded.(R), nil
+}
+
+// fetch reads partitions of one topic, which the broker serves in the order given.
+func (l *link) fetch(ctx context.Context, name string, id [16]byte, from []*position, maxBytes int32, isolation int8) ([]fetched, error) {
+	if err := l.connect(ctx); err != nil {
+		return nil, err
+	}
+	if id == [16]byte{} {
+		l.versions[protocol.Fetch] = min(l.versions[protocol.Fetch], fetchByID-1)
+	}
+	topic := kmsg.FetchRequestTopic{Topic: name, TopicID: id}
+	for _, p := range from {
+		part := kmsg.NewFetchRequestTopicPartition()
+		part.Partition, part.FetchOffset, part.PartitionMaxBytes = p.partition, max(0, p.offset), maxBytes
+		topic.Partitions = append(topic.Partitions, part)
+	}
+	request := kmsg.NewPtrFetchRequest()
+	request.MaxWaitMillis, request.MinBytes, request.MaxBytes = int32(fetchWait.Milliseconds()), 1, maxBytes
+	request.IsolationLevel, request.Topics = isolation, []kmsg.FetchRequestTopic{topic}
+	response, err := query[*kmsg.FetchResponse](ctx, l, request, maxFetched, fetchWait)
+	if err != nil {
+		return nil, err
+	}
+	var parts []fetched
+	for _, t := range response.Topics {
+		for _, p := range t.Partitions {
+			f := fetched{partition: p.Partition, code: p.ErrorCode, batches: p.RecordBatches}
+			for _, a := range p.AbortedTransactions {
+				f.aborted = append(f.aborted, abortedTransaction{a.ProducerID, a.FirstOffset})
+			}
+			parts = append(parts, f)
+		}
+	}
+	return parts, refusal(response.ErrorCode, "")
+}
+
+// listOffset returns a partition's earliest or latest offset. The latest lies past open transactions.
+func (l *link) listOffset(ctx context.Context, topic string, partition int32, which int64) (int64, error) {
+	response, err := call[listoffsets.Response](ctx, l, &listoffsets.Request{ReplicaID: -1, Topics: []listoffsets.RequestTopic{{
+		Topic: topic, Partitions: []listoffsets.RequestPartition{{Partition: partition, CurrentLeaderEpoch: -1, Timestamp: which}},
+	}}}, 0)
+	if err != nil {
+		return 0, err
+	}
+	if len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1 {
+		return 0, errors.New("the broker did not say where the log starts or ends")
+	}
+	found := response.Topics[0].Partitions[0]
+	return found.Offset, refusal(found.ErrorCode, "")
+}
+
+// setting returns the value of a topic's or this broker's setting, which not every user may see.
+func (l *link) setting(ctx context.Context, kind kmsg.ConfigResourceType, resource, name string) (string, error) {
+	response, err := query[*kmsg.DescribeConfigsResponse](ctx, l, &kmsg.DescribeConfigsRequest{Resources: []kmsg.DescribeConfigsRequestResource{
+		{ResourceType: kind, ResourceName: resource, ConfigNames: []string{name}},
+	}}, maxAnswer, 0)
+	if err != nil {
+		return "", err
+	}
+	for _, r := range response.Resources {
+		if r.ErrorCode != 0 {
+			return "", kafkago.Error(r.ErrorCode)
+		}
+		for _, entry := range r.Configs {
+			if entry.Name == name {
+				return text(entry.Value), nil
+			}
+		}
+	}
+	return "", nil
+}
+
+func text(nullable *string) string {
+	if nullable == nil {
+		return ""
+	}
+	return *nullable
+}
