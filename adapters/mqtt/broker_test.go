@@ -157,12 +157,15 @@ func TestClientIDSetByHand(t *testing.T) {
 		source := openSource(t, e, subscription("new/#"))
 		_, err := e.Describe(bridge.Reading, "third")
 		fails(t, err, "client_id serves one source")
-		strays := outbound("old/1", numbers(0, 300)...)
-		send(t, openSink(t, e), slices.Concat(strays, outbound("new/1", "a"), strays[:5], outbound("new/2", "b")))
-		expect(t, source, false, "a", "b")
+		send(t, openSink(t, e), slices.Concat(outbound("new/1", "a"), outbound("old/1", "stray"), outbound("new/2", "b")))
+		for _, m := range expect(t, source, false, "a", "stray", "b") {
+			if (m.Fault != nil) != (m.Address == "old/1") {
+				t.Errorf("%s has the fault %v", m.Address, m.Fault)
+			}
+		}
 		source.Settle(1)
 		must(t, source.Close(patient(t)))
-		expect(t, openSource(t, e, subscription("new/#")), true, "b")
+		expect(t, openSource(t, e, subscription("new/#")), true, "stray", "b")
 	})
 }
 

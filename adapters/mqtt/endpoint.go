@@ -1,6 +1,6 @@
-// Package mqtt connects to MQTT 5 and 3.1.1 brokers, over TCP, TLS or WebSocket.
+// Package mqtt connects to MQTT 5 and 3.1.1 brokers, and listens for their clients, over TCP, TLS or WebSocket.
 //
-// The paho libraries write and read the packets that set a connection up. Messages and their acknowledgements take
+// The paho libraries write and read the packets that set the connector's connections up. Messages and their acknowledgements take
 // one loop of our own for both versions, a whole read or write at a time: paho's clients spend goroutines, timers
 // and system calls on each message.
 package mqtt
@@ -66,7 +66,6 @@ func (e *endpoint) Describe(use bridge.Use, address string) (bridge.Traits, erro
 	if err != nil {
 		return traits, err
 	}
-	traits.Topic = group == ""
 	if group != "" || mapping.CheckTopic(address) != nil {
 		traits.Overlaps = func(other string) bool {
 			second, _, err := mapping.ParseFilter(other)

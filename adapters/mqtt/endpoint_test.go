@@ -40,7 +40,7 @@ func TestTraits(t *testing.T) {
 	}
 	shared, err := e.Describe(bridge.Reading, "$share/g/a/+")
 	must(t, err)
-	if shared.Topic || !shared.Overlaps("a/b") || !shared.Overlaps("$share/h/#") || shared.Overlaps("b/#") {
+	if !shared.Topic || !shared.Overlaps("a/b") || !shared.Overlaps("$share/h/#") || shared.Overlaps("b/#") {
 		t.Errorf("%+v", shared)
 	}
 	_, err = e.Describe(bridge.Reading, "a/#/b")

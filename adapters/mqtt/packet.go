@@ -2,17 +2,22 @@ package mqtt
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
+	"math/bits"
 
 	"github.com/eclipse/paho.golang/packets"
 
 	mapping "github.com/crossmq/crossmq/mapping/mqtt"
+	"github.com/crossmq/crossmq/message"
 )
 
 const (
 	maxRemaining = 1<<28 - 1 // the most bytes after a packet's length
+	maxPacket    = 1 + 4 + maxRemaining
 	readChunk    = 128 << 10
+	idleChunk    = 512
 	firstFailure = 0x80 // reason codes from here on are refusals
 )
 
@@ -27,23 +32,41 @@ func (p packet) qos() byte      { return p.first >> 1 & 3 }
 func (p packet) retained() bool { return p.first&1 != 0 }
 
 func (p packet) unexpected() error {
-	return fmt.Errorf("the broker sent a malformed or unexpected packet: type %d, %d bytes", p.kind(), len(p.body))
+	return fmt.Errorf("the peer sent a malformed or unexpected packet: type %d, %d bytes", p.kind(), len(p.body))
 }
 
-// publish takes a PUBLISH apart. id is 0 at QoS 0.
+// publish takes a PUBLISH apart. id is 0 at QoS 0. The topic is empty if an alias stands for it.
 func (p packet) publish() (topic []byte, id uint16, content []byte, err error) {
 	if len(p.body) < 2 || p.qos() > 2 {
 		return nil, 0, nil, p.unexpected()
 	}
 	end := 2 + int(binary.BigEndian.Uint16(p.body))
 	start := end + 2*int(min(p.qos(), 1))
-	if end == 2 || start > len(p.body) { // an empty topic needs an alias, which we never allow
+	if start > len(p.body) {
 		return nil, 0, nil, p.unexpected()
 	}
 	if p.qos() > 0 {
 		id = binary.BigEndian.Uint16(p.body[end:])
 	}
 	return p.body[2:end], id, p.body[start:], nil
+}
+
+// appendPublish writes a PUBLISH up to its payload, unless the whole would take more than limit bytes.
+func appendPublish(dst []byte, qos byte, id uint16, topic string, content mapping.Content, limit int) ([]byte, *message.Fault) {
+	remaining := 2 + len(topic) + 2*int(min(qos, 1)) + len(content.Properties) + len(content.Payload)
+	size := 1 + (bits.Len(uint(remaining))+6)/7 + remaining
+	if limit = min(limit, maxPacket); size > limit {
+		return dst, message.Faultf(message.ReasonTooBig, "the MQTT packet takes %d bytes, and the peer's limit is %d", size, limit)
+	}
+	first := packets.PUBLISH<<4 | qos<<1
+	if content.Retain {
+		first |= 1
+	}
+	dst = mapping.AppendString(binary.AppendUvarint(append(dst, first), uint64(remaining)), topic)
+	if qos > 0 {
+		dst = binary.BigEndian.AppendUint16(dst, id)
+	}
+	return append(dst, content.Properties...), nil
 }
 
 // ack is a PUBACK, PUBREC, PUBREL or PUBCOMP.
@@ -72,9 +95,14 @@ func appendAck(dst []byte, kind byte, id uint16) []byte {
 	return binary.BigEndian.AppendUint16(append(dst, first, 2), id)
 }
 
+var errTooLarge = errors.New("the packet is too large")
+
 // packetReader cuts a stream into packets. It never reuses the bytes, so messages can keep views of them.
 type packetReader struct {
-	from   io.Reader
+	from io.Reader
+	// limit, if set, is the longest packet. Such a reader is one of many, so its buffer follows the traffic.
+	limit  int
+	recent int    // about twice the size of a read
 	unread []byte // its spare capacity takes the next read
 	batch  []packet
 }
@@ -93,13 +121,27 @@ func (r *packetReader) next() ([]packet, error) {
 		}
 		if have := len(r.unread); have == cap(r.unread) {
 			// Grow with what has arrived, not with what the length claims.
-			r.unread = append(make([]byte, 0, have+max(readChunk, min(missing, 3*have))), r.unread...)
+			r.unread = append(make([]byte, 0, have+max(r.chunk(), min(missing, 3*have))), r.unread...)
 		}
 		n, err := r.from.Read(r.unread[len(r.unread):cap(r.unread)])
 		if n == 0 && err != nil {
 			return nil, err
 		}
-		r.unread = r.unread[:len(r.unread)+n]
+		r.unread, r.recent = r.unread[:len(r.unread)+n], r.recent/2+n
+	}
+}
+
+func (r *packetReader) chunk() int {
+	if r.limit == 0 {
+		return readChunk
+	}
+	return min(max(idleChunk, 4*r.recent), readChunk, r.limit)
+}
+
+// rest gives up a large buffer that is empty.
+func (r *packetReader) rest() {
+	if len(r.unread) == 0 {
+		r.unread, r.batch, r.recent = nil, nil, 0
 	}
 }
 
@@ -111,6 +153,9 @@ func (r *packetReader) cut() (missing int, err error) {
 			return 0, err
 		}
 		end := 1 + size + n
+		if r.limit > 0 && end > r.limit {
+			return 0, fmt.Errorf("%w: it takes %d bytes, and the limit is %d", errTooLarge, end, r.limit)
+		}
 		if end > len(r.unread) {
 			return end - len(r.unread), nil
 		}

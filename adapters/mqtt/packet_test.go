@@ -53,7 +53,7 @@ func FuzzPackets(f *testing.F) {
 	f.Fuzz(func(t *testing.T, stream []byte) {
 		all, _ := readAll(bytes.NewReader(stream))
 		for _, p := range all {
-			if topic, _, content, err := p.publish(); err == nil && (len(topic) == 0 || !bytes.HasSuffix(p.body, content)) {
+			if topic, _, content, err := p.publish(); err == nil && !bytes.HasSuffix(p.body, content) {
 				t.Errorf("topic %q, content %q", topic, content)
 			}
 			if _, err := p.ack(); err == nil || len(p.body) >= 2 {

@@ -93,7 +93,7 @@ func TestSinkKeepsToTheBrokersLimits(t *testing.T) {
 	if got := statuses(batch); got != "AARAAAA" {
 		t.Errorf("outcomes %s", got)
 	}
-	fails(t, batch[2].Outcome.Cause, "101 bytes, and the broker's limit is 100")
+	fails(t, batch[2].Outcome.Cause, "101 bytes, and the peer's limit is 100")
 }
 
 func TestSinkRefusesABrokerThatCannotKeepItsPromises(t *testing.T) {

@@ -3,12 +3,10 @@ package mqtt
 import (
 	"cmp"
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"log/slog"
 	"math"
-	"math/bits"
 	"slices"
 	"sync"
 	"time"
@@ -180,21 +178,9 @@ func (s *sink) appendHead(o *bridge.Outbound, id uint16, now int64) (payload []b
 	if err != nil {
 		return nil, message.AsFault(err, message.ReasonHeader)
 	}
-	remaining := 2 + len(o.Address) + 2*int(min(s.qos, 1)) + len(content.Properties) + len(content.Payload)
-	size := 1 + (bits.Len(uint(remaining))+6)/7 + remaining
-	if limit := min(s.maxPacket, 1+4+maxRemaining); size > limit {
-		return nil, message.Faultf(message.ReasonTooBig, "the MQTT packet takes %d bytes, and the broker's limit is %d", size, limit)
-	}
-	first := packets.PUBLISH<<4 | s.qos<<1
-	if content.Retain || s.endpoint.options.Retain == RetainAlways {
-		first |= 1
-	}
-	s.out = mapping.AppendString(binary.AppendUvarint(append(s.out, first), uint64(remaining)), o.Address)
-	if s.qos > 0 {
-		s.out = binary.BigEndian.AppendUint16(s.out, id)
-	}
-	s.out = append(s.out, content.Properties...)
-	return content.Payload, nil
+	content.Retain = content.Retain || s.endpoint.options.Retain == RetainAlways
+	s.out, fault = appendPublish(s.out, s.qos, id, o.Address, content, s.maxPacket)
+	return content.Payload, fault
 }
 
 // await waits for answers. At QoS 0 there are none, and a ping shows that the broker has read the messages.

@@ -17,6 +17,9 @@ import (
 	"github.com/crossmq/crossmq/message"
 )
 
+var errOldSubscription = message.Faultf(message.ReasonUnknownAddress,
+	"the message is for a subscription that the session holds from an earlier configuration: read it by a route, or use a new client_id")
+
 // source reads one subscription. The connection's reader queues what arrives, and stops reading while the queue is
 // full; pings go on meanwhile. Receive decodes, and Settle acknowledges.
 type source struct {
@@ -34,7 +37,6 @@ type source struct {
 	topic   string            // the last one, and whether it is ours
 	ours    bool
 	only    mapping.Filter // set if the session may hold other subscriptions
-	warned  bool
 
 	mu          sync.Mutex
 	room        sync.Cond
@@ -146,8 +148,8 @@ func (s *source) enqueue(batch []packet) (completions []byte, err error) {
 		case s.closing:
 		case p.kind() == packets.PUBLISH:
 			d := delivery{at: now, retained: p.retained(), debt: debt{qos: p.qos()}}
-			if d.topic, d.id, d.content, err = p.publish(); err != nil {
-				return nil, err
+			if d.topic, d.id, d.content, err = p.publish(); err != nil || len(d.topic) == 0 { // we allow no alias
+				return nil, p.unexpected()
 			}
 			s.queue, s.queuedBytes = append(s.queue, d), s.queuedBytes+len(p.body)
 		case p.kind() == packets.PUBREL:
@@ -218,7 +220,10 @@ func (s *source) decode(deliveries []delivery) []message.Message {
 		d := &deliveries[i]
 		if d.skipped = !s.wanted(d); !d.skipped {
 			batch = append(batch, s.decoder.Decode(d.content, d.retained, d.at))
-			batch[len(batch)-1].Address = s.topic
+			m := &batch[len(batch)-1]
+			if m.Address = s.topic; !s.ours && m.Fault == nil {
+				m.Fault = errOldSubscription
+			}
 		}
 	}
 	s.settling.Lock()
@@ -240,14 +245,9 @@ func (s *source) wanted(d *delivery) bool {
 		s.topic = string(d.topic)
 		s.ours = s.only == "" || covers(s.only, s.topic)
 	}
-	if !s.ours && !s.warned {
-		s.warned = true
-		s.Log.Warn("discarding messages of a subscription that the session holds from an earlier configuration: "+
-			"use a new client_id, or run once with clean_session", "client_id", s.clientID, "topic", s.topic)
-	}
 	// MQTT 3.1.1 flags only what was stored before the subscription. An MQTT 5 broker leaves that out itself.
 	stored := d.retained && !s.endpoint.v5
-	return s.ours && (!stored || !s.endpoint.options.SkipRetained)
+	return !stored || !s.endpoint.options.SkipRetained
 }
 
 // covers allows for brokers that take a first level such as $queue as an instruction, and not as part of the filter.

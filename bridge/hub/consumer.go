@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 	"sort"
+	"time"
 
 	"github.com/crossmq/crossmq/message"
 )
@@ -20,7 +21,7 @@ type Delivery struct {
 	ID uint64
 	// Failures counts the earlier deliveries that ended in Requeue or with their consumer. A restart forgets them.
 	Failures int
-	// Retained says that SendRetained caused the delivery.
+	// Retained says that AddFilterWithRetained caused the delivery.
 	Retained bool
 }
 
@@ -93,18 +94,23 @@ func (c *Consumer) SetCredit(n int) {
 func (c *Consumer) Take(dst []Delivery, maxMessages, maxBytes int) []Delivery {
 	defer c.unlock()
 	c.lock()
-	n := 0
-	for _, it := range c.given.items() {
-		if n >= maxMessages || maxBytes <= 0 {
-			break
+	var now int64
+	for maxMessages > 0 && maxBytes > 0 && c.given.len() > 0 {
+		it := c.given.take(0)
+		if it.expires != 0 && now == 0 {
+			now = time.Now().UnixMilli()
 		}
-		n, maxBytes = n+1, maxBytes-it.size
+		if c.queue.expire(it, now) {
+			c.queue.keep()
+			c.queue.dispatch()
+			continue
+		}
+		maxMessages, maxBytes = maxMessages-1, maxBytes-it.size
+		c.unsettled, c.credit = c.unsettled+1, c.credit-1
 		c.lastTag++
 		c.taken.push(delivery{c.lastTag, it})
 		dst = append(dst, Delivery{it.message, it.name, c.lastTag, it.seq, int(it.failures), it.replay})
 	}
-	c.given.drop(n)
-	c.unsettled, c.credit = c.unsettled+n, c.credit-n
 	return dst
 }
 

@@ -62,7 +62,7 @@ func TestDurableStateSurvivesAKill(t *testing.T) {
 
 	setup, _ = onDisk(t, killed(t, dir))
 	consumer = subscribe(start(t, setup).client(""), Subscription{Name: "n", MustExist: true, Window: 9})
-	ok(t, consumer.SendRetained("#"))
+	ok(t, consumer.AddFilterWithRetained("#", false))
 	equal(t, consumer.words(), "unwanted*")
 }
 

@@ -39,6 +39,7 @@ import (
 	"log/slog"
 	"net"
 	"reflect"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -134,8 +135,9 @@ type Hub struct {
 	// Listen sets these.
 	log      *slog.Logger
 	listener net.Listener
-	reflects bool     // some route leads from this listener to itself
-	journal  *journal // nil without a disk
+	reflects bool                 // some route leads from this listener to itself
+	outside  []bridge.Publication // the other routes that lead here
+	journal  *journal             // nil without a disk
 
 	door     door
 	in       intake
@@ -152,6 +154,7 @@ type Hub struct {
 	waiting       []*entry // for topics that have no subscription, by seq
 	retained      map[string]retained
 	retainedBytes int
+	sweeper       sweeper
 	stopped       bool
 }
 
@@ -214,7 +217,9 @@ func (h *Hub) Listen(plan bridge.Plan) (err error) {
 		h.in.inlets = append(h.in.inlets, &inlet{Subscription: s, at: h.place(s.Address), arrival: make(chan struct{}, 1)})
 	}
 	for _, p := range plan.Writes {
-		h.reflects = h.reflects || p.Reflected
+		if h.reflects = h.reflects || p.Reflected; !p.Reflected {
+			h.outside = append(h.outside, p)
+		}
 	}
 	if h.listener, err = listen(h.setup.Network, h.setup.Address); err != nil {
 		return err
@@ -224,6 +229,23 @@ func (h *Hub) Listen(plan bridge.Plan) (err error) {
 	}
 	h.log.Info("listening", "address", h.Addr().String())
 	return nil
+}
+
+// FedFromOutside reports whether a route from another endpoint may write to a topic that a client's filter matches.
+func (c *Conn) FedFromOutside(filter string) bool {
+	h, w := c.hub, c.hub.protocol.Wildcards
+	return slices.ContainsFunc(h.outside, func(p bridge.Publication) bool {
+		written := h.place(p.Address).name
+		if p.Address == "" {
+			prefix := h.place(p.Prefix).name
+			end := strings.LastIndex(prefix, w.Separator)
+			if end < 0 {
+				return true
+			}
+			written = prefix[:end] + w.Separator + w.Rest
+		}
+		return w.Overlaps(written, h.setup.TopicPrefix+filter)
+	})
 }
 
 // place is an address that has been read.

@@ -124,6 +124,14 @@ type run struct {
 // NewPublisher returns a publisher for an admitted client. It calls wake when Results may have more.
 func (c *Conn) NewPublisher(wake func()) *Publisher { return &Publisher{conn: c, wake: wake} }
 
+// Adopt moves a publisher from the same client's earlier connection to this one, with the results that are still to
+// come. Nothing else may use the publisher meanwhile.
+func (c *Conn) Adopt(p *Publisher, wake func()) {
+	c.hub.in.mu.Lock()
+	defer c.hub.in.mu.Unlock()
+	p.conn, p.wake, p.to = c, wake, destination{}
+}
+
 // Publish passes messages on, in order, each to every route whose from matches its Address. It owns the batch from
 // then on: use a new slice, or the rest of a larger one, each time. Every message gets a result, acknowledged or not.
 //
@@ -210,20 +218,10 @@ func (p *Publisher) prepare(m *message.Message, stamper *stamper) Result {
 	if p.to.Status != Accepted {
 		return Result{Status: p.to.Status, Fault: p.to.Fault}
 	}
-	if reply := m.Headers.Get(message.ReplyTo).Str(); reply != "" {
-		if at := c.hub.replyPlace(reply); !c.identity.MayPublish(at.name) && !c.hub.hasTemporary(at) {
-			return Result{Status: NotAuthorized, Fault: message.Faultf(message.ReasonNotAuthorized, "not authorised to have replies sent to %.200q", reply)}
-		}
-	}
-	if prefix := c.hub.setup.TopicPrefix; prefix != "" && !p.to.temporary {
-		if headers, renamed := c.hub.renameReply(m.Headers, func(name string) string { return prefix + name }); renamed {
-			m.Headers, m.Original = headers, message.Original{}
-		}
+	if fault := c.vet(m, stamper, !p.to.temporary); fault != nil {
+		return Result{Status: NotAuthorized, Fault: fault}
 	}
 	m.Address, m.Terms = p.to.name, ""
-	if !c.identity.Trusted {
-		stamper.stamp(m, c.identity.Name)
-	}
 	if c.hub.reflects && m.Position.Seq == 0 {
 		m.Position.Stream = c.origin // for NoLocal
 	}
@@ -234,6 +232,38 @@ func (p *Publisher) prepare(m *message.Message, stamper *stamper) Result {
 		return Result{Status: Refused, Fault: fault}
 	}
 	return Result{Status: Accepted}
+}
+
+// vet authorises m's reply address and stamps its user id. routed says that routes will see it.
+func (c *Conn) vet(m *message.Message, stamper *stamper, routed bool) *message.Fault {
+	fault := c.checkReply(m.Headers.Get(message.ReplyTo).Str())
+	for i := 0; fault == nil && i < len(m.Properties); i++ {
+		if f := &m.Properties[i]; namesReplyQueue(f.Name) {
+			fault = c.checkReply(f.Value.Text())
+		}
+	}
+	if fault != nil {
+		return fault
+	}
+	if prefix := c.hub.setup.TopicPrefix; prefix != "" && routed {
+		if headers, renamed := c.hub.renameReply(m.Headers, func(name string) string { return prefix + name }); renamed {
+			m.Headers, m.Original = headers, message.Original{}
+		}
+	}
+	if !c.identity.Trusted {
+		stamper.stamp(m, c.identity.Name)
+	}
+	return nil
+}
+
+func (c *Conn) checkReply(reply string) *message.Fault {
+	if reply == "" {
+		return nil
+	}
+	if at := c.hub.replyPlace(reply); c.identity.MayPublish(at.name) || c.hub.hasTemporary(at) {
+		return nil
+	}
+	return message.Faultf(message.ReasonNotAuthorized, "not authorised to have replies sent to %.200q", reply)
 }
 
 func (p *Publisher) newRun(answer Result) *run {

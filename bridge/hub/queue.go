@@ -72,6 +72,7 @@ func (q *queue) add(e *entry) {
 
 // adopt adds a message that no route waits for.
 func (q *queue) adopt(e *entry) *item {
+	e.expires = expiration(e.message)
 	it := &e.first
 	*it = item{entry: e, kept: true, listed: true}
 	q.kept, q.keptBytes = q.kept+1, q.keptBytes+e.size
@@ -126,7 +127,7 @@ func (q *queue) answer(it *item) {
 		if !e.detached {
 			e.message, e.name, e.detached = detach(e.message), strings.Clone(e.name), true
 		}
-		it.entry = &entry{message: e.message, name: e.name, seq: e.seq, size: e.size}
+		it.entry = &entry{message: e.message, name: e.name, seq: e.seq, size: e.size, expires: e.expires}
 	}
 	q.hub.finish(e)
 }
@@ -160,6 +161,7 @@ func (q *queue) position(seq uint64) int {
 
 // put makes an item ready, in its place.
 func (q *queue) put(it *item) {
+	q.hub.sweepBy(it.expires)
 	if ready := q.ready.items(); len(ready) == 0 || ready[len(ready)-1].seq < it.seq {
 		q.ready.push(it)
 	} else {

@@ -66,6 +66,7 @@ func (h *Hub) Serve(ctx context.Context) error {
 
 	h.mu.Lock()
 	h.stopped = true
+	h.sweeper.stop()
 	for q := range h.subscriptions {
 		q.stopExpiry()
 	}

@@ -6,6 +6,7 @@ import (
 	"net"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/message"
@@ -17,6 +18,7 @@ type entry struct {
 	name     string // of the queue or topic, as clients see it
 	seq      uint64
 	size     int
+	expires  int64   // in Unix milliseconds; 0 is never
 	outlet   *outlet // nil if no route waits for the outcome
 	fault    *message.Fault
 	first    item  // saves an allocation
@@ -78,6 +80,7 @@ func (o *outlet) Offer(_ context.Context, batch []bridge.Outbound) error {
 	}
 	h := o.hub
 	entries := make([]entry, len(batch))
+	now := time.Now().UnixMilli()
 	var at place
 	var fault *message.Fault
 	for i := range batch {
@@ -86,6 +89,9 @@ func (o *outlet) Offer(_ context.Context, batch []bridge.Outbound) error {
 		}
 		e := &entries[i]
 		e.message, e.name, e.topic, e.size, e.outlet, e.fault = batch[i].Message, at.name, at.topic, batch[i].Message.Size(), o, fault
+		if expires := expiration(e.message); expires > now-forwardedAfter {
+			e.expires = expires
+		}
 		if h.setup.TopicPrefix != "" {
 			e.message = h.unprefixed(e.message)
 		}

@@ -80,14 +80,14 @@ func (in *intake) stop() {
 	in.room.Broadcast()
 }
 
-// OpenSource implements bridge.Endpoint. The source is a bridge.Refuser.
+// OpenSource implements bridge.Endpoint. The source is a bridge.Refuser and a bridge.Voucher.
 func (h *Hub) OpenSource(_ context.Context, s bridge.Subscription) (bridge.Source, error) {
 	h.in.mu.Lock()
 	defer h.in.mu.Unlock()
 	for _, in := range h.in.inlets {
 		if in.ID == s.ID && in.Address == s.Address && !in.open {
 			in.open = true
-			return &source{&h.in, in}, nil
+			return &source{intake: &h.in, inlet: in}, nil
 		}
 	}
 	return nil, fmt.Errorf("the listener's plan has no free source for %q", s.Address)
@@ -96,6 +96,10 @@ func (h *Hub) OpenSource(_ context.Context, s bridge.Subscription) (bridge.Sourc
 type source struct {
 	*intake
 	*inlet
+
+	// The result of the last Receive, less what Vouch has passed, and who published it.
+	unvouched []message.Message
+	sender    *Conn
 }
 
 // Receive returns one run at a time, which saves copying. The engine's window gathers them.
@@ -134,8 +138,10 @@ func (s *source) next() ([]message.Message, error) {
 		default:
 			s.received.push(p)
 		}
+		s.unvouched, s.sender = p.messages, p.run.publisher.conn
 		return p.messages, nil
 	}
+	s.unvouched, s.sender = nil, nil
 	return nil, nil
 }
 
@@ -170,6 +176,23 @@ func (s *source) Refuse(m *message.Message, cause *message.Fault) {
 			return
 		}
 	}
+}
+
+// Vouch takes the messages of the last Receive, in order, on that goroutine.
+func (s *source) Vouch(m, opened *message.Message) *message.Fault {
+	for len(s.unvouched) > 0 && &s.unvouched[0] != m {
+		s.unvouched = s.unvouched[1:]
+	}
+	if len(s.unvouched) == 0 {
+		return message.Faultf(message.ReasonNotAuthorized, "the envelope's publisher is not known")
+	}
+	c := s.sender
+	if !c.identity.Trusted {
+		opened.Original = message.Original{} // its bytes may claim more than was decoded from them
+	}
+	stamper := c.hub.stampers.Get().(*stamper)
+	defer c.hub.stampers.Put(stamper)
+	return c.vet(opened, stamper, true)
 }
 
 func (s *source) Close(context.Context) error {

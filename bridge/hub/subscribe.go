@@ -258,6 +258,13 @@ func (c *Conn) Unsubscribe(name string) error {
 	}
 }
 
+// HasSubscription reports whether the listener has a subscription of that name.
+func (c *Conn) HasSubscription(name string) bool {
+	c.hub.mu.Lock()
+	defer c.hub.mu.Unlock()
+	return c.hub.named[name] != nil
+}
+
 // goOffline follows a subscription's last consumer.
 func (q *queue) goOffline() {
 	if !q.sub.Durable {
@@ -335,6 +342,16 @@ func (c *Consumer) change(apply func(q *queue) error) error {
 // AddFilter widens the subscription by a filter on topics' bare names, or changes one's noLocal. A message that
 // matches several filters comes once. It fails with ErrNotAuthorized, ErrAddress or ErrLimit.
 func (c *Consumer) AddFilter(filter string, noLocal bool) error {
+	return c.addFilter(filter, noLocal, false)
+}
+
+// AddFilterWithRetained is AddFilter, with the matching retained messages ahead of all new ones. A message is
+// retained if it has the property message.Retain when a route gives it to subscribers.
+func (c *Consumer) AddFilterWithRetained(filter string, noLocal bool) error {
+	return c.addFilter(filter, noLocal, true)
+}
+
+func (c *Consumer) addFilter(filter string, noLocal, retained bool) error {
 	return c.change(func(q *queue) error {
 		if err := c.conn.maySubscribe(filter); err != nil {
 			return err
@@ -342,7 +359,13 @@ func (c *Consumer) AddFilter(filter string, noLocal bool) error {
 		if _, has := q.sub.Filters[filter]; !has && len(q.sub.Filters) >= q.hub.setup.MaxSubscriptions {
 			return refusal(ErrLimit, "max_subscriptions is %d", q.hub.setup.MaxSubscriptions)
 		}
-		q.addFilter(strings.Clone(filter), noLocal)
+		filter = strings.Clone(filter)
+		if retained {
+			if err := q.sendRetained(filter); err != nil {
+				return err
+			}
+		}
+		q.addFilter(filter, noLocal)
 		return nil
 	})
 }
@@ -368,10 +391,20 @@ func (c *Consumer) Filters() []string {
 	return slices.Sorted(maps.Keys(c.queue.sub.Filters))
 }
 
-// SetExpiry changes Subscription.Expiry.
-func (c *Consumer) SetExpiry(d time.Duration) error {
+// SetDurable changes Subscription.Durable and Expiry of a named subscription. It fails with ErrLimit.
+func (c *Consumer) SetDurable(durable bool, expiry time.Duration) error {
 	return c.change(func(q *queue) error {
-		q.sub.Expiry = d
+		switch h := q.hub; {
+		case durable == q.sub.Durable:
+		case !durable:
+			h.durables--
+			h.journal.write(subscriptionPrefix+q.name, nil, nil)
+		case h.durables >= h.setup.MaxDurables:
+			return refusal(ErrLimit, "max_durable_subscriptions is %d", h.setup.MaxDurables)
+		default:
+			h.durables++
+		}
+		q.sub.Durable, q.sub.Expiry = durable, expiry
 		return nil
 	})
 }

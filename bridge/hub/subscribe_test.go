@@ -148,7 +148,7 @@ func TestSubscriptionStaysWithinItsRule(t *testing.T) {
 	}
 	consumer := subscribe(c, Subscription{Address: "topic://a/+"})
 	is(t, consumer.AddFilter("#", false), ErrNotAuthorized)
-	is(t, consumer.SendRetained("#"), ErrNotAuthorized)
+	is(t, consumer.AddFilterWithRetained("#", false), ErrNotAuthorized)
 	ok(t, consumer.AddFilter("a/b", false))
 	is(t, consumer.AddFilter("a/c", false), ErrLimit)
 	subscribe(c, Subscription{Address: "a/q"})
@@ -209,12 +209,12 @@ func TestRetainedMessages(t *testing.T) {
 	o.offer("topic://a/3", "many", retain)
 	equal(t, o.settled(), "AAAR")
 	c := subscribe(r.client(""), Subscription{Window: 9})
-	ok(t, c.SendRetained("a/+"))
+	ok(t, c.AddFilterWithRetained("a/+", false))
+	ok(t, c.RemoveFilter("a/+"))
 	equal(t, c.words(), "one* two*")
 	o.offerAll([]message.Message{{Address: "topic://a/1"}}, retain)
 	r.sink(false).offer("topic://a/2", "newer", retain)
-	ok(t, c.SendRetained("a/+"))
-	ok(t, c.AddFilter("a/+", false))
+	ok(t, c.AddFilterWithRetained("a/+", false))
 	equal(t, c.words(), "newer")
 }
 

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/crossmq/crossmq/internal/access"
 	"github.com/crossmq/crossmq/message"
@@ -16,6 +15,7 @@ func (h *Hub) fanOut(e *entry) {
 	if len(matches) == 0 && !e.outlet.reflected {
 		i, _ := slices.BinarySearchFunc(h.waiting, e.seq, func(e *entry, seq uint64) int { return cmp.Compare(e.seq, seq) })
 		h.waiting = slices.Insert(h.waiting, i, e)
+		h.sweepBy(e.expires)
 		return
 	}
 	e.waits++
@@ -50,6 +50,7 @@ func (h *Hub) serveWaiting(filter string) {
 type retained struct {
 	message *message.Message
 	size    int
+	expires int64
 }
 
 // retain makes e its topic's retained message. An empty one clears the topic's.
@@ -83,23 +84,15 @@ func (h *Hub) setRetained(topic string, data []byte) error {
 	if err == nil {
 		size := len(topic) + len(data)
 		h.retainedBytes += size - h.retained[topic].size
-		h.retained[topic] = retained{&m, size}
+		h.retained[topic] = retained{&m, size, expiration(&m)}
+		h.sweepBy(expiration(&m))
 	}
 	return err
 }
 
-// SendRetained adds to the subscription the retained messages that a filter on bare names matches, in the order of
-// their topics. A message is retained if it has the property message.Retain when a route gives it to subscribers.
-// To keep the old ahead of the new, call it just before AddFilter. It fails as AddFilter does.
-func (c *Consumer) SendRetained(filter string) error {
-	defer c.unlock()
-	if !c.lock() || c.queue.sub == nil {
-		return refusal(ErrNotFound, "the consumer has no subscription")
-	}
-	q, h := c.queue, c.conn.hub
-	if err := c.conn.maySubscribe(filter); err != nil {
-		return err
-	}
+// sendRetained adds to the subscription the retained messages that a filter matches, in the order of their topics.
+func (q *queue) sendRetained(filter string) error {
+	h := q.hub
 	if q.kept > h.setup.MaxQueued+h.setup.MaxRetained {
 		return refusal(ErrLimit, "too many retained messages are waiting")
 	}
@@ -119,17 +112,12 @@ func (c *Consumer) SendRetained(filter string) error {
 			replaced[e.name] = true
 		}
 	}
-	now := time.Now().UnixMilli()
 	for _, topic := range topics {
 		r, ok := h.retained[topic]
 		if !ok || replaced[topic] {
 			continue
 		}
-		if expires, _ := r.message.Headers.Get(message.Expiration).Int(); expires != 0 && expires <= now {
-			delete(h.retained, topic)
-			h.retainedBytes -= r.size
-			h.journal.write(retainedPrefix+topic, nil, nil)
-		} else if q.sub.selects == nil || q.sub.selects(r.message) {
+		if q.sub.selects == nil || q.sub.selects(r.message) {
 			q.adopt(&entry{message: r.message, name: topic, seq: h.nextSeq(), size: r.size, replay: true})
 		}
 	}

@@ -26,6 +26,55 @@ const (
 	userProperty    = 38
 )
 
+// The properties of a client's other packets.
+const (
+	SubscriptionID = subscriptionID
+	SessionExpiry  = 17
+	AuthMethod     = 21
+	AuthData       = 22
+	ProblemInfo    = 23
+	WillDelay      = 24
+	ResponseInfo   = 25
+	ReasonString   = 31
+	ReceiveMaximum = 33
+	AliasMaximum   = 34
+	MaxPacketSize  = 39
+)
+
+// PropertySet has a bit for each property that a packet may hold.
+type PropertySet uint64
+
+// What each packet may hold.
+const (
+	inMessage PropertySet = 1<<payloadFormat | 1<<expiryInterval | 1<<contentType | 1<<responseTopic | 1<<correlationData | 1<<userProperty
+	inPublish             = inMessage | 1<<subscriptionID | 1<<topicAlias
+
+	InWill                    = inMessage | 1<<WillDelay
+	InUnsubscribe PropertySet = 1 << userProperty
+	InSubscribe               = InUnsubscribe | 1<<subscriptionID
+	InDisconnect              = InUnsubscribe | 1<<SessionExpiry | 1<<ReasonString
+	InConnect                 = InUnsubscribe | 1<<SessionExpiry | 1<<AuthMethod | 1<<AuthData | 1<<ProblemInfo | 1<<ResponseInfo |
+		1<<ReceiveMaximum | 1<<AliasMaximum | 1<<MaxPacketSize
+)
+
+// ReadProperties reads the properties that start b, after their length, and returns what follows them.
+// It gives visit each one's identifier, its value if that is a number, and its whole encoding.
+func ReadProperties(b []byte, allowed PropertySet, visit func(id byte, number uint32, encoded []byte)) (rest []byte, err error) {
+	properties, rest, err := split(b)
+	for len(properties) > 0 {
+		p, err := readProperty(properties, allowed)
+		if err != nil {
+			return nil, err
+		}
+		if p.id != userProperty {
+			allowed &^= 1 << p.id
+		}
+		visit(p.id, p.number(), properties[:p.size])
+		properties = properties[p.size:]
+	}
+	return rest, err
+}
+
 // The notes that restore a header field from its native place.
 const (
 	replyNote       = "reply"       // the whole JMSReplyTo, unless it is topic:// and the response topic
@@ -76,16 +125,29 @@ type property struct {
 	size        int
 }
 
+func (p property) number() (n uint32) {
+	if p.id == subscriptionID {
+		value, _, _ := Length([]byte(p.value))
+		return uint32(value)
+	}
+	for i := range min(len(p.value), 4) {
+		n = n<<8 | uint32(p.value[i])
+	}
+	return n
+}
+
 // readProperty reads the property that starts b, which is not empty.
-func readProperty(b []byte) (p property, err error) {
-	p.id = b[0]
+func readProperty(b []byte, allowed PropertySet) (p property, err error) {
+	if p.id = b[0]; allowed>>p.id&1 == 0 {
+		return p, fmt.Errorf("property %d does not belong in this packet, or occurs twice", p.id)
+	}
 	start, width := 1, 0
 	switch p.id {
-	case payloadFormat:
+	case payloadFormat, ProblemInfo, ResponseInfo:
 		width = 1
-	case topicAlias:
+	case topicAlias, ReceiveMaximum, AliasMaximum:
 		width = 2
-	case expiryInterval:
+	case expiryInterval, SessionExpiry, WillDelay, MaxPacketSize:
 		width = 4
 	case subscriptionID:
 		if _, width, _ = Length(b[start:]); width == 0 {
@@ -97,10 +159,8 @@ func readProperty(b []byte) (p property, err error) {
 			p.name = message.View(b[start : start+width])
 		}
 		start, width = prefixed(b, start+width)
-	case contentType, responseTopic, correlationData:
-		start, width = prefixed(b, start)
 	default:
-		return p, fmt.Errorf("property %d does not belong in a PUBLISH", p.id)
+		start, width = prefixed(b, start)
 	}
 	if p.size = start + width; p.size > len(b) {
 		return p, fmt.Errorf("property %d runs past the end of the properties", p.id)

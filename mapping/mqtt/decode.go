@@ -1,7 +1,6 @@
 package mqtt
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"unicode/utf8"
@@ -17,9 +16,18 @@ const maxUserProperties = message.MaxFields + 16
 type Decoder struct {
 	// PayloadOnly selects MQTT 3.1.1.
 	PayloadOnly bool
+	// Hop is set by each Decode.
+	Hop Hop
 
 	slab                message.Slab
 	headers, properties message.Fields
+}
+
+// Hop is what a PUBLISH says to the next peer alone.
+type Hop struct {
+	Alias uint16
+	// Aliased and Identified say that there was a topic alias, and a subscription identifier.
+	Aliased, Identified bool
 }
 
 // natives holds the properties that have a place of their own.
@@ -27,6 +35,7 @@ type natives struct {
 	seen                            uint64 // by identifier
 	text                            bool
 	seconds                         uint32
+	alias                           uint16
 	contentType, reply, correlation string
 	// disputed says that some broker would refuse a value that this one passed on.
 	disputed bool
@@ -38,6 +47,7 @@ func (n *natives) has(id byte) bool { return n.seen&(1<<id) != 0 }
 // The message keeps views of content. If content is malformed, the message has a Fault.
 func (d *Decoder) Decode(content []byte, retain bool, now int64) message.Message {
 	m := message.Message{Headers: d.headers[:0], Properties: d.properties[:0], Body: message.Binary(content)}
+	d.Hop = Hop{}
 	var err error
 	if !d.PayloadOnly {
 		err = d.decode(&m, content, now)
@@ -69,7 +79,7 @@ func (d *Decoder) decode(m *message.Message, content []byte, now int64) error {
 	var n natives
 	users := m.Properties
 	for at := 0; at < len(properties); {
-		p, err := readProperty(properties[at:])
+		p, err := readProperty(properties[at:], inPublish)
 		if err == nil {
 			err = n.take(p)
 		}
@@ -84,6 +94,7 @@ func (d *Decoder) decode(m *message.Message, content []byte, now int64) error {
 		}
 		at += p.size
 	}
+	d.Hop = Hop{n.alias, n.has(topicAlias), n.has(subscriptionID)}
 	m.Properties = users[:0]
 	notes := n.restore(m, users, now)
 	shown := message.BytesBody
@@ -107,7 +118,9 @@ func (n *natives) take(p property) error {
 	case payloadFormat:
 		n.text, n.disputed = p.value[0] == 1, n.disputed || p.value[0] > 1
 	case expiryInterval:
-		n.seconds = binary.BigEndian.Uint32([]byte(p.value))
+		n.seconds = p.number()
+	case topicAlias:
+		n.alias = uint16(p.number())
 	case correlationData:
 		n.correlation = p.value
 	case contentType:

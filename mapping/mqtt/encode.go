@@ -24,6 +24,8 @@ type Encoder struct {
 	PayloadOnly bool
 	// NoRetain keeps the retain flag off. A message's wish for it travels like any other property.
 	NoRetain bool
+	// SubscriptionIDs are added to the properties.
+	SubscriptionIDs []uint32
 
 	packer     carry.Packer
 	properties []byte
@@ -48,6 +50,9 @@ func (e *Encoder) Encode(m *message.Message, now int64) (c Content, err error) {
 	if err != nil {
 		return Content{}, message.AsFault(err, message.ReasonHeader)
 	}
+	for _, id := range e.SubscriptionIDs {
+		e.properties = binary.AppendUvarint(append(e.properties, subscriptionID), uint64(id))
+	}
 	e.prefixed = append(binary.AppendUvarint(e.prefixed[:0], uint64(len(e.properties))), e.properties...)
 	c.Properties = e.prefixed
 	return c, nil
@@ -57,7 +62,7 @@ func (e *Encoder) Encode(m *message.Message, now int64) (c Content, err error) {
 func (e *Encoder) repeat(m *message.Message, now int64) (payload []byte, err error) {
 	rest, payload, err := split(m.Original.Data)
 	for len(rest) > 0 {
-		p, err := readProperty(rest)
+		p, err := readProperty(rest, inPublish)
 		if err != nil {
 			return nil, err
 		}

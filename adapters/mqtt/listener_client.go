@@ -1,0 +1,291 @@
+package mqtt
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/eclipse/paho.golang/packets"
+
+	"github.com/crossmq/crossmq/bridge/hub"
+	mapping "github.com/crossmq/crossmq/mapping/mqtt"
+	"github.com/crossmq/crossmq/message"
+)
+
+// maxReplies is how many bytes of answers may wait for a client that does not read, before we stop reading too.
+const maxReplies = 256 << 10
+
+var errGoodbye = errors.New("the client disconnected")
+
+// client is one connection to the listener. Its own goroutine reads, and a hub.Writer runs flush.
+type client struct {
+	listener *listener
+	conn     *hub.Conn
+	stream   io.ReadWriter
+	writer   *hub.Writer
+	terms
+
+	// Only the reader uses these.
+	in      packetReader
+	decoder *mapping.Decoder
+	topic   string // the last one that passed the check
+	aliases map[uint16]string
+	batch   []message.Message
+
+	writing sync.Mutex // held by flush, and taken before mu
+	warned  bool       // of lost headers
+	mute    bool       // a write has failed
+
+	mu      sync.Mutex // guards the rest, and is never held while blocked
+	replies []byte
+	unsaved bool // the session must be on disk before more is written
+	session
+	inbox *inbox
+	outbox
+}
+
+// scratch is the memory of one flush, which idle connections do not hold.
+type scratch struct {
+	out        []byte
+	encoder    mapping.Encoder
+	deliveries []hub.Delivery
+	written    []settlement
+}
+
+func (l *listener) serve(conn *hub.Conn) {
+	c := &client{listener: l, conn: conn, stream: conn}
+	if l.webSocket {
+		ws, err := l.acceptWebSocket(conn)
+		if err != nil {
+			conn.Log().Warn("WebSocket refused", "error", err)
+			return
+		}
+		defer ws.Close()
+		c.stream = ws
+	}
+	c.in = packetReader{from: c, limit: maxConnect}
+	batch, err := c.in.next()
+	if err != nil {
+		if errors.Is(err, errTooLarge) || errors.Is(err, mapping.ErrLength) {
+			conn.Log().Warn("client refused", "error", err)
+		}
+		return
+	}
+	if err := c.greet(batch[0]); err != nil {
+		conn.End(err)
+		_ = c.write(c.refusingConnack(err))
+		return
+	}
+	for batch = batch[1:]; err == nil; {
+		if err = c.handle(batch); err == nil {
+			batch, err = c.in.next()
+		}
+	}
+	conn.End(err)
+	c.finish(context.Cause(conn.Context()))
+}
+
+// Read fails if the client is silent for too long. Time that the reader spends elsewhere does not count.
+func (c *client) Read(p []byte) (int, error) {
+	if c.keepAlive > 0 && c.writer != nil {
+		_ = c.conn.SetReadDeadline(time.Now().Add(c.keepAlive * 3 / 2))
+	}
+	return c.stream.Read(p)
+}
+
+// greet takes a CONNECT, and answers it unless it fails.
+func (c *client) greet(p packet) error {
+	user, password, err := c.readConnect(p)
+	if err == nil && (!mapping.Legal(c.id) || c.id == "" && !c.v5 && !c.clean) {
+		err = object(packets.ConnackInvalidClientID, "the client id has a control character, or is empty for a lasting session")
+	}
+	if err != nil {
+		return c.logRefusal(err)
+	}
+	if err := c.conn.Login(user, password, c.id); err != nil {
+		return err
+	}
+	assigned := ""
+	if c.id == "" {
+		assigned = rand.Text()
+		c.id = assigned
+	}
+	if err := c.conn.Admit(hub.Client{ID: c.id, Takeover: true}); err != nil {
+		return err
+	}
+	c.writer, c.in.limit = c.conn.NewWriter(c.flush), c.listener.maxPacket
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err = c.checkWill(); err == nil {
+		err = c.openSession()
+	}
+	if err != nil {
+		c.mute, c.consumers = true, nil
+		return c.logRefusal(err)
+	}
+	c.replies = append(c.listener.connack(c.v5, c.consumers[0].Resumed(), assigned), c.replies...)
+	c.writer.Wake()
+	return nil
+}
+
+func (c *client) logRefusal(err error) error {
+	c.conn.Log().Warn("client refused", "error", err)
+	return err
+}
+
+// handle takes the packets of one read.
+func (c *client) handle(batch []packet) (err error) {
+	now := time.Now().UnixMilli()
+	for len(batch) > 0 && err == nil {
+		c.mu.Lock()
+		batch, err = c.take(batch, now)
+		c.settle()
+		waiting := len(c.replies)
+		c.mu.Unlock()
+		if len(c.batch) > 0 {
+			if failure := c.inbox.publisher.Publish(c.batch); failure != nil {
+				err = failure
+			}
+		}
+		if c.batch = nil; waiting > maxReplies {
+			c.flush()
+		} else if waiting > 0 {
+			c.writer.Wake()
+		}
+	}
+	return err
+}
+
+// take handles packets until it meets one that must not overtake the messages before it, and returns the rest.
+func (c *client) take(batch []packet, now int64) (rest []packet, err error) {
+	for i, p := range batch {
+		switch kind := p.kind(); {
+		case kind == packets.PUBLISH:
+			err = c.receive(p, now, len(batch)-i)
+		case p.first&15 != requiredFlags(kind):
+			err = malformed("a packet of type %d has the flags %#x", kind, p.first&15)
+		case kind >= packets.PUBACK && kind <= packets.PUBCOMP:
+			err = c.acknowledge(p)
+		case len(c.batch) > 0:
+			return batch[i:], nil
+		case kind == packets.SUBSCRIBE || kind == packets.UNSUBSCRIBE:
+			err = c.request(p)
+		case kind == packets.PINGREQ && len(p.body) == 0:
+			c.replies = append(c.replies, packets.PINGRESP<<4, 0)
+			c.in.rest()
+			c.decoder = nil
+		case kind == packets.DISCONNECT:
+			if err = c.readDisconnect(p); err == nil {
+				err = errGoodbye
+			}
+		default:
+			err = violation("a client cannot send this packet: type %d, %d bytes", kind, len(p.body))
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return nil, nil
+}
+
+func requiredFlags(kind byte) byte {
+	if kind == packets.PUBREL || kind == packets.SUBSCRIBE || kind == packets.UNSUBSCRIBE {
+		return 2
+	}
+	return 0
+}
+
+func (c *client) acknowledge(p packet) error {
+	a, err := p.ack()
+	switch {
+	case err != nil || !c.v5 && len(p.body) > 2:
+		return malformed("an acknowledgement of type %d takes %d bytes", p.kind(), len(p.body))
+	case a.kind == packets.PUBREL:
+		c.release(a.id)
+	default:
+		c.answered(a)
+	}
+	return nil
+}
+
+// flush writes all that is due: answers first, then deliveries.
+func (c *client) flush() {
+	c.writing.Lock()
+	defer c.writing.Unlock()
+	s := c.listener.scratch.Get().(*scratch)
+	defer c.listener.scratch.Put(s)
+	for more := true; more; {
+		var err, refusal error
+		c.mu.Lock()
+		if c.mute {
+			c.mu.Unlock()
+			return
+		}
+		s.out, c.replies = append(s.out[:0], c.replies...), nil
+		s.out, refusal = c.appendReceipts(s.out)
+		var tail []byte
+		if more = false; refusal == nil && c.conn.Context().Err() == nil {
+			tail, more = c.appendDeliveries(s)
+		}
+		save := c.unsaved && c.expiry > 0 && c.listener.setup.Store != nil
+		if c.unsaved = false; save {
+			err = c.saveSession()
+		}
+		c.mu.Unlock()
+
+		if save && err == nil {
+			err = c.conn.Sync()
+		}
+		if err == nil {
+			err = c.write(s.out, tail)
+		}
+		for _, written := range s.written {
+			if err == nil {
+				written.apply()
+			}
+		}
+		clear(s.written)
+		s.written = s.written[:0]
+		if refusal != nil {
+			c.conn.End(refusal)
+		}
+		if err != nil {
+			c.mute = true
+			c.conn.End(err)
+		}
+	}
+}
+
+func (c *client) write(parts ...[]byte) error {
+	for _, part := range parts {
+		if len(part) > 0 {
+			if _, err := c.stream.Write(part); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// finish sends the last answers and the reason, and leaves the session.
+func (c *client) finish(cause error) {
+	c.writer.Stop()
+	c.flush()
+	if code := codeOf(cause); code != 0 {
+		why := cause.Error()
+		if code == packets.DisconnectKeepAliveTimeout {
+			why = "the client was silent for one and a half times its keep-alive"
+		}
+		if code != packets.DisconnectServerShuttingDown {
+			c.conn.Log().Warn("client disconnected", "client_id", c.id, "cause", why)
+		}
+		if c.v5 && !c.mute {
+			_ = c.write(c.appendAnswer(nil, packets.DISCONNECT, why, code))
+		}
+	}
+	c.closeSession()
+	c.park()
+}

@@ -1,0 +1,368 @@
+package mqtt
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/eclipse/paho.golang/packets"
+
+	"github.com/crossmq/crossmq/bridge/hub"
+	"github.com/crossmq/crossmq/internal/access"
+	mapping "github.com/crossmq/crossmq/mapping/mqtt"
+)
+
+const (
+	maxConnect = 32 << 10
+	maxAliases = 64
+	// maxReasonString keeps a packet with a reason string within roomForReasons.
+	maxReasonString = 400
+	roomForReasons  = 512
+)
+
+// objection is why the listener refuses a request or ends a connection, with the MQTT 5 reason code for that.
+type objection struct {
+	code byte
+	text string
+}
+
+func (o *objection) Error() string { return o.text }
+
+func object(code byte, format string, args ...any) error {
+	return &objection{code, fmt.Sprintf(format, args...)}
+}
+
+func malformed(format string, args ...any) error {
+	return object(packets.DisconnectMalformedPacket, format, args...)
+}
+
+func violation(format string, args ...any) error {
+	return object(packets.DisconnectProtocolError, format, args...)
+}
+
+// codeOf returns the reason code for an error, or 0 if there is nobody to tell.
+func codeOf(err error) byte {
+	if o, is := errors.AsType[*objection](err); is {
+		return o.code
+	}
+	for _, known := range []struct {
+		error
+		code byte
+	}{
+		{errTooLarge, packets.DisconnectPacketTooLarge}, {mapping.ErrLength, packets.DisconnectMalformedPacket},
+		{os.ErrDeadlineExceeded, packets.DisconnectKeepAliveTimeout}, {access.ErrDenied, packets.ConnackBadUsernameOrPassword},
+		{hub.ErrShutdown, packets.DisconnectServerShuttingDown}, {hub.ErrTakenOver, packets.DisconnectSessionTakenOver},
+		{hub.ErrTokenExpired, packets.DisconnectMaximumConnectTime}, {hub.ErrNotAuthorized, packets.DisconnectNotAuthorized},
+		{hub.ErrLimit, packets.DisconnectQuotaExceeded}, {hub.ErrInUse, packets.DisconnectImplementationSpecificError},
+		{hub.ErrAddress, packets.DisconnectTopicFilterInvalid},
+	} {
+		if errors.Is(err, known.error) {
+			return known.code
+		}
+	}
+	return 0
+}
+
+// cursor reads the fields of a packet's body. After its first failure it returns zeros.
+type cursor struct {
+	packet string
+	rest   []byte
+	err    error
+}
+
+func (c *cursor) fail(field string, problem any) {
+	if c.rest = nil; c.err == nil {
+		c.err = malformed("%s, %s: %v", c.packet, field, problem)
+	}
+}
+
+func (c *cursor) take(field string, n int) []byte {
+	if n > len(c.rest) {
+		c.fail(field, "runs past the end of the packet")
+		return make([]byte, min(n, 2))
+	}
+	taken := c.rest[:n]
+	c.rest = c.rest[n:]
+	return taken
+}
+
+func (c *cursor) byte(field string) byte     { return c.take(field, 1)[0] }
+func (c *cursor) uint16(field string) uint16 { return binary.BigEndian.Uint16(c.take(field, 2)) }
+func (c *cursor) data(field string) []byte   { return c.take(field, int(c.uint16(field))) }
+
+// text returns a copy.
+func (c *cursor) text(field string) string {
+	s := string(c.data(field))
+	if !utf8.ValidString(s) || strings.Contains(s, "\x00") {
+		c.fail(field, "is not UTF-8, or has a null character")
+	}
+	return s
+}
+
+func (c *cursor) packetID() uint16 {
+	id := c.uint16("packet identifier")
+	if id == 0 {
+		c.fail("packet identifier", "is 0")
+	}
+	return id
+}
+
+func (c *cursor) properties(allowed mapping.PropertySet, visit func(id byte, number uint32, encoded []byte)) {
+	var err error
+	if c.rest, err = mapping.ReadProperties(c.rest, allowed, visit); err != nil {
+		c.fail("properties", err)
+	}
+}
+
+// end returns the first failure. Bytes that are left over are one.
+func (c *cursor) end() error {
+	if len(c.rest) > 0 {
+		c.fail("end", fmt.Sprintf("%d bytes are left over", len(c.rest)))
+	}
+	return c.err
+}
+
+// terms are what a client's CONNECT settles for the whole connection.
+type terms struct {
+	id         string
+	v5         bool
+	clean      bool
+	terse      bool // no reason strings on acknowledgements
+	keepAlive  time.Duration
+	expiry     uint32 // the session's, in seconds
+	receiveMax int
+	maxPacket  int
+	will       *will
+}
+
+// will is a message for when the connection fails.
+type will struct {
+	topic   string
+	content []byte // as in a PUBLISH of MQTT 5
+	retain  bool
+	delay   uint32
+}
+
+const neverExpires = math.MaxUint32
+
+// readConnect fills t in as far as it gets, so that a refusal can be in the client's version.
+func (t *terms) readConnect(p packet) (user, password string, err error) {
+	const reserved, clean, hasWill, willQoS, willRetain, hasPassword, hasUser = 1, 2, 4, 0x18, 0x20, 0x40, 0x80
+	c := cursor{packet: "CONNECT", rest: p.body}
+	name, level := c.text("protocol name"), c.byte("protocol level")
+	switch {
+	case p.first != packets.CONNECT<<4 || c.err != nil || name != "MQTT" && name != "MQIsdp":
+		return "", "", malformed("the first packet is not an MQTT CONNECT")
+	case name != "MQTT" || level != 4 && level != 5:
+		return "", "", object(packets.ConnackUnsupportedProtocolVersion, "protocol level %d is neither MQTT 3.1.1 nor 5", level)
+	}
+	flags := c.byte("flags")
+	*t = terms{v5: level == 5, clean: flags&clean != 0, receiveMax: math.MaxUint16, maxPacket: maxPacket}
+	t.keepAlive = time.Duration(c.uint16("keep alive")) * time.Second
+	if flags&reserved != 0 || flags&willQoS == willQoS || flags&hasWill == 0 && flags&(willQoS|willRetain) != 0 ||
+		!t.v5 && flags&(hasUser|hasPassword) == hasPassword {
+		c.fail("flags", fmt.Sprintf("%#02x is not allowed", flags))
+	}
+	if t.v5 {
+		c.properties(mapping.InConnect, func(id byte, n uint32, _ []byte) { err = errors.Join(err, t.set(id, n)) })
+	} else if !t.clean {
+		t.expiry = neverExpires
+	}
+	t.id = c.text("client id")
+	if flags&hasWill != 0 {
+		t.will = readWill(&c, t.v5, flags&willRetain != 0)
+	}
+	if flags&hasUser != 0 {
+		user = c.text("user name")
+	}
+	if flags&hasPassword != 0 {
+		password = string(c.data("password"))
+	}
+	if c.end() != nil {
+		return "", "", c.err
+	}
+	return user, password, err
+}
+
+func (t *terms) set(property byte, n uint32) error {
+	switch property {
+	case mapping.AuthMethod, mapping.AuthData:
+		return object(packets.ConnackBadAuthenticationMethod, "the listener has no authentication method but the user name and password")
+	case mapping.SessionExpiry:
+		t.expiry = n
+	case mapping.ProblemInfo:
+		t.terse = n == 0
+	case mapping.ReceiveMaximum:
+		t.receiveMax = int(n)
+	case mapping.MaxPacketSize:
+		t.maxPacket = int(min(n, maxPacket))
+	}
+	if n == 0 && (property == mapping.ReceiveMaximum || property == mapping.MaxPacketSize) ||
+		n > 1 && (property == mapping.ProblemInfo || property == mapping.ResponseInfo) {
+		return violation("CONNECT: property %d cannot be %d", property, n)
+	}
+	return nil
+}
+
+func readWill(c *cursor, v5, retain bool) *will {
+	w := &will{retain: retain}
+	var properties []byte
+	if v5 {
+		c.properties(mapping.InWill, func(id byte, n uint32, encoded []byte) {
+			if id == mapping.WillDelay {
+				w.delay = n
+			} else {
+				properties = append(properties, encoded...)
+			}
+		})
+	}
+	w.topic = c.text("will topic")
+	w.content = append(appendSized(nil, properties), c.data("will payload")...)
+	if m := new(mapping.Decoder).Decode(w.content, retain, 0); m.Fault != nil {
+		c.fail("will", m.Fault.Text)
+	}
+	return w
+}
+
+// request is a SUBSCRIBE or an UNSUBSCRIBE.
+type request struct {
+	id      uint16
+	filters []requestedFilter
+}
+
+type requestedFilter struct {
+	address string
+	filterOptions
+	noLocal  bool
+	retained byte // when to send retained messages
+}
+
+// maxRequested bounds the filters of one request.
+const maxRequested = math.MaxUint16
+
+func readRequest(p packet, v5 bool) (r request, err error) {
+	c, allowed, reserved := cursor{packet: "SUBSCRIBE", rest: p.body}, mapping.InSubscribe, byte(0xfc)
+	if p.kind() == packets.UNSUBSCRIBE {
+		c.packet, allowed = "UNSUBSCRIBE", mapping.InUnsubscribe
+	}
+	r.id = c.packetID()
+	var identifier uint32
+	if v5 {
+		reserved = 0xc0
+		c.properties(allowed, func(id byte, n uint32, _ []byte) {
+			if id == mapping.SubscriptionID {
+				if identifier = n; n == 0 {
+					err = violation("SUBSCRIBE: the subscription identifier is 0")
+				}
+			}
+		})
+	}
+	for len(c.rest) > 0 && len(r.filters) < maxRequested {
+		f := requestedFilter{address: c.text("topic filter")}
+		if p.kind() == packets.SUBSCRIBE {
+			b := c.byte("options")
+			f.filterOptions, f.noLocal, f.retained = filterOptions{QoS: b & 3, KeepRetain: b&8 != 0, ID: identifier}, b&4 != 0, b>>4&3
+			if b&reserved != 0 || f.QoS > 2 || f.retained > packets.RetainDoNotSend {
+				c.fail("options", fmt.Sprintf("%#02x is not allowed", b))
+			}
+		}
+		r.filters = append(r.filters, f)
+	}
+	if len(r.filters) == 0 {
+		err = violation("%s has no topic filter", c.packet)
+	}
+	if c.end() != nil {
+		return r, c.err
+	}
+	return r, err
+}
+
+// readDisconnect applies a client's DISCONNECT.
+func (t *terms) readDisconnect(p packet) error {
+	c, code, expiry := cursor{packet: "DISCONNECT", rest: p.body}, byte(0), t.expiry
+	if t.v5 && len(c.rest) > 0 {
+		code = c.byte("reason code")
+	}
+	if t.v5 && len(c.rest) > 0 {
+		c.properties(mapping.InDisconnect, func(id byte, n uint32, _ []byte) {
+			if id == mapping.SessionExpiry {
+				expiry = n
+			}
+		})
+	}
+	if c.end() != nil {
+		return c.err
+	}
+	if t.expiry == 0 && expiry != 0 {
+		return violation("DISCONNECT cannot keep a session that CONNECT did not")
+	}
+	if t.expiry = expiry; code == packets.DisconnectNormalDisconnection {
+		t.will = nil
+	}
+	return nil
+}
+
+// appendSized appends b after its length as a Variable Byte Integer.
+func appendSized(dst, b []byte) []byte {
+	return append(binary.AppendUvarint(dst, uint64(len(b))), b...)
+}
+
+// appendAnswer writes an MQTT 5 packet whose body is head and then, if the client takes one, a reason string.
+func (t *terms) appendAnswer(dst []byte, kind byte, why string, head ...byte) []byte {
+	var properties []byte
+	why = strings.ToValidUTF8(why[:min(len(why), maxReasonString)], "")
+	if why != "" && mapping.Legal(why) && t.maxPacket >= roomForReasons && (!t.terse || kind == packets.CONNACK || kind == packets.DISCONNECT) {
+		properties = mapping.AppendString([]byte{mapping.ReasonString}, why)
+	}
+	return appendSized(append(dst, kind<<4), appendSized(head, properties))
+}
+
+// refusingConnack returns nothing for a packet that MQTT 3.1.1 answers by closing the connection.
+func (t *terms) refusingConnack(err error) []byte {
+	code := codeOf(err)
+	switch code {
+	case 0, packets.DisconnectServerShuttingDown, packets.DisconnectSessionTakenOver, packets.DisconnectMaximumConnectTime:
+		code = packets.ConnackServerUnavailable
+	}
+	if t.v5 {
+		return t.appendAnswer(nil, packets.CONNACK, err.Error(), 0, code)
+	}
+	const badVersion, badID, unavailable, badLogin, notAuthorized = 1, 2, 3, 4, 5
+	old := byte(unavailable)
+	switch code {
+	case packets.ConnackMalformedPacket, packets.ConnackProtocolError:
+		return nil
+	case packets.ConnackUnsupportedProtocolVersion:
+		old = badVersion
+	case packets.ConnackInvalidClientID:
+		old = badID
+	case packets.ConnackBadUsernameOrPassword:
+		old = badLogin
+	case packets.ConnackNotAuthorized, packets.ConnackTopicNameInvalid:
+		old = notAuthorized
+	}
+	return []byte{packets.CONNACK << 4, 2, 0, old}
+}
+
+// connack accepts the client. assigned is the client id, if the listener chose it.
+func (l *listener) connack(v5, resumed bool, assigned string) []byte {
+	body := []byte{0, packets.ConnackSuccess}
+	if resumed {
+		body[0] = 1
+	}
+	if v5 {
+		properties := binary.BigEndian.AppendUint16([]byte{mapping.ReceiveMaximum}, uint16(l.MaxInFlight))
+		properties = binary.BigEndian.AppendUint16(append(properties, mapping.AliasMaximum), maxAliases)
+		properties = binary.BigEndian.AppendUint32(append(properties, mapping.MaxPacketSize), uint32(l.maxPacket))
+		if assigned != "" {
+			properties = mapping.AppendString(append(properties, packets.PropAssignedClientID), assigned)
+		}
+		body = appendSized(body, properties)
+	}
+	return appendSized([]byte{packets.CONNACK << 4}, body)
+}

@@ -1,0 +1,111 @@
+package hub
+
+import (
+	"slices"
+	"time"
+
+	"github.com/crossmq/crossmq/message"
+)
+
+// In milliseconds.
+const (
+	// sweepPause is the least time between two searches for expired messages. Take never waits for one.
+	sweepPause = 200
+	// forwardedAfter tells a message that has just expired from one that its route forwards although it has.
+	forwardedAfter = 1000
+	longestWait    = 3_600_000
+)
+
+var errExpired = message.Faultf(message.ReasonExpired, "the message expired while it waited for a subscriber")
+
+func expiration(m *message.Message) int64 {
+	at, _ := m.Headers.Get(message.Expiration).Int()
+	return at
+}
+
+// sweeper is the one timer for all that can expire.
+type sweeper struct {
+	timer *time.Timer
+	due   int64 // 0 while the timer is not set
+}
+
+func (s *sweeper) stop() {
+	if s.timer != nil {
+		s.timer.Stop()
+	}
+}
+
+// sweepBy makes sure that a sweep follows soon after a time, unless that is 0.
+func (h *Hub) sweepBy(at int64) {
+	s := &h.sweeper
+	if at == 0 || s.due != 0 && s.due-sweepPause <= at {
+		return
+	}
+	now := time.Now().UnixMilli()
+	s.stop()
+	s.due = min(max(at, now+sweepPause), now+longestWait)
+	s.timer = time.AfterFunc(time.Duration(s.due-now)*time.Millisecond, h.sweep)
+}
+
+// passed reports whether a time of expiry has come, and otherwise sees to a sweep for it.
+func (h *Hub) passed(expires, now int64) bool {
+	if expires != 0 && expires <= now {
+		return true
+	}
+	h.sweepBy(expires)
+	return false
+}
+
+func (h *Hub) sweep() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.stopped {
+		return
+	}
+	h.sweeper.due = 0
+	now := time.Now().UnixMilli()
+	h.waiting = slices.DeleteFunc(h.waiting, func(e *entry) bool {
+		if h.passed(e.expires, now) {
+			e.fault = errExpired
+			e.conclude()
+		}
+		return e.done
+	})
+	for topic, r := range h.retained {
+		if h.passed(r.expires, now) {
+			delete(h.retained, topic)
+			h.retainedBytes -= r.size
+			h.journal.write(retainedPrefix+topic, nil, nil)
+		}
+	}
+	for _, q := range h.queues {
+		q.sweep(now)
+	}
+	for q := range h.subscriptions {
+		q.sweep(now)
+	}
+}
+
+func (q *queue) sweep(now int64) {
+	expire := func(it *item) bool { return q.expire(it, now) }
+	q.ready.deleteFunc(expire)
+	for _, c := range q.consumers {
+		c.given.deleteFunc(expire)
+	}
+	q.keep()
+	q.dispatch()
+	q.tidy()
+}
+
+// expire settles an item if its time is up, as remove does, and rejects it to its route.
+func (q *queue) expire(it *item, now int64) bool {
+	if !q.hub.passed(it.expires, now) {
+		return false
+	}
+	if it.owed && it.fault == nil {
+		it.fault = errExpired
+	}
+	q.remove(it)
+	q.answer(it)
+	return true
+}

@@ -1,0 +1,61 @@
+package hub
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/crossmq/crossmq/bridge"
+	"github.com/crossmq/crossmq/message"
+)
+
+func expiring(address string, in time.Duration) []message.Message {
+	batch := texts(address, "brief")
+	batch[0].Headers = message.Fields{{Name: message.Expiration, Value: message.LongValue(time.Now().Add(in).UnixMilli())}}
+	return batch
+}
+
+func TestWaitingMessagesExpire(t *testing.T) {
+	r := start(t, Local("app"))
+	c := r.client("")
+	subscribe(c, Subscription{Address: "topic://away", Name: "n", Durable: true}).Close()
+	idle := subscribe(c, Subscription{Address: "topic://idle", Window: 9})
+	kept := r.sink(true)
+	kept.offerAll(expiring("topic://kept", 20*time.Millisecond), retain)
+	equal(t, kept.settled(), "A")
+
+	o := r.sink(false)
+	addresses := []string{"queue", "topic://nobody", "topic://away", "topic://idle"}
+	for _, address := range addresses {
+		o.offerAll(expiring(address, 20*time.Millisecond))
+	}
+	o.offerAll(expiring("queue", time.Hour))
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	for n := 0; n < len(addresses); {
+		for _, outcome := range must(o.Outcomes(ctx)) {
+			fault, _ := errors.AsType[*message.Fault](outcome.Cause)
+			equal(t, outcome.Status, bridge.Rejected)
+			equal(t, fault.Reason, message.ReasonExpired)
+			n++
+		}
+	}
+	equal(t, idle.words(), "")
+	equal(t, subscribe(c, Subscription{Address: "queue", Window: 9}).words(), "brief")
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	equal(t, len(r.retained)+r.retainedBytes, 0)
+}
+
+func TestTakeDoesNotWaitForASweep(t *testing.T) {
+	r := start(t, Local("app"))
+	c, o := subscribe(r.client(""), Subscription{Address: "q", Window: 1}), r.sink(false)
+	o.offerAll(expiring("q", 0))
+	o.offer("q", "next")
+	equal(t, c.words(), "next")
+	equal(t, o.settled(), "R")
+	c.ackAll()
+	o.offerAll(expiring("q", -time.Hour)) // as a route with expired: forward does
+	equal(t, c.words(), "brief")
+}
