@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/url"
 	"os"
 	"slices"
 	"strings"
@@ -14,16 +15,19 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/crossmq/crossmq/bridge"
+	"github.com/crossmq/crossmq/bridge/servers"
 	"github.com/crossmq/crossmq/internal/netx"
 )
 
 // connection holds the settings that say how to reach any peer.
 type connection struct {
-	Connect      *yaml.Node `yaml:"connect" help:"The peer's URL."`
+	Connect      *yaml.Node `yaml:"connect" help:"The peer's URL, or a [list of servers](servers.md)."`
 	User         string     `yaml:"user" help:"The user name, if it is not in the URL."`
 	Password     string     `yaml:"password" help:"The password, if it is not in the URL."`
 	PasswordFile string     `yaml:"password_file" path:"" help:"A file that holds the password. A line end after it is ignored."`
 	TLS          netx.TLS   `yaml:"tls" help:"Settings for a scheme that is encrypted."`
+
+	LocalAddress netx.LocalAddress `yaml:"local_address" help:"Where connections come from: IP, IP:PORT, IP:FIRST-LAST or :FIRST-LAST."`
 }
 
 func (l *loader) connector(d *draft) (bridge.Endpoint, error) {
@@ -32,16 +36,69 @@ func (l *loader) connector(d *draft) (bridge.Endpoint, error) {
 	if err := l.read(d, &c, options); err != nil {
 		return nil, err
 	}
-	peer := d.url
-	if err := c.apply(&peer); err != nil {
-		return nil, l.placed(d, err)
-	}
-	endpoint, err := build(peer)
+	endpoint, err := c.endpoint(d.url, build)
 	return endpoint, l.placed(d, err)
+}
+
+// addServerList makes one endpoint of a list of URLs. The query of each adds to the settings for that server alone.
+func (l *loader) addServerList(name string, urls, settings *yaml.Node) error {
+	d := &draft{name: name, at: urls, sources: []*yaml.Node{settings}, endpointSettings: defaultEndpointSettings()}
+	options, setup := servers.Defaults(), servers.Setup{}
+	var locations []string
+	var kind *protocol
+	for _, at := range items(urls) {
+		remote, query, err := listedURL(at)
+		if err != nil {
+			return l.errorf(at, "%s: %w", name, err)
+		}
+		if kind = cmp.Or(kind, schemes[remote.Scheme].protocol); kind != schemes[remote.Scheme].protocol {
+			return l.errorf(at, "%s: the servers of a list speak one protocol", name)
+		}
+		var c connection
+		server := servers.Server{Rank: servers.Rank{Tier: 1}, Location: location(remote)}
+		own, build := kind.connect()
+		if err := cmp.Or(l.read(d, &c, own, &options), l.fill(queryNode(query, at.Line), &c, own, &server.Rank)); err != nil {
+			return err
+		}
+		if server.Endpoint, err = c.endpoint(remote, build); err != nil {
+			return l.errorf(at, "%s: %w", name, err)
+		}
+		setup.Servers, locations = append(setup.Servers, server), append(locations, server.Location)
+	}
+	setup.Host, _ = os.Hostname() // without one, such hosts share an order
+	if l.Disk != nil {
+		setup.Ledger = l.ledger("servers/" + name)
+	}
+	list, err := servers.New(setup, options)
+	if err != nil {
+		return l.placed(d, err)
+	}
+	slices.Sort(locations)
+	return l.finishPeer(d, &bridge.Peer{Name: name, Location: strings.Join(locations, " "), Endpoint: list})
+}
+
+func listedURL(at *yaml.Node) (netx.Peer, url.Values, error) {
+	text, err := expandURL(at.Value)
+	if err != nil {
+		return netx.Peer{}, nil, err
+	}
+	remote, query, err := parseURL(text)
+	if err == nil && remote.Hosts == nil {
+		err = errors.New("a listed URL needs a host")
+	}
+	return remote, query, err
+}
+
+func (c connection) endpoint(peer netx.Peer, build func(netx.Peer) (bridge.Endpoint, error)) (bridge.Endpoint, error) {
+	if err := c.apply(&peer); err != nil {
+		return nil, err
+	}
+	return build(peer)
 }
 
 func (c connection) apply(peer *netx.Peer) (err error) {
 	peer.User, peer.Password = cmp.Or(c.User, peer.User), cmp.Or(c.Password, peer.Password)
+	peer.Local = c.LocalAddress
 	if c.PasswordFile != "" {
 		if peer.Password != "" {
 			return errors.New("there is both a password and a password_file")

@@ -11,6 +11,7 @@ import (
 
 	"github.com/crossmq/crossmq/adapters/envelope"
 	"github.com/crossmq/crossmq/bridge"
+	"github.com/crossmq/crossmq/bridge/servers"
 	"github.com/crossmq/crossmq/exits/host"
 	"github.com/crossmq/crossmq/internal/netx"
 	"github.com/crossmq/crossmq/mapping/mq"
@@ -49,6 +50,9 @@ func (l *loader) addEndpoint(entry pair) error {
 		return err
 	}
 	connect, listen := find(pairs, "connect"), find(pairs, "listen")
+	if connect != nil && connect.Kind == yaml.SequenceNode && listen == nil {
+		return l.addServerList(name, connect, entry.value)
+	}
 	at := cmp.Or(connect, listen)
 	if at == nil || at.Kind != yaml.ScalarNode || connect != nil && listen != nil {
 		return cmp.Or(l.misspelt(pairs), l.errorf(entry.key, "endpoint %s needs either connect: URL or listen: URL", name))
@@ -62,7 +66,7 @@ func (l *loader) addEndpoint(entry pair) error {
 
 // misspelt reports a key that no kind of endpoint has, which is the likely reason that there is no URL.
 func (l *loader) misspelt(pairs []pair) error {
-	all := []any{&endpointSettings{}, &connection{}, &listening{}}
+	all := []any{&endpointSettings{}, &connection{}, &listening{}, &servers.Options{}}
 	for _, p := range protocols {
 		options, _ := p.connect()
 		all = append(all, options)
@@ -96,6 +100,12 @@ func (l *loader) addPeer(name, url string, listens bool, at, more *yaml.Node) er
 	if err != nil {
 		return err
 	}
+	return l.finishPeer(d, peer)
+}
+
+// finishPeer gives a peer what the engine does for every protocol, and adds it.
+func (l *loader) finishPeer(d *draft, peer *bridge.Peer) error {
+	name, at := d.name, d.at
 	if peer.PeerOptions = d.PeerOptions; peer.ReconnectInterval <= 0 {
 		return l.errorf(at, "%s: reconnect_interval must be above zero", name)
 	}

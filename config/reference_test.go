@@ -13,6 +13,7 @@ import (
 	"github.com/crossmq/crossmq/adapters/local"
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/bridge/hub"
+	"github.com/crossmq/crossmq/bridge/servers"
 	"github.com/crossmq/crossmq/exits/host"
 	"github.com/crossmq/crossmq/message"
 )
@@ -53,6 +54,7 @@ func reference() string {
 	section("Exit", new(host.DefaultOptions()))
 	section("Every endpoint", new(defaultEndpointSettings()))
 	section("Every connector", &connection{})
+	section("A list of servers", new(servers.Defaults()), &servers.Rank{Tier: 1})
 	section("Every listener", &listening{Options: hub.Defaults()})
 	for _, p := range protocols {
 		options, _ := p.connect()

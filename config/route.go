@@ -45,7 +45,7 @@ func (l *loader) route(entry pair) (r bridge.Route, err error) {
 		r.To = append(r.To, to)
 	}
 	if l.Disk != nil {
-		r.Ledger = l.ledger(r.Name)
+		r.Ledger = l.ledger("requests/" + r.Name)
 	}
 	var errs [5]error
 	r.DeadLetter, errs[0] = l.optionalPort("dead_letter", parts.DeadLetter)

@@ -56,10 +56,10 @@ func Directory(path string) (*admin.Operator, error) {
 	return &admin.Operator{Disk: disk, DataDir: path}, err
 }
 
-// ledger keeps a route's pending requests in a table of the data directory.
-func (s *Service) ledger(route string) func() (bridge.Ledger, error) {
+// ledger is a table of the data directory.
+func (s *Service) ledger(name string) func() (bridge.Ledger, error) {
 	return func() (bridge.Ledger, error) {
-		table, err := s.Disk.Store().Table("requests/" + route)
+		table, err := s.Disk.Store().Table(name)
 		return tableLedger{table}, err
 	}
 }

@@ -22,7 +22,8 @@ type Peer struct {
 	Path           string
 	User, Password string
 	// TLS is nil for a plain connection.
-	TLS *tls.Config
+	TLS   *tls.Config
+	Local LocalAddress
 }
 
 // Dial connects to host:port, through TLS if the peer uses it.
@@ -39,7 +40,7 @@ func (p Peer) DialGathering(ctx context.Context, address string) (net.Conn, erro
 func (p Peer) dial(ctx context.Context, address string, wrap func(*net.TCPConn) net.Conn) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, DialTimeout)
 	defer cancel()
-	tcp, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+	tcp, err := p.Local.dial(ctx, address)
 	if err != nil {
 		return nil, err
 	}
