@@ -126,7 +126,7 @@ func isText(v *message.Value) bool { return v.Type() == message.String || v.Type
 func isTrue(o operand) condition {
 	return func(m *message.Message) truth {
 		var room message.Value
-		if v := o.of(m, &room); v.Type() == message.Bool {
+		if v := o.of(m, &room); !missing(v) {
 			return truthOf(v.Bool())
 		}
 		return unknown
@@ -140,7 +140,8 @@ func isNull(o operand, negated bool) condition {
 	}
 }
 
-// onText is IN or LIKE. Like any comparison of unlike types, either is false for what is not a string.
+// onText is IN or LIKE. Like any comparison of unlike types, either is false for what is not a string,
+// and so true with NOT.
 func onText(o operand, matches func(string) bool, negated bool) condition {
 	return func(m *message.Message) truth {
 		var room message.Value
@@ -148,7 +149,7 @@ func onText(o operand, matches func(string) bool, negated bool) condition {
 		if missing(v) {
 			return unknown
 		}
-		return truthOf(isText(v) && matches(v.Str()) != negated)
+		return truthOf((isText(v) && matches(v.Str())) != negated)
 	}
 }
 
@@ -159,7 +160,7 @@ const (
 	less relation = 1 << iota
 	equal
 	greater
-	same      // strings and booleans, which have no order
+	same      // strings, booleans and the like, which have no order
 	different // those, and NaN
 )
 
@@ -179,9 +180,13 @@ func compare(op string, left, right operand) condition {
 	}
 }
 
+func unordered(t message.Type) bool {
+	return t == message.Bool || t == message.Bytes || t == message.UUID || t == message.Char
+}
+
 // relate returns 0 for values of unlike types, so that every comparison of them is false.
 func relate(a, b *message.Value) relation {
-	if isText(a) && isText(b) || a.Type() == message.Bool && b.Type() == message.Bool {
+	if isText(a) && isText(b) || a.Type() == b.Type() && unordered(a.Type()) {
 		if a.Str() == b.Str() && a.Bits() == b.Bits() {
 			return same
 		}

@@ -53,7 +53,8 @@ type step struct {
 	operand  operand
 }
 
-// calculate works from left to right. The result is unknown if an operand is no number, or a whole number is divided by 0.
+// calculate works from left to right. The result is unknown if an operand is, or a whole number is divided by 0.
+// If an operand is no number, the result is unlike every value, so that each comparison of it is false.
 func calculate(first operand, steps []step) operand {
 	return operand{compute: func(m *message.Message) message.Value {
 		var room message.Value
@@ -71,6 +72,8 @@ func operate(operator byte, a, b *message.Value) message.Value {
 		return message.DoubleValue(apply(operator, asFloat(a, t), asFloat(b, t)))
 	case t == message.Float:
 		return message.FloatValue(apply(operator, float32(asFloat(a, t)), float32(asFloat(b, t))))
+	case t == message.Absent && !missing(a) && !missing(b):
+		return message.ListValue()
 	case t == message.Absent || operator == '/' && b.Bits() == 0:
 		return message.Value{}
 	case t == message.Int:

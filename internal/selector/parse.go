@@ -2,6 +2,7 @@ package selector
 
 import (
 	"fmt"
+	"math"
 	"regexp"
 	"slices"
 	"strings"
@@ -30,11 +31,24 @@ type node struct {
 	operand   operand
 }
 
+func (n *node) isProperty() bool { return n.operand.property != "" }
+func (n *node) isLiteral() bool  { return n.operand.constant.Present() }
+
 type parser struct {
 	scanner
 	depth    int
 	portable bool
 }
+
+// What every broker reads as we do. Artemis gives the other names meanings of its own.
+var (
+	portableName   = regexp.MustCompile(`^[A-Za-z_$][\w$]*$`)
+	reservedName   = regexp.MustCompile(`^(JMS|_?AMQ|_HQ|(?i:xpath|xquery)$)`)
+	portableNumber = regexp.MustCompile(`^(?i:[+-]?(0|[1-9]\d*)(l|(\.\d*)?(e[+-]?\d+)?))$`)
+)
+
+// portableIf records what a broker's agreement depends on. docs/selectors.md lists the differences.
+func (p *parser) portableIf(agrees bool) { p.portable = p.portable && agrees }
 
 func (p *parser) accept(words ...string) (op token, ok bool) {
 	if op = p.token; op.kind != word || !slices.Contains(words, op.text) {
@@ -126,22 +140,23 @@ func (p *parser) comparison() node {
 		if op.text == "=" || op.text == "<>" {
 			c = max(left.class, right.class)
 		}
-		p.portable = p.portable && op.text != "<>" && (left.class != anything || right.class != anything)
+		p.portableIf(op.text != "<>" && right.isLiteral() && left.isProperty())
 		result.condition = compare(op.text, p.asOperand(left, c), p.asOperand(right, c))
 		return result
 	}
 	if p.skip("IS") {
 		negated := p.skip("NOT")
 		p.expect("NULL")
+		p.portableIf(left.isProperty())
 		result.condition = isNull(p.asOperand(left, anything), negated)
 		return result
 	}
 	negated := p.skip("NOT")
-	p.portable = p.portable && !negated
 	switch {
 	case p.skip("BETWEEN"):
 		result.condition = p.between(p.asOperand(left, numeric), negated)
 	case p.skip("IN"):
+		p.portableIf(!negated)
 		result.condition = onText(p.asOperand(left, textual), p.list(), negated)
 	case p.skip("LIKE"):
 		result.condition = onText(p.asOperand(left, textual), p.pattern(), negated)
@@ -151,13 +166,19 @@ func (p *parser) comparison() node {
 	default:
 		return left
 	}
+	p.portableIf(left.isProperty())
 	return result
 }
 
 func (p *parser) between(x operand, negated bool) condition {
-	low := p.asOperand(p.sum(), numeric)
+	bound := func() operand {
+		n := p.sum()
+		p.portableIf(n.isLiteral())
+		return p.asOperand(n, numeric)
+	}
+	low := bound()
 	p.expect("AND")
-	high := p.asOperand(p.sum(), numeric)
+	high := bound()
 	if negated {
 		return junction([]condition{compare("<", x, low), compare(">", x, high)}, yes)
 	}
@@ -182,10 +203,14 @@ func (p *parser) pattern() func(string) bool {
 		if escape, _ = utf8.DecodeRuneInString(t.text); utf8.RuneCountInString(t.text) != 1 {
 			p.fail(t, "ESCAPE takes one character")
 		}
+		p.portableIf(escape > ' ' && escape < utf8.RuneSelf && escape != '\'')
 	}
 	var expression strings.Builder
 	escaped := false
 	for _, r := range pattern.text {
+		if escaped && r != '%' && r != '_' && r != escape { // nothing to escape, so it stands for itself
+			expression.WriteString(regexp.QuoteMeta(string(escape)))
+		}
 		switch {
 		case !escaped && r == escape:
 			escaped = true
@@ -248,7 +273,7 @@ func (p *parser) primary() node {
 	switch t := p.token; {
 	case t.kind == identifier:
 		n.operand = lookUp(t.text)
-		p.portable = p.portable && !strings.HasPrefix(t.text, "JMS") && p.text[t.offset] != '"'
+		p.portableIf(portableName.MatchString(t.text) && !reservedName.MatchString(t.text) && p.text[t.offset] != '"')
 	case t.kind == text:
 		n.class, n.operand.constant = textual, message.StringValue(t.text)
 	case t.kind == number:
@@ -257,6 +282,7 @@ func (p *parser) primary() node {
 			p.fail(t, "the number is malformed or out of range")
 		}
 		n.class = numeric
+		p.portableIf(portableNumber.MatchString(t.text) && n.operand.constant.Bits() != math.Float64bits(math.Copysign(0, -1)))
 	case t.kind == word && (t.text == "TRUE" || t.text == "FALSE"):
 		n.class, n.operand.constant = logical, message.BoolValue(t.text == "TRUE")
 	case p.skip("("):

@@ -107,7 +107,11 @@ func (s *scanner) quoted(kind tokenKind, quote string) {
 func parseNumber(literal string) (message.Value, bool) {
 	literal = strings.ToLower(literal)
 	if strings.Contains(literal, "x") || !strings.ContainsAny(literal, ".efd") {
-		n, err := strconv.ParseInt(strings.TrimSuffix(literal, "l"), 0, 64)
+		digits, long := strings.CutSuffix(literal, "l")
+		n, err := strconv.ParseInt(digits, 0, 64)
+		if !long && n == int64(int32(n)) {
+			return message.IntValue(int32(n)), err == nil
+		}
 		return message.LongValue(n), err == nil
 	}
 	if digits, single := strings.CutSuffix(literal, "f"); single {

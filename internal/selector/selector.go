@@ -4,6 +4,7 @@ package selector
 import (
 	"fmt"
 	"strings"
+	"unicode"
 
 	"github.com/crossmq/crossmq/message"
 )
@@ -37,7 +38,8 @@ func Compile(text string) (*Selector, error) {
 	if strings.TrimSpace(text) == "" {
 		return &Selector{text: "TRUE", condition: func(*message.Message) truth { return yes }, portable: true}, nil
 	}
-	p := parser{scanner: scanner{text: text}, portable: true}
+	rareSpace := func(r rune) bool { return unicode.IsSpace(r) && !strings.ContainsRune(" \t\n\r\f", r) }
+	p := parser{scanner: scanner{text: text}, portable: !strings.ContainsFunc(text, rareSpace)}
 	p.advance()
 	root := p.or()
 	if p.token.kind != end {

@@ -32,11 +32,14 @@ func TestEvaluation(t *testing.T) {
 			"region IN ('south', 'north')", "region NOT IN ('south')", "region LIKE 'n_r%'", "region LIKE 'nor%'", "region NOT LIKE 'n'",
 			`"x-id" LIKE 'it''s _!%' ESCAPE '!'`, "absent = 1 OR rush", "ratio = 0.1f", "ratio <> 0.1", "line = 0x4 AND 010 = 8 AND 4L = 4e0",
 			"JMSType = 'car' AND JMSPriority = 4 AND JMSDeliveryMode = 'NON_PERSISTENT'", "JMSCorrelationID = 'ID:0a0b'",
-			"most + line < 0", "most + 4 > 0", "-9223372036854775808 < 0", "(line > 1) = rush", "price / 0 > 1e300",
+			"most + line < 0", "most + 4 < 0", "most + 4L > 0", "line NOT IN ('4')", "line NOT LIKE '4'", "-9223372036854775808 < 0", "(line > 1) = rush", "price / 0 > 1e300",
 		},
-		"false": {"region = 'North'", "code = 7", "code <> 7", "region > code", "absent = 1 AND line = 5", "line LIKE '4'", "region LIKE 'n.rth'"},
+		"false": {
+			"region = 'North'", "code = 7", "code <> 7", "region > code", "absent = 1 AND line = 5", "line LIKE '4'", "region LIKE 'n.rth'",
+			"region", "code + 1 = 8", "region LIKE 'nort!h' ESCAPE '!'",
+		},
 		"unknown": {
-			"absent = 1", "note <> 1", "absent", "region", "absent = 1 AND rush", "absent = 1 OR line = 5", "absent + 1 > 0", "code + 1 = 8",
+			"absent = 1", "note <> 1", "absent", "absent = 1 AND rush", "absent = 1 OR line = 5", "absent + 1 > 0",
 			"absent IN ('a')", "absent NOT LIKE 'a'", "line / 0 = 1", "Line = 4",
 		},
 	} {
@@ -45,6 +48,33 @@ func TestEvaluation(t *testing.T) {
 				t.Errorf("%s is %s, want %s", text, got, want)
 			}
 		}
+	}
+}
+
+func TestPortable(t *testing.T) {
+	for want, texts := range map[bool][]string{
+		true: {"", "a = 'x' AND (b > -2.5 OR c)", "a IS NOT NULL", "a NOT BETWEEN 1 AND 2L", "a IN ('x')", "a NOT LIKE 'x!%' ESCAPE '!'"},
+		false: {
+			"a <> 1", "1 = a", "a = b", "NOT a", "a + 1 = 2", "a NOT IN ('x')", "a BETWEEN b AND 2", "a = 1f", "a = 0x4L", "a = -0.0",
+			"JMSPriority = 4", "AMQSize > 1", "xpath = 'a'", "größe = 1", `"a" = 1`, "a\u00a0= 1",
+		},
+	} {
+		for _, text := range texts {
+			s, err := selector.Compile(text)
+			if err != nil {
+				t.Fatalf("%s: %v", text, err)
+			}
+			if _, got := s.Portable(); got != want {
+				t.Errorf("%s: portable is %v", text, got)
+			}
+		}
+	}
+}
+
+func TestMatchingAllocatesNothing(t *testing.T) {
+	s, _ := selector.Compile("region = 'north' AND line * 2 > 2 AND JMSPriority < 10")
+	if n := testing.AllocsPerRun(100, func() { s.Match(&order) }); n != 0 {
+		t.Errorf("%v allocations", n)
 	}
 }
 
