@@ -66,7 +66,7 @@ func (s *sink) resolve(address string) (n node, spelled string, err error) {
 	switch {
 	case err != nil:
 		return n, "", err
-	case address == p.Address:
+	case address == p.Address || address == p.Prefix:
 		spelled, err = s.dialect.target(n, false)
 	case s.answers():
 		spelled, err = s.dialect.replyTarget(n)

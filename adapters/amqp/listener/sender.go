@@ -191,7 +191,7 @@ func (s *session) takeOutcomes(f *wire.Frame) error {
 	if o := outcomeOf(state); o.final || settled {
 		s.retire(s.within(first, last), o)
 		if !settled {
-			s.settle(first, last, state)
+			s.settle(first, last, o.state())
 		}
 	}
 	return nil
