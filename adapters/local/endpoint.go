@@ -40,7 +40,7 @@ type queue struct {
 	*store.Log
 
 	mu       sync.Mutex
-	consumed bool           // a source is open
+	consumer *source        // the one that is open, or nil
 	handed   store.Position // that source has been given all before this
 }
 

@@ -113,16 +113,21 @@ func (e *Endpoint) Browse(ctx context.Context, name string, limit int, visit fun
 	})
 }
 
-// Purge durably discards the messages that a queue holds now, and returns their number. A route that has already
-// read some of them may still deliver those. Marks and keys stay, so that a purged message is not stored again.
+// Purge durably discards the messages that a queue holds now, and returns their number. A consumer that has some of
+// them unsettled is ended. Marks and keys stay, so that a purged message is not stored again.
 func (e *Endpoint) Purge(name string) (purged int64, err error) {
 	q, err := e.existing(name)
 	if err != nil {
 		return 0, err
 	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
 	stats := settledEnd(q.Log)
 	if err := q.Advance(stats.End); err != nil {
 		return 0, err
+	}
+	if q.consumer != nil {
+		q.consumer.revoke()
 	}
 	return stats.Records, q.SyncCursor()
 }

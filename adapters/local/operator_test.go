@@ -73,7 +73,12 @@ func TestMoveAndPurgeBesideAConsumer(t *testing.T) {
 	if got := receive(source, 2); number(&got[0]) != 6 || must(e.Purge("q")) != 7 {
 		t.Fatalf("got %+v", got)
 	}
+	if _, err := source.Receive(ctx); !errors.Is(err, errPurged) {
+		t.Fatalf("got %v", err)
+	}
 	source.Settle(4)
+	check(t, source.Close(ctx))
+	source = must(e.OpenSource(ctx, bridge.Subscription{Address: "q", Window: 2}))
 	send(t, s, numbered("q", 11, 11))
 	if got := receive(source, 1); number(&got[0]) != 11 {
 		t.Fatalf("got %+v", got)

@@ -2,6 +2,7 @@ package local
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 
@@ -12,6 +13,8 @@ import (
 
 // maxReceive bounds one Receive of tiny messages, whose decoded form is far larger than their records.
 const maxReceive = 1024
+
+var errPurged = errors.New("the disk queue was purged")
 
 type source struct {
 	queue        *queue
@@ -26,6 +29,7 @@ type source struct {
 	// failed ends a Receive that is waiting when a settlement fails.
 	failed context.Context
 	fail   context.CancelCauseFunc
+	lost   chan struct{}
 }
 
 // OpenSource makes the caller the queue's one consumer.
@@ -36,11 +40,11 @@ func (e *Endpoint) OpenSource(_ context.Context, s bridge.Subscription) (bridge.
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.consumed {
+	if q.consumer != nil {
 		return nil, fmt.Errorf("disk queue %q already has a consumer", s.Address)
 	}
-	q.consumed = true
-	src := &source{queue: q, subscription: s}
+	src := &source{queue: q, subscription: s, lost: make(chan struct{})}
+	q.consumer = src
 	src.failed, src.fail = context.WithCancelCause(context.Background())
 	return src, nil
 }
@@ -132,6 +136,19 @@ func (s *source) Settle(n int) {
 	}
 }
 
+// Lost implements bridge.Loser: a purge takes back the messages that wait in a route for their target.
+func (s *source) Lost() <-chan struct{} { return s.lost }
+
+// revoke ends the source if it has unsettled messages. The caller holds the queue's lock.
+func (s *source) revoke() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.unsettled) > 0 && s.failed.Err() == nil {
+		s.fail(errPurged)
+		close(s.lost)
+	}
+}
+
 func (s *source) Close(context.Context) error {
 	q := s.queue
 	q.mu.Lock()
@@ -143,6 +160,6 @@ func (s *source) Close(context.Context) error {
 	}
 	s.closed, s.unsettled = true, nil
 	s.fail(store.ErrClosed)
-	q.consumed, q.handed = false, store.Position{}
+	q.consumer, q.handed = nil, store.Position{}
 	return q.SyncCursor()
 }
