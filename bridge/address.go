@@ -33,6 +33,15 @@ func addressed(m *message.Message, from, to *Port) (*message.Message, string, *m
 	return m, address, fault
 }
 
+// checkChosen keeps an address that a message or an exit chose out of the routes' own disk queues, whose
+// messages are taken to have passed the exits.
+func (b *Bridge) checkChosen(to *Port, address string) *message.Fault {
+	if to.Peer != b.disk || !Owned(address) {
+		return nil
+	}
+	return message.Faultf(message.ReasonNotAuthorized, "disk queue %.200q: names that start with %s or %s are the routes' own", address, storePrefix, replayPrefix)
+}
+
 func withAddress(m *message.Message) *message.Message {
 	e := editor{Message: m}
 	e.set(addressProperty, message.StringValue(m.Address))

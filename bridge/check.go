@@ -127,7 +127,7 @@ func (b *Bridge) checkOnce(r *Route) error {
 		return nil
 	}
 	for _, to := range r.To {
-		if !to.traits.Commits && !to.traits.Deduplicates {
+		if !to.traits.knowsRepeats() {
 			return fmt.Errorf("exactly_once needs a target that can recognize a repeat, and %s cannot: Kafka, a cmq connector, "+
 				"a disk queue, or AMQP with dialect artemis or servicebus", to)
 		}

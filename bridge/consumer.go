@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -112,7 +111,7 @@ func (c *consumer) connect(ctx context.Context) (bound bool, err error) {
 	}
 	defer context.AfterFunc(ctx, w.close)()
 	err = c.receive(ctx, source, w)
-	if err == io.EOF && c.from.traits.Protocol == fileProtocol { //nolint:errorlint // a wrapped EOF is a failure
+	if c.from.ended(err) {
 		w.waitUntilEmpty()
 		err = errEnd
 	}
@@ -189,25 +188,37 @@ func (c *consumer) admit(ctx context.Context, source Source, messages []message.
 	passages, now := make([]Passage, len(messages)*c.intakes), time.Now()
 	for i := range messages {
 		m := &messages[i]
-		switch {
-		case !c.raw(m):
-		case received == nil:
-			c.origin.open(m, m, source, now)
-		case received[i].Verdict == Pass:
-			c.origin.open(m, received[i].Message, source, now)
-		default:
-			m.Fault = exitFault(&received[i])
+		undecoded, passage := m.Fault != nil, Passage{Message: m, Verdict: Pass}
+		if received != nil {
+			passage = received[i]
 		}
-		size := m.Size()
-		if m.Fault == nil && (!c.internal() || c.raw(m)) {
-			m.Fault = c.origin.checkSize(m, size)
-		}
-		if c.echoes != nil {
-			c.echoes.recognize(m, c.from)
-		}
-		batch = append(batch, held{m, size, passages[i*c.intakes:][:c.intakes]})
+		size := c.unpack(m, &passage, source, now)
+		batch = append(batch, held{m, size, undecoded, passages[i*c.intakes:][:c.intakes]})
 	}
 	return batch, nil
+}
+
+// unpack replaces a raw message with what its receive exits and its envelope make of it, and returns its size.
+// After a fault it stays as it arrived, since a replay starts from there.
+func (c *consumer) unpack(m *message.Message, received *Passage, source Source, now time.Time) (size int) {
+	if !c.raw(m) {
+		return m.Size()
+	}
+	if received.Verdict != Pass {
+		m.Fault = exitFault(received)
+		return m.Size()
+	}
+	arrived := *m
+	c.origin.open(m, received.Message, source, now)
+	size = m.Size()
+	if fault := c.origin.checkSize(m, size); m.Fault == nil && fault != nil {
+		*m, size = arrived, arrived.Size()
+		m.Fault = fault
+	}
+	if c.echoes != nil {
+		c.echoes.recognize(m, arrived.Body.Data, c.from)
+	}
+	return size
 }
 
 // raw reports whether m is still as its origin gave it.

@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -45,7 +46,7 @@ func (l *lane) toDeadLetters(s *session, p *parcel) (buried, ok bool) {
 
 // unchecked reports whether the parcel has not got through all the exits that stand before its target.
 func (l *lane) unchecked(p *parcel) bool {
-	return p.stage != Routed && l.route.Exits != nil || p.stage == Arrived && l.route.From.ReceiveExits != nil
+	return p.stage != Routed && l.route.Exits != nil || (p.stage == Undecoded || p.stage == Arrived) && l.route.From.ReceiveExits != nil
 }
 
 // deadLetter returns the target of that name, or nil if there is none, as when a stored message outlives an endpoint.
@@ -69,7 +70,7 @@ func (l *lane) deadLetter(name string) *target {
 // bury sends the parcel's dead letter to one target, and returns why that can never take it, if so.
 func (l *lane) bury(s *session, to *target, p *parcel) (fault *message.Fault, ok bool) {
 	letter, address, fault := addressed(p.letter, &l.route.From, &to.Port)
-	if fault != nil {
+	if fault = cmp.Or(fault, l.bridge.checkChosen(&to.Port, address)); fault != nil {
 		return fault, true
 	}
 	fault, ok = l.post(s, to, p, address, l.marked(letter, p), nil)
@@ -94,7 +95,7 @@ func (l *lane) post(s *session, to *target, p *parcel, address string, letter *m
 	}
 	o := Outbound{Address: address, Message: sealed[0].message, Terms: p.termsSoFar().text}
 	if p.terms.Delivery == ExactlyOnce && to.commits() {
-		o.Mark = p.source.Position
+		o.Mark, o.Key = to.identify(l.route.Name, p.source.Message)
 	}
 	for attempt := 1; ; attempt++ {
 		outcome, setback := to.sendOne(s.alive, o)

@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"slices"
 	"time"
 
 	"github.com/crossmq/crossmq/message"
@@ -33,9 +34,12 @@ func (r *Route) edits() bool {
 func (r *Route) edited(m *message.Message, now time.Time) (*message.Message, *message.Fault) {
 	e := editor{Message: m}
 	for _, renaming := range r.Edits.Rename {
+		e.set(renaming.From, message.Value{}) // all first, since one field may take another's name
+	}
+	for _, renaming := range r.Edits.Rename {
 		if v := field(m, renaming.From); v.Present() {
-			e.set(renaming.From, message.Value{})
 			e.set(renaming.To, v)
+			e.addRepeats(m.Properties, renaming)
 		}
 	}
 	for i := range r.Edits.Set {
@@ -115,5 +119,21 @@ func (e *editor) set(name string, v message.Value) {
 		*fields = fields.With(name, v)
 	default:
 		*fields = fields.Without(name)
+	}
+}
+
+// addRepeats carries over the further values of a property whose name repeats.
+func (e *editor) addRepeats(from message.Fields, r Renaming) {
+	if r.To == KeyField || message.HeaderType(r.To) != message.Absent {
+		return
+	}
+	var renamed message.Fields
+	for _, f := range from {
+		if f.Name == r.From {
+			renamed = append(renamed, message.Field{Name: r.To, Value: f.Value})
+		}
+	}
+	if len(renamed) > 1 {
+		e.Properties = slices.Concat(e.Properties, renamed[1:])
 	}
 }

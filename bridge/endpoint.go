@@ -114,6 +114,8 @@ type Publication struct {
 	Address string
 	// Prefix is what the configuration says that every address starts with. The rest may come from a message.
 	Prefix string
+	// Replies says that the addresses are reply addresses, as Traits.AddressOf gave them.
+	Replies bool
 	// AtMostOnce says that the sink must not send a message again by itself if that could duplicate it.
 	AtMostOnce bool
 	// ExactlyOnce says that messages will come with a Mark, a Key or both.

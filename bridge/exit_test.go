@@ -54,8 +54,11 @@ func TestMessageExits(t *testing.T) {
 		bubble(t, want, func(t *testing.T) {
 			in, out := queues("in"), queues("out")
 			in.count("q", 3)
-			r := route("r", in.at("q"), out.at("x"), out.at("y"))
-			r.Exits, r.DeadLetter = verdictOn("2", verdict, 3), new(out.at("dead"))
+			r, times := route("r", in.at("q"), out.at("x"), out.at("y")), -1
+			if verdict == bridge.Again {
+				times = 3
+			}
+			r.Exits, r.DeadLetter = verdictOn("2", verdict, times), new(out.at("dead"))
 			b := start(t, r)
 			later()
 			expect(t, "targets", out.bodies("x")+", "+out.bodies("y")+", "+out.bodies("dead"), want+", "+want+", ")
@@ -122,5 +125,60 @@ func TestRetryExit(t *testing.T) {
 		expect(t, "after a minute", out.bodies("#"), "1")
 		later()
 		expect(t, "all", out.bodies("x")+", "+in.bodies("dead")+", "+strings.Join(causes, ""), "1 3, 2, 222")
+	})
+}
+
+func TestHeldRouteAsksItsExitAgain(t *testing.T) {
+	bubble(t, "and goes on in order", func(t *testing.T) {
+		in, out := queues("in"), queues("out")
+		in.count("q", 3)
+		r := route("r", in.at("q"), out.at("x"))
+		r.Exits = verdictOn("2", bridge.Reject, 2)
+		start(t, r)
+		expect(t, "before", out.bodies("x"), "1*")
+		later()
+		expect(t, "after", out.bodies("x"), "1* 2* 3*")
+	})
+}
+
+func TestMessagesCannotNameARoutesOwnQueue(t *testing.T) {
+	bubble(t, "as a target or for dead letters", func(t *testing.T) {
+		in, disk := topics("in"), newDisk()
+		r := route("r", in.at("#"), disk.at("${address}"))
+		r.DeadLetter = new(disk.at("${address}.dead"))
+		startWith(t, &disk, r)
+		in.publish("route/masked/out", `{"text":"1"}`)
+		expect(t, "stored", disk.bodies("route/#")+", "+disk.bodies("dead-letters"), ", 1")
+		expectCause(t, disk.Messages("dead-letters")[0], message.ReasonNotAuthorized, "routes' own")
+	})
+}
+
+func TestReplayOfWhatWasNeverAdmitted(t *testing.T) {
+	bubble(t, "an oversize message passes its receive exits once", func(t *testing.T) {
+		in, out, disk := queues("in"), queues("out"), newDisk()
+		in.peer.ReceiveExits, in.peer.MaxMessageSize = suffix("rr"), 2
+		in.count("q", 1)
+		r := route("r", in.at("q"), out.at("x"))
+		expect(t, "stop", startWith(t, &disk, r).stop(), nil)
+		in.peer.MaxMessageSize = 100
+		queue, replayed, err := startWith(t, &disk, r).Replay(&disk.Messages("dead-letters")[0], "")
+		expect(t, "error", err, nil)
+		disk.Publish(queue, replayed)
+		later()
+		expect(t, "target", out.bodies("x"), "1rr")
+	})
+	bubble(t, "a protocol's bytes become a body only when the operator names a route", func(t *testing.T) {
+		in, out, disk := queues("in"), queues("out"), newDisk()
+		in.Publish("q", message.Message{Body: message.Binary([]byte("frame")), Fault: message.Faultf(message.ReasonHeader, "offset 4")})
+		b := startWith(t, &disk, route("r", in.at("q"), out.at("x")))
+		letter := &disk.Messages("dead-letters")[0]
+		if _, _, err := b.Replay(letter, ""); err == nil || !strings.Contains(err.Error(), "could not decode") {
+			t.Errorf("got %v", err)
+		}
+		queue, replayed, err := b.Replay(letter, "r")
+		expect(t, "error", err, nil)
+		disk.Publish(queue, replayed)
+		later()
+		expect(t, "target", out.bodies("x"), "frame")
 	})
 }

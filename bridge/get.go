@@ -43,7 +43,7 @@ func Get(ctx context.Context, from Port, out io.Writer, limit int, patience time
 		messages, err := source.Receive(ctx)
 		idle.Stop()
 		if err != nil {
-			if ctx.Err() != nil || errors.Is(err, io.EOF) {
+			if ctx.Err() != nil || from.ended(err) {
 				break
 			}
 			return got, err

@@ -134,9 +134,9 @@ func (e *echoMemory) take(key string) (trail message.Value) {
 	return trail
 }
 
-// recognize gives m its trail back if it is one of ours.
-func (e *echoMemory) recognize(m *message.Message, from Port) {
-	if trail := e.take(visit("", from.Peer, m.Address, message.Binary(m.Body.Data))); trail.Present() {
+// recognize gives m its trail back if its payload, as it was before any receive exit, is one of ours.
+func (e *echoMemory) recognize(m *message.Message, payload []byte, from Port) {
+	if trail := e.take(visit("", from.Peer, m.Address, message.Binary(payload))); trail.Present() {
 		*m = m.Edit()
 		m.Properties = m.Properties.With(trailProperty, trail)
 	}

@@ -30,6 +30,15 @@ func TestTwoWayRoutes(t *testing.T) {
 			expect(t, "warned", len(first.Warnings) > 0, traits.Headerless)
 		})
 	}
+	bubble(t, "a headerless echo is known by its bytes before the receive exits", func(t *testing.T) {
+		a, b := topics("a"), newBroker("b", bridge.Traits{Topic: true, Headerless: true})
+		b.peer.AcceptLoss, b.peer.SendExits = true, suffix("!")
+		b.peer.ReceiveExits = rewrite(func(body string) string { return body[:len(body)-1] })
+		start(t, twoWay("r", a, b)...)
+		a.count("plant/x", 1)
+		later()
+		expect(t, "both", a.bodies("plant/x")+", "+b.bodies("plant/x"), "1, 1!")
+	})
 	bubble(t, "a new message with a copied trail is no echo", func(t *testing.T) {
 		a, b := topics("a"), topics("b")
 		start(t, twoWay("r", a, b)...)

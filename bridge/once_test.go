@@ -152,3 +152,31 @@ func TestCheckRefusesWhatCannotBeExactlyOnce(t *testing.T) {
 		}
 	}
 }
+
+func TestExactlyOnceAsTimePasses(t *testing.T) {
+	bubble(t, "a message that was delivered does not expire when it comes again", func(t *testing.T) {
+		in, out, disk := logs("in"), logs("out"), newDisk()
+		r := route("r", in.at("q"), out.at("x"))
+		r.Delivery, r.Expired = bridge.ExactlyOnce, bridge.DeadLetter
+		startWith(t, &disk, r)
+		in.publish("q", `{"headers":{"JMSExpiration":`+strconv.FormatInt(time.Now().UnixMilli()+1000, 10)+`},"text":"1"}`)
+		later()
+		in.Rewind("q")
+		later()
+		expect(t, "all", out.bodies("x")+", "+disk.bodies("dead-letters"), "1, ")
+	})
+	bubble(t, "a stored message keeps the promise that its route has dropped", func(t *testing.T) {
+		in, out, disk := logs("in"), logs("out"), newDisk()
+		in.count("q", 3)
+		out.SetDown(true)
+		r := route("r", in.at("q"), out.at("x"))
+		r.Delivery, r.Store = bridge.ExactlyOnce, bridge.Yes
+		expect(t, "stop", startWith(t, &disk, r).stop(), nil)
+		out.SetDown(false)
+		out.on("2", 1, true, bridge.Outcome{}, bridgetest.ErrDown)
+		r.Delivery = bridge.AtLeastOnce
+		startWith(t, &disk, r)
+		later()
+		expect(t, "target", out.bodies("x"), "1 2 3")
+	})
+}

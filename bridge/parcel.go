@@ -56,10 +56,14 @@ func (l *lane) parcel(m held) parcel {
 		if l.replays {
 			p.done = kept.Target != "" && kept.Target != p.terms.Target
 		} else if kept.Delivery != "" {
-			p.terms = kept
+			if p.terms = kept; kept.Delivery == ExactlyOnce && l.route.Order != ByKey { // marks need the stream in order
+				l.target.promiseOnce()
+			}
 		}
 	}
-	if m.Fault != nil {
+	if m.undecoded {
+		p.stage = Undecoded
+	} else if m.Fault != nil {
 		p.stage = Arrived
 	}
 	return p
@@ -111,6 +115,9 @@ func (l *lane) dispatch(p *parcel, now time.Time) bool {
 		p.fault = answers.answer(p, to, now)
 	} else if p.address = p.redirect; p.address == "" {
 		p.message, p.address, p.fault = addressed(p.message, &l.route.From, to)
+	}
+	if p.fault == nil {
+		p.fault = l.bridge.checkChosen(to, p.address)
 	}
 	if p.fault == nil && l.loop != nil {
 		if p.done, p.fault = l.loop.stamp(p); p.done {
@@ -182,6 +189,10 @@ func (l *lane) refresh(s *session, parcels []parcel) bool {
 
 // prepareAgain starts a parcel afresh. It reports false in a drain.
 func (l *lane) prepareAgain(s *session, p *parcel) bool {
+	if p.stage == Admitted {
+		// The exits are asked again, for this lane alone: the others may still be reading the shared verdict.
+		p.source.passages = make([]Passage, len(p.source.passages))
+	}
 	again := l.prepare(s.drainable, nil, []held{p.source})
 	if len(again) > 0 {
 		*p = again[0]

@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"io"
 	"time"
 
 	"github.com/crossmq/crossmq/message"
@@ -66,6 +67,11 @@ func (p *Peer) serves() bool {
 }
 
 func (p *Port) same(other Port) bool { return p.Peer == other.Peer && p.Address == other.Address }
+
+// ended reports whether a source's error is the end of its messages. From a connection, an EOF is a failure.
+func (p *Port) ended(err error) bool {
+	return err == io.EOF && p.traits.Protocol == fileProtocol //nolint:errorlint // so is a wrapped one
+}
 
 // describe checks the address and learns its traits.
 func (p *Port) describe(use Use) (err error) {

@@ -80,12 +80,12 @@ func (b *Bridge) addLane(c *consumer, r *Route, to, next Port, role string) *lan
 	once, _ := r.promises(ExactlyOnce)
 	atMostOnce, _ := r.promises(AtMostOnce)
 	l.target = newTarget(next, Publication{
-		ID: b.Name + "." + r.Name + "." + Identifier(to.String()) + role, Instance: b.Instance,
+		ID: b.Name + "." + r.Name + "." + Identifier(to.String()) + role, Instance: b.Instance, Replies: r.answers != nil,
 		AtMostOnce: atMostOnce, ExactlyOnce: once, Reflected: next.Peer == r.From.Peer || next.Peer == c.from.Peer, Log: l.log,
 	})
 	back := Port{Peer: r.From.Peer, Address: AddressVariable}
 	_ = back.describe(Writing) // where that fails, so does each report
-	l.reporter = newTarget(back, Publication{ID: l.target.publication.ID + ".reports", Instance: b.Instance, Log: l.log})
+	l.reporter = newTarget(back, Publication{ID: l.target.publication.ID + ".reports", Instance: b.Instance, Replies: true, Log: l.log})
 	if r.Exits != nil {
 		l.target.publication.Address = "" // an exit may send a message elsewhere
 	}

@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -31,7 +32,7 @@ func Put(ctx context.Context, to Port, read func() ([]message.Message, error), p
 	for {
 		messages, readErr := read()
 		batch, unfit := outbound(to, messages)
-		n, err := sendAll(ctx, sink, batch, patience)
+		n, err := sendAll(ctx, sink, batch, sent+1, patience)
 		sent += n
 		switch {
 		case err != nil:
@@ -67,12 +68,17 @@ func outbound(to Port, messages []message.Message) (batch []Outbound, unfit erro
 	return batch, nil
 }
 
-func sendAll(ctx context.Context, sink Sink, batch []Outbound, patience time.Duration) (sent int, err error) {
+// sendAll sends a batch whose first message has that number, by which an error names the one that failed.
+func sendAll(ctx context.Context, sink Sink, batch []Outbound, number int, patience time.Duration) (sent int, err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	giveUp := time.AfterFunc(patience, func() { cancel(fmt.Errorf("the peer took no message for %s", patience)) })
 	defer giveUp.Stop()
 	pause := newPause(time.Second)
+	numbers := make(map[*message.Message]int, len(batch))
+	for i, o := range batch {
+		numbers[o.Message] = number + i
+	}
 	for len(batch) > 0 {
 		err := sink.Send(ctx, batch)
 		before := len(batch)
@@ -86,7 +92,8 @@ func sendAll(ctx context.Context, sink Sink, batch []Outbound, patience time.Dur
 		}
 		first := batch[0].Outcome
 		if err != nil || first.Status != Retry || !pause.wait(ctx) {
-			return sent, errors.Join(context.Cause(ctx), err, first.Cause, errors.New("not every message was accepted"))
+			why := cmp.Or(errors.Join(context.Cause(ctx), cmp.Or(err, first.Cause)), errors.New("the peer did not accept it"))
+			return sent, fmt.Errorf("message %d: %w", numbers[batch[0].Message], why)
 		}
 		for i := range batch {
 			batch[i].Outcome = Outcome{}

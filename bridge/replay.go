@@ -18,12 +18,17 @@ func (b *Bridge) Replay(m *message.Message, route string) (queue string, replaye
 		if terms.Route != route && terms.Stage == Routed && b.hasExits(route) && b.route(terms.Route) != nil {
 			terms.Stage = Admitted // it has passed another route's exits, not these
 		}
+		if terms.Stage == Undecoded {
+			terms.Stage = Arrived
+		}
 		terms.Route, terms.Target = route, ""
 	}
 	r := b.route(terms.Route)
 	switch {
 	case terms.Route == "":
 		return "", replayed, errors.New("the message came from no route: name one with --route")
+	case terms.Stage == Undecoded:
+		return "", replayed, errors.New("its source could not decode the message: --route sends the bytes that arrived as a body")
 	case r == nil:
 		return "", replayed, fmt.Errorf("there is no route %q: name one with --route", terms.Route)
 	case terms.Target != "" && !slices.ContainsFunc(r.To, func(to Port) bool { return to.String() == terms.Target }):

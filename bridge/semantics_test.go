@@ -249,3 +249,14 @@ func TestReports(t *testing.T) {
 		expect(t, "settled", in.Settled("q"), 1)
 	})
 }
+
+func TestRenameLosesNothing(t *testing.T) {
+	bubble(t, "when names are swapped or repeat", func(t *testing.T) {
+		in, out := queues("in"), queues("out")
+		r := route("r", in.at("q"), out.at("x"))
+		r.Edits.Rename = []bridge.Renaming{{From: "a", To: "b"}, {From: "b", To: "a"}}
+		start(t, r)
+		in.publish("q", `{"properties":{"a":1,"b":2,"a":3}}`)
+		expect(t, "target", out.lines("x"), `{"properties":{"b":1,"b":3,"a":2}}`)
+	})
+}

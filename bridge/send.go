@@ -44,27 +44,28 @@ func (l *lane) gather(s *session, parcels []parcel) error {
 	now := time.Now().UnixMilli()
 	for i := range parcels {
 		p := &parcels[i]
+		var o Outbound
 		if p.ready() {
-			p.expire(now)
-		}
-		if !p.ready() {
-			// Nothing overtakes a message that may yet hold the route, or whose dead letter a later mark would cover.
-			if p.done || l.route.Order == ByKey || p.fault == expired && p.terms.Expired == Discard {
-				continue
+			o = l.outbound(p)
+			switch standing, err := l.target.standing(s.alive, o.Mark); {
+			case err != nil:
+				return err
+			case standing == inBatch:
+				return nil
+			case standing == committed:
+				p.done, p.delivered = true, true
+				l.counters.repeats.Add(1)
+			default:
+				p.expire(now) // only now: one that the target already has did not expire
 			}
-			break
 		}
-		o := l.outbound(p)
-		switch standing, err := l.target.standing(s.alive, o.Mark); {
-		case err != nil:
-			return err
-		case standing == inBatch:
-			return nil
-		case standing == committed:
-			p.done, p.delivered = true, true
-			l.counters.repeats.Add(1)
-		default:
+		switch {
+		case p.ready():
 			l.batch, l.sent = append(l.batch, o), append(l.sent, p)
+		case p.done || l.route.Order == ByKey || p.fault == expired && p.terms.Expired == Discard:
+		default:
+			// Nothing overtakes a message that may yet hold the route, or whose dead letter a later mark would cover.
+			return nil
 		}
 	}
 	return nil

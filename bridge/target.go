@@ -26,8 +26,18 @@ func newTarget(port Port, p Publication) *target {
 		p.Address = port.Address
 	}
 	p.Prefix, _, _ = strings.Cut(port.Address, "${")
-	p.ExactlyOnce = p.ExactlyOnce && (port.traits.Commits || port.traits.Deduplicates)
+	p.ExactlyOnce = p.ExactlyOnce && port.traits.knowsRepeats()
 	return &target{Port: port, publication: p, serves: port.serves(), log: p.Log, pause: newPause(port.ReconnectInterval)}
+}
+
+func (t *Traits) knowsRepeats() bool { return t.Commits || t.Deduplicates }
+
+// promiseOnce readies the target for a message that was stored when its route was exactly_once.
+func (t *target) promiseOnce() {
+	if !t.publication.ExactlyOnce && t.traits.knowsRepeats() {
+		t.disconnect()
+		t.publication.ExactlyOnce = true
+	}
 }
 
 func (t *target) connect(ctx context.Context) error {

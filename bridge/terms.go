@@ -13,9 +13,10 @@ type Stage string
 
 // The stages. They are stored with messages, so their names stay.
 const (
-	Arrived  Stage = "arrived"  // as the source gave it: receive exits and the envelope come next
-	Admitted Stage = "admitted" // decoded: the route's exits come next
-	Routed   Stage = "routed"   // through the exits: conversion comes next
+	Undecoded Stage = "undecoded" // the source could not read it: the body holds its protocol's bytes
+	Arrived   Stage = "arrived"   // as the source gave it: receive exits and the envelope come next
+	Admitted  Stage = "admitted"  // decoded: the route's exits come next
+	Routed    Stage = "routed"    // through the exits: conversion comes next
 )
 
 // Terms is what a disk queue remembers beside a message: where it was going, how far it had come,

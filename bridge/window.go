@@ -12,6 +12,8 @@ import (
 type held struct {
 	*message.Message
 	size int
+	// undecoded says that the Fault is the source's own, so that the body is not a payload.
+	undecoded bool
 	// passages has a place for each intake of the consumer.
 	passages []Passage
 }
