@@ -42,6 +42,7 @@ func TestErrorsNameThePlaceAndTheCause(t *testing.T) {
 		{change("version", "dialect"), `c.yaml:5: unknown setting "dialect"`},
 		{change("name: billing\n", ""), "c.yaml:1: name is required"},
 		{change("amqp:", "ampq:"), `c.yaml:3: orders: unknown scheme "ampq"; did you mean "amqp"?`},
+		{change("hunter2", "12?hunter2"), "c.yaml:3: orders: the URL is malformed"},
 		{change("hunter2", "hunter2/x"), "c.yaml:3: orders: the URL is malformed"},
 		{change("hunter2", "${NO_SUCH_VARIABLE}"), "c.yaml:3: orders: the environment variable NO_SUCH_VARIABLE is not set"},
 		{change("version: 3.1.1", "tls: {ca: ca.pem}"), "c.yaml:5: old: there are tls settings"},

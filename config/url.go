@@ -48,7 +48,8 @@ func parseURL(text string) (peer netx.Peer, query url.Values, err error) {
 	if err != nil || u.Fragment != "" || strings.Contains(u.Path, "@") {
 		return peer, nil, malformed
 	}
-	if query, err = url.ParseQuery(u.RawQuery); err != nil {
+	// An @ in a setting's name ends a password that holds a question mark.
+	if query, err = url.ParseQuery(u.RawQuery); err != nil || strings.Contains(strings.Join(slices.Collect(maps.Keys(query)), ""), "@") {
 		return peer, nil, malformed
 	}
 	peer.Path, peer.User = u.Path, u.User.Username()
