@@ -67,8 +67,9 @@ func (e *endpoint) OpenSink(ctx context.Context, p bridge.Publication) (bridge.S
 	s := &sink{
 		endpoint: e, conn: c, clientID: id, answered: newSignal(),
 		qos: min(byte(e.options.QoS), granted.maxQoS), window: min(e.options.inFlight(), granted.receiveMax), maxPacket: granted.maxPacket,
-		encoder: mapping.Encoder{PayloadOnly: !e.v5, NoRetain: !granted.retain || e.options.Retain == RetainNever},
+		encoder: e.Encoder(),
 	}
+	s.encoder.NoRetain = s.encoder.NoRetain || !granted.retain
 	if s.qos == 0 {
 		s.window = math.MaxUint16
 	}
@@ -77,6 +78,11 @@ func (e *endpoint) OpenSink(ctx context.Context, p bridge.Publication) (bridge.S
 	}
 	c.start(s.collect)
 	return s, nil
+}
+
+// Encoder returns the encoder of a sink whose broker keeps retained messages.
+func (e *endpoint) Encoder() mapping.Encoder {
+	return mapping.Encoder{PayloadOnly: !e.v5, NoRetain: e.options.Retain == RetainNever}
 }
 
 // collect runs on the connection's reader.

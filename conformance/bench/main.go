@@ -20,6 +20,7 @@ import (
 type options struct {
 	pairs, backlogPair         string
 	repeats, messages, backlog int
+	mqttListener               bool
 	alone, micro               bool
 }
 
@@ -32,6 +33,7 @@ func main() {
 	flag.IntVar(&o.backlog, "backlog", 1_000_000, "messages in the memory test; 0 leaves it out")
 	flag.StringVar(&o.backlogPair, "backlog-pair", "kafka-kafka", "the pair of the memory test")
 	flag.BoolVar(&o.micro, "micro", true, "run the Go benchmarks of rfh2 and codec")
+	flag.BoolVar(&o.mqttListener, "mqtt-listener", true, "compare the MQTT listener with Mosquitto, and measure its idle connections")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := run(ctx, o)
@@ -76,6 +78,11 @@ func run(ctx context.Context, o options) error {
 	if o.backlog > 0 {
 		if err := measureBacklog(ctx, bridges[0], backlogPair, o.backlog); err != nil {
 			return fmt.Errorf("backlog: %w", err)
+		}
+	}
+	if o.mqttListener {
+		if err := measureMQTTListener(ctx, l, binary, o); err != nil {
+			return err
 		}
 	}
 	if o.micro {
