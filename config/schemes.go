@@ -28,7 +28,7 @@ type protocol struct {
 var (
 	amqpProtocol  = &protocol{title: "AMQP", connect: adapter(amqp.Defaults, amqp.New)}
 	mqttProtocol  = &protocol{title: "MQTT", connect: adapter(mqtt.Defaults, mqtt.New), listen: adapter(mqtt.ListenerDefaults, mqtt.Listen)}
-	kafkaProtocol = &protocol{title: "Kafka", connect: adapter(kafka.Defaults, kafka.New)}
+	kafkaProtocol = &protocol{title: "Kafka", connect: adapter(kafka.Defaults, kafka.New), listen: adapter(kafka.ListenerDefaults, kafka.Listen)}
 
 	protocols = []*protocol{amqpProtocol, mqttProtocol, kafkaProtocol}
 )

@@ -14,6 +14,9 @@ import (
 	"github.com/segmentio/kafka-go/protocol/initproducerid"
 )
 
+// transactionKey asks FindCoordinator for a transactional id, not a group.
+const transactionKey = 1
+
 // author is one identity of a producer, with the sequence of its next record in each partition.
 type author struct {
 	identity
@@ -92,7 +95,6 @@ func (a *author) end(ctx context.Context, c *cluster, commit bool) error {
 
 // do runs a request to the coordinator, and follows it when it moves.
 func (a *author) do(ctx context.Context, c *cluster, what string, request func() error) error {
-	const transactionKey = 1
 	err := retry(ctx, c.Timeout, func() (err error) {
 		if a.coordinator == nil {
 			if a.coordinator, err = c.coordinator(ctx, &findcoordinator.Request{Key: a.transactionalID, KeyType: transactionKey}); err != nil {

@@ -23,6 +23,8 @@ type record struct {
 // recordReader walks through one batch at a time. It decompresses only a step ahead, so that memory does not depend
 // on how well a batch was compressed. It never overwrites a record that it has returned.
 type recordReader struct {
+	limit int // on any record, if it is not 0
+
 	batch batch
 	left  int32  // records
 	data  []byte // from the next record on, as far as it is at hand
@@ -56,6 +58,9 @@ func (r *recordReader) next() (record, error) {
 	size, width := binary.Varint(r.data)
 	if width <= 0 || size < 1 {
 		return record{}, r.cause(errors.New("a record's length is missing or malformed"))
+	}
+	if r.limit > 0 && size > int64(r.limit) {
+		return record{}, message.Faultf(message.ReasonTooBig, "it has %d bytes, more than max_message_size allows", size)
 	}
 	if size > maxInflated && r.batch.codec() != uncompressed {
 		return record{}, message.Faultf(message.ReasonTooBig, "a record decompresses to %d bytes, and the limit is %d", size, maxInflated)

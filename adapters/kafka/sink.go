@@ -44,7 +44,7 @@ type topic struct {
 }
 
 func (e *endpoint) OpenSink(ctx context.Context, p bridge.Publication) (bridge.Sink, error) {
-	s := &sink{topics: map[string]*topic{}, encoder: mapping.Encoder{EmptyDeletes: e.EmptyDeletes}}
+	s := &sink{topics: map[string]*topic{}, encoder: e.Encoder()}
 	s.cluster = e.newCluster(replicaID(p.ID, p.Instance))
 	var opened bridge.Sink = s
 	var err error
@@ -61,6 +61,9 @@ func (e *endpoint) OpenSink(ctx context.Context, p bridge.Publication) (bridge.S
 	}
 	return opened, nil
 }
+
+// Encoder returns a sink's encoder.
+func (e *endpoint) Encoder() mapping.Encoder { return mapping.Encoder{EmptyDeletes: e.EmptyDeletes} }
 
 func (s *sink) Close(context.Context) error {
 	s.cluster.close()
