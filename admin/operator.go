@@ -8,8 +8,10 @@ import (
 	"io"
 	"log/slog"
 	"os"
+	"path/filepath"
 
 	"github.com/crossmq/crossmq/adapters/local"
+	"github.com/crossmq/crossmq/adapters/native"
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/internal/store"
 )
@@ -20,6 +22,16 @@ type Operator struct {
 	Bridge  *bridge.Bridge
 	Disk    *local.Endpoint
 	DataDir string
+	// Channels are those of the native listeners. Without a data directory they last as long as the process.
+	Channels *native.Channels
+}
+
+// Store returns the open data directory, or nil if there is none.
+func (o *Operator) Store() (*store.Store, error) {
+	if o.Disk == nil {
+		return nil, nil
+	}
+	return o.Disk.Store(), nil
 }
 
 // Command is one thing for an Operator to do.
@@ -33,6 +45,10 @@ type Command struct {
 	Limit  int
 	JSON   bool
 	Verify bool
+	// Listener and User tell channels of one name apart, and Next is the number that a reset starts from.
+	Listener string
+	User     *string
+	Next     uint64
 }
 
 // Open opens the data directory for a running bridge, reports messages that no route will take,
@@ -63,8 +79,12 @@ func (o *Operator) Do(ctx context.Context, c Command, out io.Writer, log *slog.L
 	if o.Disk == nil {
 		return errors.New("the configuration has no data_dir")
 	}
-	if _, err := os.Stat(o.DataDir); err != nil {
-		return fmt.Errorf("data_dir: %w", err)
+	if c.Limit < 0 {
+		return errors.New("the count cannot be negative")
+	}
+	// Opening would make a mistyped folder a data directory, and show it as empty.
+	if _, err := os.Stat(filepath.Join(o.DataDir, store.FormatFile)); err != nil {
+		return fmt.Errorf("no bridge has run with the data_dir %s: %w", o.DataDir, err)
 	}
 	switch err := o.Disk.Open(log); {
 	case errors.Is(err, store.ErrLocked):
@@ -86,7 +106,11 @@ func (o *Operator) do(ctx context.Context, c Command, out io.Writer) error {
 	case "queue purge":
 		return o.purge(c, out)
 	case "queue salvage":
-		return o.salvage(c, out)
+		return o.salvage(ctx, c, out)
+	case "channel status":
+		return o.channelStatus(c, out)
+	case "channel reset":
+		return o.resetChannel(c, out)
 	default:
 		return fmt.Errorf("unknown command %q", c.Name)
 	}

@@ -12,10 +12,12 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 
 	"github.com/crossmq/crossmq/adapters/local"
+	"github.com/crossmq/crossmq/adapters/native"
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/exits/host"
 )
@@ -37,7 +39,9 @@ type loader struct {
 }
 
 func newLoader(file string, log *slog.Logger) *loader {
-	return &loader{decoder{file}, &Service{exits: map[string]*host.Exit{}, log: log}, map[string]*bridge.Peer{}}
+	s := &Service{exits: map[string]*host.Exit{}, log: log}
+	s.Channels = native.NewChannels(s.Store)
+	return &loader{decoder{file}, s, map[string]*bridge.Peer{}}
 }
 
 // Load reads and checks a file. It connects to nothing and writes nothing. An error names the file, the line and the cause.
@@ -104,6 +108,17 @@ func (l *loader) addDisk(o local.Options) (err error) {
 
 var yamlLine = regexp.MustCompile(`^yaml:(?: line (\d+:))?`)
 
+func (d decoder) syntaxError(err error) error {
+	text := yamlLine.ReplaceAllString(err.Error(), "$1")
+	if strings.HasSuffix(text, "cannot start any token") {
+		if strings.HasPrefix(text, " ") {
+			text = "1:" + text // the parser leaves out the first line's number
+		}
+		text += ": indent with spaces, not tabs, and quote a value that starts with @, % or `"
+	}
+	return errors.New(d.file + ":" + text)
+}
+
 func (d decoder) parse() (*yaml.Node, error) {
 	file, err := os.Open(d.file)
 	if err != nil {
@@ -126,7 +141,7 @@ func (d decoder) parse() (*yaml.Node, error) {
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
-			return nil, errors.New(d.file + ":" + yamlLine.ReplaceAllString(err.Error(), "$1"))
+			return nil, d.syntaxError(err)
 		case isNull(document.Content[0]):
 		case root != nil:
 			return nil, d.errorf(&document, "a second YAML document starts here; a file holds one bridge")

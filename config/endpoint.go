@@ -128,6 +128,11 @@ func (l *loader) read(d *draft, targets ...any) error {
 			return err
 		}
 	}
+	for _, options := range targets {
+		if err := l.completeNative(d, options); err != nil {
+			return err
+		}
+	}
 	return nil
 }
 

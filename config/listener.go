@@ -11,7 +11,6 @@ import (
 	"github.com/crossmq/crossmq/bridge/hub"
 	"github.com/crossmq/crossmq/exits/host"
 	"github.com/crossmq/crossmq/internal/access"
-	"github.com/crossmq/crossmq/internal/store"
 )
 
 // listening holds the settings of every listener.
@@ -39,13 +38,10 @@ func (l *loader) listener(d *draft) (bridge.Endpoint, error) {
 	}
 	setup := hub.Setup{
 		Name: d.name, Scheme: d.url.Scheme, Path: d.url.Path, Network: "unix", Address: d.url.Path, Secure: s.secure,
-		MaxMessageSize: int(d.MaxMessageSize), Options: common.Options,
+		MaxMessageSize: int(d.MaxMessageSize), Options: common.Options, Store: l.Store,
 	}
 	if d.url.Hosts != nil {
 		setup.Network, setup.Address = "tcp", d.url.Hosts[0]
-	}
-	if disk := l.Disk; disk != nil {
-		setup.Store = func() (*store.Store, error) { return disk.Store(), nil }
 	}
 	var err error
 	if setup.Exit, err = chain(l, common.SecurityExit, securityExit); err != nil {

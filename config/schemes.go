@@ -4,6 +4,7 @@ import (
 	"github.com/crossmq/crossmq/adapters/amqp"
 	"github.com/crossmq/crossmq/adapters/kafka"
 	"github.com/crossmq/crossmq/adapters/mqtt"
+	"github.com/crossmq/crossmq/adapters/native"
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/bridge/hub"
 	"github.com/crossmq/crossmq/internal/netx"
@@ -26,11 +27,12 @@ type protocol struct {
 }
 
 var (
-	amqpProtocol  = &protocol{title: "AMQP", connect: adapter(amqp.Defaults, amqp.New)}
-	mqttProtocol  = &protocol{title: "MQTT", connect: adapter(mqtt.Defaults, mqtt.New), listen: adapter(mqtt.ListenerDefaults, mqtt.Listen)}
-	kafkaProtocol = &protocol{title: "Kafka", connect: adapter(kafka.Defaults, kafka.New), listen: adapter(kafka.ListenerDefaults, kafka.Listen)}
+	amqpProtocol   = &protocol{title: "AMQP", connect: adapter(amqp.Defaults, amqp.New), listen: adapter(amqp.ListenerDefaults, amqp.Listen)}
+	mqttProtocol   = &protocol{title: "MQTT", connect: adapter(mqtt.Defaults, mqtt.New), listen: adapter(mqtt.ListenerDefaults, mqtt.Listen)}
+	kafkaProtocol  = &protocol{title: "Kafka", connect: adapter(kafka.Defaults, kafka.New), listen: adapter(kafka.ListenerDefaults, kafka.Listen)}
+	nativeProtocol = &protocol{title: "Native", connect: adapter(native.Defaults, native.New), listen: nativeListener}
 
-	protocols = []*protocol{amqpProtocol, mqttProtocol, kafkaProtocol}
+	protocols = []*protocol{amqpProtocol, mqttProtocol, kafkaProtocol, nativeProtocol}
 )
 
 type scheme struct {
@@ -44,4 +46,5 @@ var schemes = map[string]scheme{
 	"mqtt": {mqttProtocol, "1883", false}, "mqtts": {mqttProtocol, "8883", true},
 	"ws": {mqttProtocol, "80", false}, "wss": {mqttProtocol, "443", true},
 	"kafka": {kafkaProtocol, "9092", false}, "kafkas": {kafkaProtocol, "9093", true},
+	"cmq": {nativeProtocol, "1414", false}, "cmqs": {nativeProtocol, "1414", true}, "cmq+unix": {nativeProtocol, "", false},
 }

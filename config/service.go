@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/crossmq/crossmq/adapters/local"
+	"github.com/crossmq/crossmq/adapters/native"
 	"github.com/crossmq/crossmq/admin"
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/exits/host"
@@ -53,7 +54,9 @@ func Directory(path string) (*admin.Operator, error) {
 	options := local.Defaults()
 	options.DataDir = path
 	disk, err := local.New(options)
-	return &admin.Operator{Disk: disk, DataDir: path}, err
+	o := &admin.Operator{Disk: disk, DataDir: path}
+	o.Channels = native.NewChannels(o.Store)
+	return o, err
 }
 
 // ledger is a table of the data directory.

@@ -60,7 +60,7 @@ func (a *app) queue() *cobra.Command {
 	o := a.operations("queue", "Look at and act on disk queues")
 	list := o.add("list", "List the queues", cobra.NoArgs)
 	list.Flags().BoolVar(&o.command.JSON, "json", false, "print a JSON line for each")
-	list.Flags().BoolVar(&o.command.Verify, "verify", false, "read every message, to find damage")
+	list.Flags().BoolVar(&o.command.Verify, "verify", false, "read every message, and fail if there is damage")
 	browse := o.add("browse QUEUE", "Print a queue's messages as JSON lines, and leave them there", cobra.ExactArgs(1))
 	replay := o.add("replay QUEUE", "Send dead letters, or messages of a route that is gone, on from where they stopped", cobra.ExactArgs(1))
 	replay.Flags().StringVar(&o.command.Route, "route", "", "the `route` to take, in place of each message's own")
@@ -68,7 +68,21 @@ func (a *app) queue() *cobra.Command {
 		cmd.Flags().IntVarP(&o.command.Limit, "count", "n", 0, "stop after this many messages")
 	}
 	o.add("purge QUEUE", "Discard a queue's messages", cobra.ExactArgs(1))
-	o.add("salvage [QUEUE]", "Save all that is readable in a damaged queue, or with no name in the other state", cobra.MaximumNArgs(1))
+	o.add("salvage [QUEUE]", "Save all that is readable in a damaged queue, or with no name in the whole directory", cobra.MaximumNArgs(1))
+	return o.group
+}
+
+func (a *app) channel() *cobra.Command {
+	o := a.operations("channel", "Look at and reset the named channels of native listeners")
+	o.group.PersistentFlags().StringVar(&o.command.Listener, "listener", "", "only channels of this `endpoint`")
+	o.group.PersistentFlags().Func("user", "only channels of this `user`; empty for anonymous clients", func(user string) error {
+		o.command.User = &user
+		return nil
+	})
+	status := o.add("status [CHANNEL]", "Show how far each channel has come", cobra.MaximumNArgs(1))
+	status.Flags().BoolVar(&o.command.JSON, "json", false, "print a JSON line for each")
+	reset := o.add("reset CHANNEL", "Start a channel's numbers again, so that nothing counts as a repeat", cobra.ExactArgs(1))
+	reset.Flags().Uint64Var(&o.command.Next, "next", 1, "the next message's `number`")
 	return o.group
 }
 
