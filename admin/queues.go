@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -28,7 +29,17 @@ func (o *Operator) list(ctx context.Context, c Command, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	if c.JSON {
+	if err := o.print(queues, c.JSON, out); err != nil {
+		return err
+	}
+	if c.Verify && slices.ContainsFunc(queues, func(q local.Status) bool { return q.Damage != "" }) {
+		return errors.New("a queue is damaged")
+	}
+	return nil
+}
+
+func (o *Operator) print(queues []local.Status, asJSON bool, out io.Writer) error {
+	if asJSON {
 		for _, q := range queues {
 			if err := json.NewEncoder(out).Encode(struct {
 				local.Status
@@ -105,24 +116,41 @@ func (o *Operator) purge(c Command, out io.Writer) error {
 	return err
 }
 
-// salvage mends one queue, or without a name the tables of listeners, channels and requests.
-func (o *Operator) salvage(c Command, out io.Writer) (err error) {
+// salvage mends one queue, or without a name all that is damaged.
+func (o *Operator) salvage(ctx context.Context, c Command, out io.Writer) (err error) {
 	var losses []store.Loss
 	if c.Subject == "" {
-		losses, err = o.Disk.Store().SalvageTables()
+		losses, err = o.salvageAll(ctx)
 	} else {
 		losses, err = o.Disk.Salvage(queueName(c))
 	}
-	if err != nil {
-		return err
-	}
 	var report strings.Builder
 	for _, loss := range losses {
-		fmt.Fprintf(&report, "lost %d bytes, %d records: %v\n", loss.Bytes, loss.Records, &loss.Damage)
+		fmt.Fprintf(&report, "lost %d bytes, %d records: %s, offset %d: %s\n", loss.Bytes, loss.Records, loss.File, loss.Offset, loss.Cause)
 		if loss.Copy != "" {
 			fmt.Fprintln(&report, "  those bytes are kept in", loss.Copy)
 		}
 	}
-	_, err = fmt.Fprintln(out, report.String()+"all that is readable is saved")
-	return err
+	if err == nil {
+		fmt.Fprintln(&report, "all that is readable is saved")
+	}
+	_, printErr := io.WriteString(out, report.String())
+	return errors.Join(err, printErr)
+}
+
+// salvageAll mends the tables of listeners, channels and requests, and each damaged queue whose name is known.
+func (o *Operator) salvageAll(ctx context.Context) ([]store.Loss, error) {
+	losses, tablesErr := o.Disk.Store().SalvageTables()
+	queues, err := o.Disk.List(ctx, true)
+	for _, q := range queues {
+		if q.Damage == "" {
+			continue
+		}
+		lost, queueErr := o.Disk.Salvage(q.Name)
+		if errors.Is(queueErr, local.ErrNoQueue) {
+			queueErr = errors.New(q.Damage)
+		}
+		losses, err = append(losses, lost...), errors.Join(err, queueErr)
+	}
+	return losses, errors.Join(tablesErr, err)
 }

@@ -37,6 +37,7 @@ func TestErrorsNameThePlaceAndTheCause(t *testing.T) {
 	change := func(old, new string) string { return strings.Replace(sound, old, new, 1) }
 	for _, c := range []struct{ text, want string }{
 		{"", "c.yaml:1: the file is empty"},
+		{"```yaml\n" + sound, "c.yaml:1: found character that cannot start any token: indent with spaces"},
 		{change("routes", "Routs"), `c.yaml:6: unknown setting "Routs"; did you mean "routes"?`},
 		{change("{connect", "{conect"), `c.yaml:3: unknown setting "conect"; did you mean "connect"?`},
 		{change("version", "dialect"), `c.yaml:5: unknown setting "dialect"`},

@@ -33,7 +33,6 @@ const (
 
 const (
 	formatVersion = 1
-	formatFile    = "FORMAT"
 	formatLine    = "crossmq data format %d"
 	logsDir       = "queues"
 	tablesDir     = "tables"
@@ -42,6 +41,9 @@ const (
 	minSegment = 4 << 10
 	maxSegment = 16 << 20
 )
+
+// FormatFile is the file that marks a directory as a store.
+const FormatFile = "FORMAT"
 
 // Errors that callers tell apart.
 var (
@@ -118,7 +120,7 @@ func (s *Store) load() error {
 }
 
 func (s *Store) checkFormat() error {
-	path := filepath.Join(s.dir, formatFile)
+	path := filepath.Join(s.dir, FormatFile)
 	text, err := readStart(s.disk, path, 64)
 	if errors.Is(err, fs.ErrNotExist) {
 		return replaceFile(s.disk, path, func(f File) error { return writeAt(f, fmt.Appendf(nil, formatLine+"\n", formatVersion), 0) })
