@@ -182,3 +182,24 @@ func TestReplayOfWhatWasNeverAdmitted(t *testing.T) {
 		expect(t, "target", out.bodies("x"), "frame")
 	})
 }
+
+func TestReplayOnAnotherRoute(t *testing.T) {
+	bubble(t, "passes its edits, and is not lost to its selector", func(t *testing.T) {
+		in, out, disk := topics("in"), queues("out"), newDisk()
+		out.SetJudge(func(*message.Message) (bool, bridge.Outcome, error) { return false, refused, nil })
+		other := route("other", in.at("p"), out.at("y"))
+		other.Selector, other.Edits.Remove = bodyIs("1"), []string{"card"}
+		b := startWith(t, &disk, route("r", in.at("q"), out.at("x")), other)
+		in.publish("q", `{"properties":{"card":1},"text":"1"}`, `{"text":"2"}`)
+		out.SetJudge(nil)
+		letters := disk.Messages("dead-letters")
+		if _, _, err := b.Replay(&letters[1], "other"); err == nil || !strings.Contains(err.Error(), "selector") {
+			t.Errorf("got %v", err)
+		}
+		queue, replayed, err := b.Replay(&letters[0], "other")
+		expect(t, "error", err, nil)
+		disk.Publish(queue, replayed)
+		later()
+		expect(t, "target", out.lines("y"), `{"text":"1"}`)
+	})
+}

@@ -15,8 +15,8 @@ import (
 func (b *Bridge) Replay(m *message.Message, route string) (queue string, replayed message.Message, err error) {
 	terms := *ParseTerms(m.Terms)
 	if route != "" {
-		if terms.Route != route && terms.Stage == Routed && b.hasExits(route) && b.route(terms.Route) != nil {
-			terms.Stage = Admitted // it has passed another route's exits, not these
+		if terms.Route != route && terms.Stage == Routed && b.route(terms.Route) != nil {
+			terms.Stage, terms.Address = Admitted, "" // it has passed another route's selector, edits and exits, not these
 		}
 		if terms.Stage == Undecoded {
 			terms.Stage = Arrived
@@ -40,6 +40,11 @@ func (b *Bridge) Replay(m *message.Message, route string) (queue string, replaye
 		replayed = m.Edit()
 		replayed.Properties = bare
 	}
+	// One that failed on arrival has a dead letter for each route of its source, and any of those may select it.
+	opened := terms.Stage == Admitted || terms.Stage == Arrived && route != "" && r.From.Envelope == nil && r.From.ReceiveExits == nil
+	if opened && r.Selector != nil && !r.Selector.Match(&replayed) {
+		return "", replayed, fmt.Errorf("the selector of route %s would discard the message", r.Name)
+	}
 	replayed.Terms = terms.sealed().text
 	return replayPrefix + r.Name, replayed, nil
 }
@@ -49,9 +54,4 @@ func (b *Bridge) route(name string) *Route {
 		return b.routes[i]
 	}
 	return nil
-}
-
-func (b *Bridge) hasExits(route string) bool {
-	r := b.route(route)
-	return r != nil && r.Exits != nil
 }

@@ -34,7 +34,7 @@ func (t *Traits) knowsRepeats() bool { return t.Commits || t.Deduplicates }
 
 // promiseOnce readies the target for a message that was stored when its route was exactly_once.
 func (t *target) promiseOnce() {
-	if !t.publication.ExactlyOnce && t.traits.knowsRepeats() {
+	if !t.publication.ExactlyOnce && t.traits.knowsRepeats() && !t.serves {
 		t.disconnect()
 		t.publication.ExactlyOnce = true
 	}
