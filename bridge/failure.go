@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"sync/atomic"
 	"time"
 
 	"github.com/crossmq/crossmq/message"
@@ -12,13 +13,7 @@ const holdFor = 15 * time.Second
 // setAside applies the route's policy to a faulty parcel: it is discarded, made a dead letter or refused to its
 // publisher, and if none of those can be, it is not done and holds its route. It reports false if it had to give up.
 func (l *lane) setAside(s *session, p *parcel) bool {
-	policy, counter := p.terms.Failed, &l.counters.discarded
-	if p.fault.Reason == message.ReasonExpired {
-		policy, counter = p.terms.Expired, &l.counters.expired
-	} else if l.route.Reports && number(p.letter, discardOption) != 0 {
-		policy = Log // the sender asked for that
-	}
-	if policy == Discard || policy == Log {
+	if policy, counter := l.policy(p); policy == Discard || policy == Log {
 		if policy == Log {
 			l.log.Warn("a message is discarded", p.cause()...)
 		}
@@ -44,6 +39,18 @@ func (l *lane) setAside(s *session, p *parcel) bool {
 		l.log.Error("route held: a message can be neither delivered nor dead-lettered", p.cause()...)
 	}
 	return true
+}
+
+// policy returns what applies to a faulty parcel, and what counts it if it is discarded.
+func (l *lane) policy(p *parcel) (Policy, *atomic.Int64) {
+	switch {
+	case p.fault.Reason == message.ReasonExpired:
+		return p.terms.Expired, &l.counters.expired
+	case l.route.Reports && number(p.letter, discardOption) != 0:
+		return Log, &l.counters.discarded // the sender asked for that
+	default:
+		return p.terms.Failed, &l.counters.discarded
+	}
 }
 
 func (p *parcel) cause() []any {

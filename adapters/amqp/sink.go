@@ -27,6 +27,7 @@ type sink struct {
 	encoder      *mapping.Encoder
 	links        map[string]*link
 	uses         uint64 // counts messages, to find the link that was used least recently
+	usesBefore   uint64 // this batch
 	suspects     int    // messages to send one at a time, to find the one that makes the broker hang up
 	encoded, out []byte
 
@@ -51,21 +52,28 @@ func (e *endpoint) OpenSink(ctx context.Context, p bridge.Publication) (bridge.S
 	if err := e.connect(ctx, &s.connection, containerID(p.ID, p.Instance), s); err != nil {
 		return nil, err
 	}
-	user := ""
-	if e.mechanisms[0] == "plain" {
-		user = e.peer.User
-	}
-	s.encoder = mapping.NewEncoder(s.dialect.profile(user))
+	s.encoder = e.encoderFor(s.dialect)
 	if n, ok := e.suspects.LoadAndDelete(p.ID); ok {
 		s.suspects = n.(int)
 	}
 	return s, nil
 }
 
+// Encoder returns the encoder of a sink whose broker is what the settings say.
+func (e *endpoint) Encoder() *mapping.Encoder { return e.encoderFor(newDialect(e.options, nil)) }
+
+func (e *endpoint) encoderFor(d dialect) *mapping.Encoder {
+	if e.mechanisms[0] == "plain" {
+		return mapping.NewEncoder(d.profile(e.peer.User))
+	}
+	return mapping.NewEncoder(d.profile(""))
+}
+
 func (s *sink) Close(ctx context.Context) error { return s.close(ctx) }
 
 func (s *sink) Send(ctx context.Context, batch []bridge.Outbound) error {
 	defer s.abortWhen(ctx)()
+	s.usesBefore = s.uses
 	started, err := 0, s.failure()
 	for now := time.Now(); started < len(batch) && err == nil; started++ {
 		if len(s.out) == 0 { // after a write, which may have waited

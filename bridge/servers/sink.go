@@ -156,7 +156,7 @@ func (s *sink) Send(ctx context.Context, batch []bridge.Outbound) error {
 // choose finds each message's outlet.
 func (s *sink) choose(ctx context.Context, batch []bridge.Outbound) error {
 	servers := make([]*server, len(batch))
-	if s.publication.Address == "" {
+	if s.publication.Replies {
 		if err := s.findAskers(batch, servers); err != nil {
 			return fmt.Errorf("the servers of reply addresses: %w", err)
 		}

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/crossmq/crossmq/admin/explain"
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/config"
 )
@@ -39,10 +40,14 @@ func (a *app) run() *cobra.Command {
 }
 
 func (a *app) check() *cobra.Command {
-	return a.withConfig(&cobra.Command{
+	var route, address string
+	cmd := a.withConfig(&cobra.Command{
 		Use:   "check -c FILE",
 		Short: "Check the routes without connecting",
 	}, func(cmd *cobra.Command, s *config.Service) error {
+		if cmd.Flag("explain").Changed {
+			return explain.Route(s.Bridge, route, address, cmd.InOrStdin(), cmd.OutOrStdout())
+		}
 		if err := errors.Join(s.Unready...); err != nil {
 			return err
 		}
@@ -56,6 +61,9 @@ func (a *app) check() *cobra.Command {
 		_, err := fmt.Fprintln(cmd.OutOrStdout(), report.String()+"ok")
 		return err
 	})
+	cmd.Flags().StringVar(&route, "explain", "", "show what this `route` makes of the JSON lines on standard input")
+	cmd.Flags().StringVar(&address, "address", "", "with --explain: the address that the samples come from")
+	return cmd
 }
 
 func (a *app) pipe() *cobra.Command {
