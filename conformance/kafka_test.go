@@ -8,12 +8,14 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
+	"math/rand/v2"
 	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -196,24 +198,11 @@ func TestKafkaRefusesOnlyTheRecordsAtFault(t *testing.T) {
 // Replicas come and go while records flow. Each hands over what it has delivered, so that nothing is repeated.
 func TestKafkaRebalanceUnderLoad(t *testing.T) {
 	t.Parallel()
-	const keys = 16
 	in, out := kafkaTopic(t, 4, nil), kafkaTopic(t, 4, nil)
 	broker := suiteBroker{listener: lab.Get(t).Kafka}
 	config := oneRoute(broker, in, broker, out)
 
-	flowing, stop := context.WithCancel(t.Context())
-	defer stop()
-	producer, produced := kafkaClient(t, kgo.DefaultProduceTopic(in)), make(chan int, 1)
-	go func() {
-		n := 0
-		for ; flowing.Err() == nil; time.Sleep(5 * time.Millisecond) {
-			for range 100 {
-				producer.Produce(t.Context(), kgo.KeyStringRecord(strconv.Itoa(n%keys), strconv.Itoa(n/keys)), nil)
-				n++
-			}
-		}
-		produced <- n
-	}()
+	stop := kafkaFlow(t, in)
 	consumer, next, seen := kafkaClient(t, kgo.ConsumeTopics(out)), map[string]int{}, 0
 	check := func(n int) {
 		t.Helper()
@@ -233,8 +222,7 @@ func TestKafkaRebalanceUnderLoad(t *testing.T) {
 	runConnected(t, "instance: c\n"+config)
 	check(5000)
 	b.Stop()
-	stop()
-	check(<-produced - seen)
+	check(stop() - seen)
 }
 
 func TestKafkaRestartDoesNotWaitForTheOldSession(t *testing.T) {
@@ -250,4 +238,128 @@ func TestKafkaRestartDoesNotWaitForTheOldSession(t *testing.T) {
 
 	runConnected(t, config)
 	second.WaitLog("give each replica its own instance", 1)
+}
+
+// kafkaFlow has franz-go write numbered records under 16 keys until stop, which returns how many there were.
+func kafkaFlow(t *testing.T, topic string) (stop func() int) {
+	const keys = 16
+	flowing, cancel := context.WithCancel(t.Context())
+	t.Cleanup(cancel)
+	producer, produced := kafkaClient(t, kgo.DefaultProduceTopic(topic)), make(chan int, 1)
+	go func() {
+		n := 0
+		for ; flowing.Err() == nil; time.Sleep(10 * time.Millisecond) {
+			for range 50 {
+				producer.Produce(t.Context(), kgo.KeyStringRecord(strconv.Itoa(n%keys), strconv.Itoa(n/keys)), nil)
+				n++
+			}
+		}
+		produced <- n
+	}()
+	return func() int {
+		cancel()
+		n := <-produced
+		mustSucceed(t, producer.Flush(t.Context()))
+		return n
+	}
+}
+
+// kafkaOnce has Java read n committed records, whose values must count up from 0 under each key.
+// A repeat among them leaves one of the n out, and so shows.
+func kafkaOnce(t *testing.T, topic string, n int) {
+	t.Helper()
+	views, next := kafkaJava{lab.Addr(lab.Get(t).Kafka)}.receiveViews(t, topic, n), map[string]int{}
+	for _, v := range views {
+		if v.Value != strconv.Itoa(next[v.Key]) {
+			t.Fatalf("key %q has %s in place of %d", v.Key, v.Value, next[v.Key])
+		}
+		next[v.Key]++
+	}
+	if len(views) != n {
+		t.Fatalf("read %d of %d", len(views), n)
+	}
+}
+
+// kafkaProgress returns a function that waits until the topic has grown, committed or not, and then a random moment.
+func kafkaProgress(t *testing.T, topic string) func() {
+	watcher := kafkaClient(t, kgo.ConsumeTopics(topic), kgo.FetchMaxWait(50*time.Millisecond))
+	return func() {
+		t.Helper()
+		for quiet := false; !quiet; {
+			ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+			quiet = watcher.PollFetches(ctx).NumRecords() == 0
+			cancel()
+		}
+		kafkaPoll(t, watcher, 1)
+		time.Sleep(rand.N(30 * time.Millisecond))
+	}
+}
+
+const exactlyOnce = "    delivery: exactly_once\n"
+
+func TestKafkaExactlyOnceThroughKills(t *testing.T) {
+	t.Parallel()
+	in, out := kafkaTopic(t, 4, nil), kafkaTopic(t, 3, nil)
+	broker := suiteBroker{listener: lab.Get(t).Kafka}
+	config, stop, progress := oneRoute(broker, in, broker, out)+exactlyOnce, kafkaFlow(t, in), kafkaProgress(t, out)
+	for range 10 {
+		bridge := runConnected(t, config)
+		progress()
+		bridge.Kill()
+	}
+	n := stop()
+	runConnected(t, config)
+	kafkaOnce(t, out, n)
+}
+
+func TestKafkaExactlyOnceWhenAPausedBridgeWakes(t *testing.T) {
+	t.Parallel()
+	for name, instances := range map[string][2]string{"lone": {}, "replicas": {"instance: a\n", "instance: b\n"}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			in, out := kafkaTopic(t, 4, nil), kafkaTopic(t, 3, nil)
+			broker := suiteBroker{listener: lab.Get(t).Kafka, settings: "session_timeout=6s"}
+			config, path := oneRoute(broker, in, broker, out)+exactlyOnce, filepath.Join(t.TempDir(), "crossmq.yaml")
+			mustSucceed(t, os.WriteFile(path, []byte(instances[0]+config), 0o600))
+			command := lab.Command(t, "run", "-c", path)
+			old, stop, progress := lab.Start(t, command), kafkaFlow(t, in), kafkaProgress(t, out)
+			old.WaitConnected(1)
+			progress()
+			mustSucceed(t, command.Process.Signal(syscall.SIGSTOP))
+			runConnected(t, instances[1]+config)
+			progress()
+			progress()
+			mustSucceed(t, command.Process.Signal(syscall.SIGCONT))
+			old.WaitConnected(2)
+			progress()
+			if name == "lone" {
+				old.Stop() // the two would keep replacing each other
+			}
+			kafkaOnce(t, out, stop())
+		})
+	}
+}
+
+func TestKafkaExactlyOnceFromAMQP(t *testing.T) {
+	t.Parallel()
+	const n = 6000
+	l, in, out := lab.Get(t), lab.Name("queue"), kafkaTopic(t, 1, nil)
+	var lines strings.Builder
+	for i := range n {
+		line := fmt.Sprintf(`{"headers":{"JMSMessageID":"ID:pay-%d"},"text":"%d"}`+"\n", i, i)
+		lines.WriteString(line)
+		if i%100 == 0 {
+			lines.WriteString(line) // as a sender does after a lost acknowledgement
+		}
+	}
+	lab.Crossmq(t, lines.String(), "put", l.Artemis, in)
+	config := "data_dir: " + t.TempDir() + "\n" + oneRoute(suiteBroker{listener: l.Artemis}, in, suiteBroker{listener: l.Kafka}, out) + exactlyOnce
+	watcher := kafkaClient(t, kgo.ConsumeTopics(out))
+	for range 4 {
+		bridge := runConnected(t, config+"    max_in_flight: 10\n")
+		kafkaPoll(t, watcher, 100)
+		bridge.Kill()
+	}
+	runConnected(t, config)
+	kafkaOnce(t, out, n)
 }

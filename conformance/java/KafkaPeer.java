@@ -33,7 +33,7 @@ public class KafkaPeer {
             send(config, topic, LineServer.JSON.fromJson(request.get("messages"), View[].class));
             return null;
         }
-        return receive(config, topic, request.get("count").getAsInt());
+        return receive(Map.of("bootstrap.servers", config.get("bootstrap.servers"), "isolation.level", "read_committed"), topic, request.get("count").getAsInt());
     }
 
     static void send(Map<String, Object> config, String topic, View[] views) throws Exception {
@@ -50,7 +50,7 @@ public class KafkaPeer {
         }
     }
 
-    /** Reads every partition from its start, outside any group. */
+    /** Reads every partition's committed records from its start, outside any group. */
     static List<View> receive(Map<String, Object> config, String topic, int count) {
         try (var consumer = new KafkaConsumer<>(config, new StringDeserializer(), new StringDeserializer())) {
             var partitions = consumer.partitionsFor(topic).stream().map(p -> new TopicPartition(topic, p.partition())).toList();
