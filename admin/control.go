@@ -63,11 +63,11 @@ func (o *Operator) serveControl() (stop func() error, err error) {
 		defer answering.RUnlock()
 		o.answer(w, r)
 	})}
-	served := make(chan error, 1)
-	go func() { served <- server.Serve(listener) }()
+	var serving sync.WaitGroup
+	serving.Go(func() { _ = server.Serve(listener) }) // it ends only with Close
 	return func() error {
 		err := server.Close()
-		<-served
+		serving.Wait()
 		answering.Lock() // the directory must outlast every command
 		defer answering.Unlock()
 		return errors.Join(err, os.Remove(path))
