@@ -34,12 +34,15 @@ func (b *Bridge) check(r *Route) (setting string, err error) {
 			return "set", err
 		}
 	}
+	if err := r.Convert.Load(); err != nil {
+		return "convert", err
+	}
 	r.To = slices.Clone(r.To)
 	for i := range r.To {
 		if slices.ContainsFunc(r.To[:i], r.To[i].same) {
 			return "to", fmt.Errorf("%s is listed twice", r.To[i])
 		}
-		if err := b.checkTarget(r, &r.To[i], r.From.traits.Headerless && r.Exits == nil && !r.edits()); err != nil {
+		if err := b.checkTarget(r, &r.To[i], r.addsNoHeaders()); err != nil {
 			return "to", err
 		}
 	}
@@ -66,6 +69,9 @@ func (b *Bridge) check(r *Route) (setting string, err error) {
 	}
 	return "", nil
 }
+
+// addsNoHeaders reports whether the route's messages are payloads and nothing more.
+func (r *Route) addsNoHeaders() bool { return r.From.traits.Headerless && r.Exits == nil && !r.edits() }
 
 // contradiction finds settings that undo one another.
 func contradiction(r *Route) (setting string, err error) {

@@ -120,6 +120,9 @@ type Publication struct {
 	AtMostOnce bool
 	// ExactlyOnce says that messages will come with a Mark, a Key or both.
 	ExactlyOnce bool
+	// PayloadSuffices says that a subscriber who is sent no headers loses nothing unasked: there is an envelope,
+	// the source has no headers, or the configuration accepts the loss.
+	PayloadSuffices bool
 	// Reflected says that the messages come from this same endpoint.
 	Reflected bool
 	Log       *slog.Logger

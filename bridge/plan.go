@@ -82,6 +82,7 @@ func (b *Bridge) addLane(c *consumer, r *Route, to, next Port, role string) *lan
 	l.target = newTarget(next, Publication{
 		ID: b.Name + "." + r.Name + "." + Identifier(to.String()) + role, Instance: b.Instance, Replies: r.answers != nil,
 		AtMostOnce: atMostOnce, ExactlyOnce: once, Reflected: next.Peer == r.From.Peer || next.Peer == c.from.Peer, Log: l.log,
+		PayloadSuffices: to.Envelope != nil || r.AcceptLoss || to.AcceptLoss || r.addsNoHeaders(),
 	})
 	back := Port{Peer: r.From.Peer, Address: AddressVariable}
 	_ = back.describe(Writing) // where that fails, so does each report
