@@ -100,6 +100,11 @@ func (r amqpRig) source(sub bridge.Subscription) bridge.Source {
 	}
 	sub.Window, sub.WindowBytes = 1000, 8<<20
 	s, err := r.endpoint.OpenSource(r.Context(), sub)
+	// Artemis lets go of a subscription's consumer a moment after it has ended that session. The engine tries again too.
+	for tries := 0; tries < 100 && strings.Contains(fmt.Sprint(err), "AMQ229200"); tries++ {
+		time.Sleep(50 * time.Millisecond)
+		s, err = r.endpoint.OpenSource(r.Context(), sub)
+	}
 	r.check(err)
 	r.Cleanup(func() { _ = s.Close(context.Background()) })
 	return s
@@ -441,4 +446,136 @@ func TestAMQPOwnUserIDIsNative(t *testing.T) {
 	m, err := receiver.Receive(t.Context(), nil)
 	r.check(err)
 	r.equal(string(m.Properties.UserID), l.User)
+}
+
+// amqpSession returns a session of go-amqp's, as an application would have.
+func amqpSession(t testing.TB, url string) *goamqp.Session {
+	t.Helper()
+	conn, err := goamqp.Dial(t.Context(), url, &goamqp.ConnOptions{SASLType: goamqp.SASLTypeAnonymous()})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = conn.Close() })
+	session, err := conn.NewSession(t.Context(), nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return session
+}
+
+func TestAMQPArtemisDropsARepeatedKey(t *testing.T) {
+	t.Parallel()
+	r := newAMQPRig(t, lab.Get(t).Artemis, netx.Peer{})
+	queue := r.queue(nil)
+	m := messagetest.Parse(`{"headers":{"JMSDeliveryMode":2,"JMSMessageID":"ID:1"},"properties":{"_AMQ_DUPL_ID":"own"},"text":"x"}`)
+	for _, key := range []byte{1, 1, 2, 1} {
+		batch := []bridge.Outbound{{Address: queue, Message: &m, Key: [16]byte{key}}}
+		r.check(r.sink(queue).Send(t.Context(), batch))
+		r.equal(batch[0].Outcome, bridge.Outcome{Status: bridge.Accepted})
+	}
+	r.put(queue, message.Message{Body: message.Text("last")})
+	got := r.take(r.source(bridge.Subscription{Address: queue}), 3, true)
+	r.equal(amqpBodies(got), []string{"x", "x", "last"})
+	r.equal(messagetest.Canonical(&got[0]), messagetest.Canonical(&m))
+}
+
+func TestAMQPFilterLeavesOtherMessages(t *testing.T) {
+	onAMQPBrokers(t, func(r amqpRig) {
+		sub := bridge.Subscription{Address: r.queue(nil), ID: lab.Name("reader"), Filter: "(n > 1) OR (JMSType = 'a')"}
+		r.put(sub.Address, messagetest.Parse(`{"properties":{"n":1},"text":"left"}`),
+			messagetest.Parse(`{"properties":{"n":2},"text":"n"}`), messagetest.Parse(`{"headers":{"JMSType":"a"},"text":"type"}`))
+		if r.onRabbitMQ() {
+			_, err := r.endpoint.OpenSource(r.Context(), sub)
+			r.equal(strings.Contains(fmt.Sprint(err), "does not apply selectors"), true)
+			return
+		}
+		r.equal(amqpBodies(r.take(r.source(sub), 2, true)), []string{"n", "type"})
+		r.equal(amqpBodies(r.take(r.source(bridge.Subscription{Address: sub.Address}), 1, true)), []string{"left"})
+	})
+}
+
+// answer sends a reply as the engine does.
+func (r amqpRig) answer(s bridge.Sink, to message.Place) bridge.Status {
+	r.Helper()
+	traits, err := r.endpoint.Describe(bridge.Writing, "any")
+	r.check(err)
+	outcomes, err := r.send(s, traits.AddressOf(to), amqpNumbered(7, 8)...)
+	r.check(err)
+	return outcomes[0].Status
+}
+
+func (r amqpRig) replySink() bridge.Sink {
+	s, err := r.endpoint.OpenSink(r.Context(), bridge.Publication{ID: lab.Name("replies"), Replies: true})
+	r.check(err)
+	r.Cleanup(func() { _ = s.Close(context.Background()) })
+	return s
+}
+
+func TestAMQPRepliesToArtemisTemporaries(t *testing.T) {
+	t.Parallel()
+	r := newAMQPRig(t, lab.Get(t).Artemis, netx.Peer{})
+	s := r.replySink()
+	for kind, capability := range map[message.PlaceKind]string{message.TemporaryQueue: "temporary-queue", message.TemporaryTopic: "temporary-topic"} {
+		session := amqpSession(t, r.url)
+		creator, err := session.NewSender(t.Context(), "", &goamqp.SenderOptions{DynamicAddress: true, TargetCapabilities: []string{capability}})
+		r.check(err)
+		asker, err := session.NewReceiver(t.Context(), creator.Address(), &goamqp.ReceiverOptions{SourceCapabilities: []string{capability}})
+		r.check(err)
+		place := message.Place{Kind: kind, Name: creator.Address()}
+		for range 3 {
+			r.equal(r.answer(s, place), bridge.Accepted)
+			reply, err := asker.Receive(t.Context(), nil)
+			r.check(err)
+			r.equal(reply.Value, "7")
+			r.check(asker.AcceptMessage(t.Context(), reply))
+		}
+		r.check(errors.Join(asker.Close(t.Context()), creator.Close(t.Context()), session.Close(t.Context())))
+		if kind == message.TemporaryQueue { // had one of these made the queue again, the next would be accepted
+			r.equal([]bridge.Status{r.answer(s, place), r.answer(r.replySink(), place), r.answer(s, place)},
+				[]bridge.Status{bridge.Rejected, bridge.Rejected, bridge.Rejected})
+		}
+	}
+}
+
+func TestAMQPRepliesToRabbitMQAddresses(t *testing.T) {
+	t.Parallel()
+	r := newAMQPRig(t, lab.Get(t).RabbitMQ, netx.Peer{})
+	s, queue, topic := r.replySink(), r.queue(nil), lab.Name("t")
+	queued, published := r.source(bridge.Subscription{Address: queue}), r.source(bridge.Subscription{Address: "topic://" + topic, Temporary: true})
+	for replyTo, source := range map[string]bridge.Source{
+		queue: queued, "/queues/" + queue: queued, "queue://QM1/" + queue: queued, "queue:////queues/" + queue: queued,
+		"topic://" + topic: published, "/exchanges/amq.topic/" + topic: published,
+	} {
+		r.equal(r.answer(s, message.ParsePlace(replyTo)), bridge.Accepted)
+		r.equal(amqpBodies(r.take(source, 1, true)), []string{"7"})
+	}
+	direct, err := amqpSession(t, r.url).NewReceiver(t.Context(), "", &goamqp.ReceiverOptions{
+		DynamicAddress: true, SourceCapabilities: []string{"rabbitmq:volatile-queue"}, SourceExpiryPolicy: goamqp.ExpiryPolicyLinkDetach,
+		RequestedSenderSettleMode: goamqp.SenderSettleModeSettled.Ptr(),
+	})
+	r.check(err)
+	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+	defer cancel()
+	for direct.Prefetched() == nil { // RabbitMQ drops a reply that comes before the credit
+		r.check(ctx.Err())
+		r.equal(r.answer(s, message.ParsePlace(direct.Address())), bridge.Accepted)
+		time.Sleep(20 * time.Millisecond)
+	}
+	r.equal(r.answer(s, message.ParsePlace("/exchanges/amq.fanout/x")), bridge.Retry)
+}
+
+func TestAMQPAMessageCannotChooseTheKind(t *testing.T) {
+	t.Parallel()
+	r := newAMQPRig(t, lab.Get(t).Artemis, netx.Peer{})
+	name := lab.Name("kind")
+	for prefix, addresses := range map[string][2]string{"": {name, "topic://" + name}, "topic://": {"topic://t" + name, "queue://" + name}} {
+		s, err := r.endpoint.OpenSink(t.Context(), bridge.Publication{ID: name, Prefix: prefix})
+		r.check(err)
+		for i, want := range []bridge.Status{bridge.Accepted, bridge.Rejected} {
+			outcomes, err := r.send(s, addresses[i], amqpNumbered(0, 1)...)
+			r.check(err)
+			r.equal(outcomes[0].Status, want)
+		}
+		r.check(s.Close(t.Context()))
+	}
 }

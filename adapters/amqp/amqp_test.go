@@ -369,6 +369,12 @@ func TestSubscriptions(t *testing.T) {
 	equal(t, (<-links).Address, "t/Subscriptions/in")
 }
 
+func TestAFilterMustBeConfirmed(t *testing.T) {
+	r := newRig(t, amqptest.Config{})
+	_, err := r.OpenSource(t.Context(), bridge.Subscription{Address: "q", ID: "in", Filter: "a = 1"})
+	equal(t, strings.Contains(fmt.Sprint(err), "did not confirm"), true)
+}
+
 func TestOverlap(t *testing.T) {
 	for pair, want := range map[string]bool{
 		"a.# a": true, "a.# a.b.c": true, "a.* a": false, "a.* *.b": true, "a.* a.b.c": false,

@@ -22,6 +22,7 @@ const maxLinks = 128
 type link struct {
 	sender  *goamqp.Sender // nil if the broker refused it
 	address string         // as the broker spells it
+	node    node
 	handle  uint32
 	maxSize uint64
 	used    uint64
@@ -43,13 +44,20 @@ func (l *link) ready() bool { return l.blocked != nil || l.credit() > 0 }
 // linkTo returns the link to an address, attaching it if need be. An address that can never be used is a *message.Fault.
 func (s *sink) linkTo(ctx context.Context, address string) (*link, error) {
 	l := s.links[address]
-	if l == nil {
+	if l != nil && l.used <= s.usesBefore { // once in each batch
+		if err := s.checkTemporary(l.node); err != nil {
+			return nil, err
+		}
+	} else if l == nil {
 		n, spelled, err := s.resolve(address)
 		if err != nil {
 			return nil, message.AsFault(err, message.ReasonUnknownAddress)
 		}
-		l = &link{address: spelled, maxSize: math.MaxInt32}
-		if err := s.attach(ctx, l, n); err != nil {
+		if err := s.checkTemporary(n); err != nil {
+			return nil, err
+		}
+		l = &link{node: n, address: spelled, maxSize: math.MaxInt32}
+		if err := s.attach(ctx, l); err != nil {
 			return nil, err
 		}
 		s.links[address] = l
@@ -68,7 +76,7 @@ func (s *sink) resolve(address string) (n node, spelled string, err error) {
 		return n, "", err
 	case address == p.Address || address == p.Prefix:
 		spelled, err = s.dialect.target(n, false)
-	case s.answers():
+	case p.Replies:
 		spelled, err = s.dialect.replyTarget(n)
 	case n.topic != isTopic(p.Prefix):
 		err = fmt.Errorf("address %.200q comes from a message, which cannot choose between a queue and a topic", address)
@@ -78,10 +86,8 @@ func (s *sink) resolve(address string) (n node, spelled string, err error) {
 	return n, spelled, err
 }
 
-func (s *sink) answers() bool { return false }
-
 // attach leaves a link that the broker refuses blocked. An error is the connection's.
-func (s *sink) attach(ctx context.Context, l *link, n node) error {
+func (s *sink) attach(ctx context.Context, l *link) error {
 	// A broker may end the session over the new link, so nothing is left in flight.
 	if err := s.awaitOutcomes(); err != nil {
 		return err
@@ -94,7 +100,7 @@ func (s *sink) attach(ctx context.Context, l *link, n node) error {
 	s.mu.Lock()
 	s.attaching = l
 	s.mu.Unlock()
-	sender, err := s.session.NewSender(ctx, l.address, &goamqp.SenderOptions{TargetCapabilities: []string{n.capability()}})
+	sender, err := s.session.NewSender(ctx, l.address, &goamqp.SenderOptions{TargetCapabilities: []string{l.node.capability()}})
 	if ctx.Err() != nil {
 		return s.fail(context.Cause(ctx))
 	}

@@ -53,7 +53,10 @@ type tap struct {
 	nextIncoming, nextOutgoing uint32
 	peerIncoming, peerWindow   uint32 // the peer takes peerWindow frames from peerIncoming on
 	lastHandle                 uint32 // ours, of the link that was attached last
-	closing                    bool   // we have ended the session
+	begun                      bool
+	channel                    uint16 // the broker's for the session, once that has begun
+	probe                      probe
+	closing                    bool // we have ended the session
 }
 
 func newTap(socket net.Conn, idleTimeout time.Duration, r role) *tap {
@@ -97,6 +100,10 @@ func (t *tap) catchUp() {
 func (t *tap) dispatch(f *wire.Frame) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if t.begun && f.Kind >= wire.Begin && f.Kind <= wire.End && f.Channel() != t.channel {
+		t.probe.take(f)
+		return nil
+	}
 	switch f.Kind {
 	case wire.Transfer:
 		t.nextIncoming++
@@ -116,6 +123,7 @@ func (t *tap) dispatch(f *wire.Frame) error {
 			t.peerFrameSize = int(min(max(size, wire.MinFrameSize), outgoingFrameSize))
 		}
 	case wire.Begin:
+		t.begun, t.channel = true, f.Channel()
 		t.nextIncoming, t.peerWindow = f.Uint(wire.BeginNextOutgoingID), f.Uint(wire.BeginIncomingWindow)
 	case wire.End, wire.Close:
 		if !t.closing || f.Fields[0].Present() {

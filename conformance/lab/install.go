@@ -24,6 +24,7 @@ var (
 	clientJars = []string{
 		slf4j,
 		"org.apache.qpid:qpid-jms-client:2.10.0",
+		"org.apache.qpid:protonj2-client:1.5.0",
 		"org.apache.kafka:kafka-clients:4.4.0",
 		"com.ibm.mq:com.ibm.mq.allclient:9.4.5.0",
 		"com.google.code.gson:gson:2.13.2",

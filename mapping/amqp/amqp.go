@@ -80,7 +80,7 @@ var propertyFieldNames = [propertyFields]string{
 type Profile struct {
 	// User is who the connection logged in as. Brokers refuse any other user-id.
 	User string
-	// AnyUser says that the target is a client, which takes any user-id.
+	// AnyUser says that the target is a client and no broker: it takes any user-id, id and footer.
 	AnyUser bool
 	// KeyProperty is the application property by which the broker drops duplicates. KeyIsID says that it uses message-id.
 	KeyProperty string

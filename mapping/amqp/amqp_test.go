@@ -268,7 +268,7 @@ func TestMalformedMessagesNameThePlace(t *testing.T) {
 		"0053 75 b0 7fffffff 00":          "data: offset 8: 2147483647 bytes are needed",
 		"0053 77 40 0053 77 40":           "amqp-value: offset 7: the message already has",
 		"0053 75 a1 00":                   "data: offset 5: the section holds a string",
-		"0053 74 c1 03 02 41 41":          "application-properties: offset 8: a key is a boolean",
+		"0053 74 c1 03 02 41 41":          "application-properties: offset 7: a key is a boolean",
 		"0053 73 c0 02 01 41 0053 77 40":  "message-id cannot be a boolean",
 		"0053 77 f0 00000005 7fffffff 40": "more values than",
 		"0053 10 45":                      "no message section",
@@ -289,6 +289,26 @@ func TestUnencodableBodyIsAFault(t *testing.T) {
 }
 
 // Whatever decodes must be sent on as a message that decodes, touched or not.
+func TestAKeyTakesThePlaceThatTheBrokerLooksAt(t *testing.T) {
+	const key = "01000000000000000000000000000000"
+	for _, fields := range []string{`"JMSMessageID":{"ulong":7},`, ``} {
+		want := messagetest.Parse(`{"headers":{` + fields + `"JMSDeliveryMode":2},"properties":{"dup":"own"},"text":"x"}`)
+		for _, p := range []Profile{{KeyIsID: true}, {KeyProperty: "dup"}} {
+			data, err := NewEncoder(p).Append(nil, &want, Hop{Key: [16]byte{1}})
+			var seen goamqp.Message
+			if err != nil || seen.UnmarshalBinary(data) != nil {
+				t.Fatal(err)
+			}
+			if p.KeyIsID && seen.Properties.MessageID != key || !p.KeyIsID && seen.ApplicationProperties["dup"] != key {
+				t.Errorf("%+v: the key is missing from %+v", p, seen)
+			}
+			if got := decode(data); messagetest.Canonical(&got) != messagetest.Canonical(&want) || got.Original.Data != nil {
+				t.Errorf("%+v: got %s", p, messagetest.Canonical(&got))
+			}
+		}
+	}
+}
+
 func FuzzDecode(f *testing.F) {
 	r := rand.New(rand.NewPCG(3, 4))
 	for range 50 {

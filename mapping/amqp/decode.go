@@ -31,13 +31,14 @@ type labels struct {
 // Bytes that are no message give one with a Fault. m.Address is where the message says that it was sent.
 func (d *Decoder) Decode(m *message.Message, data []byte, now int64) {
 	d.slab.Pin(len(data))
-	fault := d.read(data)
+	fault := d.read(data, false)
+	reusable := fault == nil && d.conforms()
 	if fault == nil {
 		fault = d.decode(m, now)
 	}
 	if fault != nil {
 		*m = message.Message{Body: message.Binary(data), Fault: fault}
-	} else if !d.keyed {
+	} else if reusable && !d.keyed {
 		m.Original = message.Original{Format: Format, Data: data}
 	}
 }

@@ -51,7 +51,9 @@ func (e *Encoder) Append(dst []byte, m *message.Message, hop Hop) ([]byte, error
 
 // reuse takes the sections from the bytes that m arrived in, and reports whether the target takes them.
 func (e *Encoder) reuse(m *message.Message, address string) bool {
-	if e.read(m.Original.Data) != nil || !e.conforms() {
+	p := &e.profile
+	takesAnyBare := p.AnyUser && !p.TextAsData && !p.JMSNames // the decoder has seen that it conforms
+	if e.read(m.Original.Data, takesAnyBare) != nil || !e.conforms() {
 		return false
 	}
 	e.header = [headerFields]message.Value{
@@ -60,7 +62,7 @@ func (e *Encoder) reuse(m *message.Message, address string) bool {
 	e.annotations = slices.DeleteFunc(e.annotations, func(f message.Field) bool {
 		return f.Name == exchangeAnnotation || f.Name == routingKeyAnnotation
 	})
-	p, user := &e.profile, e.properties[userIDField]
+	user := e.properties[userIDField]
 	refused := func(f message.Field) bool { return !p.takesAnnotation(f.Name) }
 	return !slices.ContainsFunc(e.annotations, refused) && !slices.ContainsFunc(e.footer, refused) &&
 		(!user.Present() || p.takesUser(user.Str())) &&

@@ -24,11 +24,15 @@ type sections struct {
 }
 
 func (s *sections) reset() {
-	*s = sections{annotations: s.annotations[:0], application: s.application[:0], footer: s.footer[:0]}
+	clear(s.header[:])
+	clear(s.properties[:])
+	s.annotations, s.application, s.footer = s.annotations[:0], s.application[:0], s.footer[:0]
+	s.body, s.bare, s.irregular = section{}, nil, false
 }
 
 // read takes data apart. Delivery annotations are meant for the next hop alone, and are skipped.
-func (s *sections) read(data []byte) *message.Fault {
+// With headOnly, all that follows the annotations is left unread, as bare.
+func (s *sections) read(data []byte, headOnly bool) *message.Fault {
 	s.reset()
 	var (
 		r                  = wire.NewReader(data)
@@ -40,6 +44,10 @@ func (s *sections) read(data []byte) *message.Fault {
 	)
 	for r.More() {
 		kind := r.Descriptor()
+		if headOnly && kind >= wire.Properties {
+			s.bare = data[bareStart:]
+			return nil
+		}
 		continues := kind == last && (kind == wire.Data || kind == wire.Sequence)
 		isBody := kind >= wire.Data && kind <= wire.Value
 		if !continues && (seen[kind] || isBody && s.body.kind != 0) {
@@ -108,19 +116,30 @@ func (s *sections) readMap(r *wire.Reader, fields message.Fields, keys message.T
 		return fields
 	}
 	for range count / 2 {
-		key, v := r.Value(), r.Value()
-		name := key.Str()
-		if key.Type() != keys {
-			if t := key.Type(); t != message.String && t != message.Symbol && t != message.ULong {
-				r.Failf("a key is a %v", t)
-				break
-			}
-			name, s.irregular = key.Text(), true
+		fields = append(fields, message.Field{})
+		f, short := &fields[len(fields)-1], false
+		if f.Name, short = r.Short(keys); !short {
+			f.Name = s.readKey(r, keys)
 		}
-		fields = append(fields, message.Field{Name: name, Value: v})
+		if text, short := r.Short(message.String); short {
+			f.Value = message.StringValue(text)
+		} else {
+			f.Value = r.Value()
+		}
 	}
 	r.End(end)
 	return fields
+}
+
+func (s *sections) readKey(r *wire.Reader, keys message.Type) string {
+	key := r.Value()
+	t := key.Type()
+	if t != message.String && t != message.Symbol && t != message.ULong {
+		r.Failf("a key is a %v", t)
+		return ""
+	}
+	s.irregular = s.irregular || t != keys
+	return key.Text()
 }
 
 // The types of the fields in the header and properties sections. An id has several.
@@ -135,14 +154,24 @@ var (
 
 // conforms reports whether a strict broker would take the sections. Artemis hangs up on some that RabbitMQ passes on.
 func (s *sections) conforms() bool {
-	typed := func(v message.Value, t message.Type) bool {
-		return !v.Present() || (t == message.Absent || v.Type() == t) && wire.Encodable(v)
+	for i := range s.application {
+		f := &s.application[i]
+		if t := f.Value.Type(); !utf8.ValidString(f.Name) || t == message.String && !utf8.ValidString(f.Value.Str()) || t != message.String && !simple(f.Value) {
+			return false
+		}
 	}
 	badAnnotation := func(f message.Field) bool { return !annotatable(f.Value) }
-	badProperty := func(f message.Field) bool { return !utf8.ValidString(f.Name) || !simple(f.Value) }
-	return !s.irregular && slices.EqualFunc(s.header[:], headerTypes[:], typed) && slices.EqualFunc(s.properties[:], propertyTypes[:], typed) &&
-		!slices.ContainsFunc(s.annotations, badAnnotation) && !slices.ContainsFunc(s.footer, badAnnotation) &&
-		!slices.ContainsFunc(s.application, badProperty)
+	return !s.irregular && typed(s.header[:], headerTypes[:]) && typed(s.properties[:], propertyTypes[:]) &&
+		!slices.ContainsFunc(s.annotations, badAnnotation) && !slices.ContainsFunc(s.footer, badAnnotation)
+}
+
+func typed(fields []message.Value, types []message.Type) bool {
+	for i, t := range types {
+		if v := &fields[i]; v.Present() && (t != message.Absent && v.Type() != t || !wire.Encodable(*v)) {
+			return false
+		}
+	}
+	return true
 }
 
 // append writes the sections, with bare in place of its parts if it is set.

@@ -152,6 +152,9 @@ func (c *client) attach(f *wire.Frame) {
 	for _, capability := range wire.Field(*terminus, capabilitiesField).Items() {
 		asked.Capabilities = append(asked.Capabilities, capability.Str())
 	}
+	if l.reads { // with no filter, as none is applied
+		*terminus = wire.Source.List(message.StringValue(l.queue))
+	}
 	if admit := c.broker.config.Admit; admit != nil && !admit(asked) {
 		*terminus = none
 	}

@@ -119,8 +119,10 @@ func (r rig) connect() *peer {
 	return &peer{rig: r, Conn: conn, frames: wire.FrameReader{From: conn, Limit: 1 << 20}}
 }
 
-func opening(window uint32) []byte {
-	b := wire.AppendFrame([]byte("AMQP\x00\x01\x00\x00"), wire.Open, nil, text("peer"), none, number(wire.MinFrameSize))
+func opening(window uint32) []byte { return openingWith(wire.MinFrameSize, window) }
+
+func openingWith(frameSize, window uint32) []byte {
+	b := wire.AppendFrame([]byte("AMQP\x00\x01\x00\x00"), wire.Open, nil, text("peer"), none, number(frameSize))
 	return wire.AppendFrame(b, wire.Begin, nil, none, number(0), number(window), number(math.MaxInt32))
 }
 
@@ -138,9 +140,8 @@ func (p *peer) send(kind wire.Descriptor, fields ...message.Value) {
 
 // expect returns the next frame of a kind. It passes over headers, and frames that only confirm or give credit.
 func (p *peer) expect(kind wire.Descriptor) (f wire.Frame) {
-	p.Helper()
 	for {
-		p.equal(p.frames.Next(&f), nil)
+		must(0, p.frames.Next(&f))
 		switch f.Kind {
 		case kind:
 			return f

@@ -110,6 +110,17 @@ func (r *Reader) number(width int) uint64 {
 	}
 }
 
+// Short reads a string or symbol, as t says, if one in the short form is next. It is much cheaper than Value.
+func (r *Reader) Short(t message.Type) (s string, ok bool) {
+	rest := r.data[r.at:]
+	if len(rest) < 2 || rest[0] != wideCodes[t]-0x10 || len(rest)-2 < int(rest[1]) {
+		return "", false
+	}
+	end := 2 + int(rest[1])
+	r.at += end
+	return message.View(rest[2:end]), true
+}
+
 // Value reads one value.
 func (r *Reader) Value() message.Value { return r.content(r.code(), 0) }
 
@@ -249,10 +260,12 @@ func (r *Reader) Fields(fields []message.Value) {
 	clear(fields)
 	count, end := r.Open(message.List)
 	for i := range count {
-		if code := r.code(); code != codeNull {
-			if v := r.content(code, 0); i < len(fields) {
-				fields[i] = v
-			}
+		switch code := r.code(); {
+		case code == codeNull:
+		case i < len(fields):
+			fields[i] = r.content(code, 0)
+		default:
+			r.content(code, 0)
 		}
 	}
 	r.End(end)
@@ -260,6 +273,10 @@ func (r *Reader) Fields(fields []message.Value) {
 
 // Descriptor reads the start of a described value, such as a section or a performative.
 func (r *Reader) Descriptor() Descriptor {
+	if rest := r.data[r.at:]; len(rest) > 2 && rest[0] == codeDescribed && rest[1] == codeULong8 && int(rest[2]) < len(names) {
+		r.at += 3
+		return Descriptor(rest[2])
+	}
 	if code := r.code(); code != codeDescribed && r.err == nil {
 		r.at--
 		r.Failf("a descriptor is expected, not type code %#02x", code)
