@@ -73,16 +73,16 @@ func (l *lane) bury(s *session, to *target, p *parcel) (fault *message.Fault, ok
 	if fault = cmp.Or(fault, l.bridge.checkChosen(&to.Port, address)); fault != nil {
 		return fault, true
 	}
-	fault, ok = l.post(s, to, p, address, l.marked(letter, p), nil)
+	fault, ok = l.post(s, to, p, address, l.marked(letter, p))
 	if fault != nil && !to.traits.Headerless {
 		// The fields that the target could not take may be too much for the dead-letter endpoint as well.
-		return l.post(s, to, p, address, l.marked(wrapped(letter), p), nil)
+		return l.post(s, to, p, address, l.marked(wrapped(letter), p))
 	}
 	return fault, ok
 }
 
-// post sends one message that is about a parcel. It waits while the target is full, unless retry says otherwise.
-func (l *lane) post(s *session, to *target, p *parcel, address string, letter *message.Message, retry RetryExit) (fault *message.Fault, ok bool) {
+// post sends one message that is about a parcel. It waits while the target is full, but not for an asker who is absent.
+func (l *lane) post(s *session, to *target, p *parcel, address string, letter *message.Message) (fault *message.Fault, ok bool) {
 	if letter, fault = to.enclose(letter, time.Now()); fault != nil {
 		return fault, true
 	}
@@ -99,8 +99,8 @@ func (l *lane) post(s *session, to *target, p *parcel, address string, letter *m
 	}
 	for attempt := 1; ; attempt++ {
 		outcome, setback := to.sendOne(s.alive, o)
-		if outcome.Status == Retry && retry != nil && to.sink != nil {
-			if again, _, _ := retry(s.patient, l.route.Name, letter, attempt, ""); !again {
+		if outcome.Status == Retry && to == l.reporter && to.sink != nil {
+			if again, _ := to.absent.retry(address, attempt); !again {
 				outcome.Status = Rejected
 			}
 		}

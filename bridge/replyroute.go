@@ -1,9 +1,9 @@
 package bridge
 
 import (
-	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -45,17 +45,49 @@ func (p *Port) answerable() bool {
 func replyRoute(r *Route) *Route {
 	back := &Route{
 		Name: r.Name + ".replies", From: r.replyPort, To: []Port{{Peer: r.From.Peer, Address: AddressVariable}},
-		DeadLetter: r.DeadLetter, RetryExit: briefly, RouteOptions: DefaultRouteOptions(), answers: r.requests,
+		DeadLetter: r.DeadLetter, RouteOptions: DefaultRouteOptions(), answers: r.requests,
 	}
 	back.AcceptLoss, back.Store, back.Reports = r.AcceptLoss, No, false
 	return back
 }
 
-// briefly is the retry policy for replies and reports. An asker's temporary queue goes when the asker does,
-// and must not hold up the others.
-func briefly(_ context.Context, _ string, _ *message.Message, attempt int, _ string) (bool, time.Duration, error) {
-	const attempts, first = 5, 50 * time.Millisecond
-	return attempt < attempts, first << attempt, nil
+// absentees is the retry policy for replies and reports. An asker's temporary queue goes when the asker does, and
+// must not hold up the others: it gets a few attempts, and then for a while only one. The values are when that ends.
+type absentees map[string]time.Time
+
+func (a absentees) retry(address string, attempt int) (again bool, after time.Duration) {
+	const attempts, first, absentFor = 5, 50 * time.Millisecond, time.Minute
+	now := time.Now()
+	if now.Before(a[address]) {
+		return false, 0
+	}
+	if attempt < attempts {
+		return true, first << attempt
+	}
+	maps.DeleteFunc(a, func(_ string, until time.Time) bool { return !now.Before(until) })
+	a[address] = now.Add(absentFor)
+	return false, 0
+}
+
+// retryAnswers gives up the answers of the batch whose askers are absent, and waits if others are to go again.
+func (l *lane) retryAnswers(s *session, setback error) error {
+	var wait time.Duration
+	for i, p := range l.sent {
+		switch outcome := l.batch[i].Outcome; outcome.Status {
+		case Unknown:
+			return setback
+		case Retry:
+			p.attempts++
+			again, after := l.target.absent.retry(p.address, p.attempts)
+			if wait = max(wait, after); !again {
+				p.fault = rejection(outcome)
+			}
+		}
+	}
+	if wait > 0 && !sleep(s.patient, wait) {
+		return s.patient.Err()
+	}
+	return nil
 }
 
 // checkReplyAddress refuses a reply address that the asker may not have the bridge write to.

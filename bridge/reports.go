@@ -192,7 +192,7 @@ func (l *lane) sendReports(s *session, reports []parcel) bool {
 		r := &reports[i]
 		if r.fault == nil {
 			var ok bool
-			if r.fault, ok = l.post(s, l.reporter, r, r.address, r.message, briefly); !ok {
+			if r.fault, ok = l.post(s, l.reporter, r, r.address, r.message); !ok {
 				return false
 			}
 		}

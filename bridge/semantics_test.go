@@ -174,6 +174,21 @@ func TestRequestAndReply(t *testing.T) {
 			}
 		})
 	}
+	for name, outcome := range map[string]bridge.Outcome{"rejected": refused, "refused": full} {
+		bubble(t, "an asker that is gone does not hold up the others: "+name, func(t *testing.T) {
+			askers, service := queues("askers"), topics("service")
+			start(t, asking(askers, service))
+			for range 500 {
+				askers.publish("q", `{"headers":{"JMSReplyTo":"a"},"text":"gone"}`)
+			}
+			askers.publish("q", `{"headers":{"JMSReplyTo":"b"},"text":"here"}`)
+			askers.on("gone", -1, false, outcome, nil)
+			answer(service, 0, message.CorrelationID)
+			time.Sleep(5 * time.Second)
+			expect(t, "answer", askers.bodies("b"), "here")
+			expect(t, "dead letters", len(service.Messages("dead")), 500)
+		})
+	}
 	bubble(t, "pending requests are bounded and expire", func(t *testing.T) {
 		askers, service := queues("askers"), topics("service")
 		r := asking(askers, service)

@@ -31,6 +31,9 @@ func (l *lane) send(s *session, parcels []parcel) (setback error) {
 	if refused && (accepted || cautious) && connected && !l.target.commits() && l.route.Order != ByKey {
 		l.cautiousUntil = time.Now().Add(cautiousFor)
 	}
+	if l.route.answers != nil && connected {
+		return l.retryAnswers(s, setback)
+	}
 	if l.route.RetryExit != nil && connected && l.onward == nil {
 		return l.consultRetryExit(s, setback)
 	}

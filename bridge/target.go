@@ -18,6 +18,7 @@ type target struct {
 	sink       Sink
 	marks      marks
 	pause      pause
+	absent     absentees
 	lastWarned time.Time
 }
 
@@ -27,7 +28,7 @@ func newTarget(port Port, p Publication) *target {
 	}
 	p.Prefix, _, _ = strings.Cut(port.Address, "${")
 	p.ExactlyOnce = p.ExactlyOnce && port.traits.knowsRepeats()
-	return &target{Port: port, publication: p, serves: port.serves(), log: p.Log, pause: newPause(port.ReconnectInterval)}
+	return &target{Port: port, publication: p, serves: port.serves(), log: p.Log, absent: absentees{}, pause: newPause(port.ReconnectInterval)}
 }
 
 func (t *Traits) knowsRepeats() bool { return t.Commits || t.Deduplicates }
