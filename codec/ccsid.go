@@ -1,4 +1,4 @@
-// Package codec converts text between the character sets that IBM MQ names by CCSID.
+// Package codec converts text between the character sets that IBM MQ names by CCSID, and numbers between its encodings.
 // Everything in it is safe for concurrent use.
 package codec
 
@@ -11,6 +11,7 @@ import (
 )
 
 //go:generate go run ./internal/gentables 273 277 278 280 284 285 297 500 870 871 875 1025 1026 1141 1142 1143 1144 1145 1146 1147 1148 1149 367 873=ISO-8859-11
+//go:generate go run ./internal/genwide 930 933 935 937 939 1388 1390 1399 943 950 954 970 1386
 
 // The CCSIDs of Unicode.
 const (
@@ -53,8 +54,8 @@ func (t withControls) DecodeByte(b byte) rune {
 type page struct {
 	ccsids []int // the first is the one that the names stand for
 	scheme scheme
-	table  byteTable
-	names  []string // Java's first
+	table  byteTable // a *wideTable if the page has characters of several bytes
+	names  []string  // Java's first
 }
 
 func ascii(table *charmap.Charmap, name string, ccsids ...int) page {
@@ -135,6 +136,20 @@ var pages = []page{
 	ascii(charmap.Windows1256, "windows-1256", 1256, 5352, 9448),
 	ascii(charmap.Windows1257, "windows-1257", 1257, 5353, 9449),
 	ascii(charmap.Windows1258, "windows-1258", 1258, 5354),
+
+	wide(ebcdicBytes, "x-IBM930", 930, 5026),
+	wide(ebcdicBytes, "x-IBM933", 933),
+	wide(ebcdicBytes, "x-IBM935", 935),
+	wide(ebcdicBytes, "x-IBM937", 937),
+	wide(ebcdicBytes, "x-IBM939", 939, 5035),
+	wide(ebcdicBytes, "x-IBM1388", 1388),
+	wide(ebcdicBytes, "x-IBM1390", 1390),
+	wide(ebcdicBytes, "x-IBM1399", 1399),
+	wide(asciiBytes, "x-IBM943", 943),
+	wide(asciiBytes, "x-IBM950", 950),
+	wide(asciiBytes, "x-IBM954", 954),
+	wide(asciiBytes, "x-IBM970", 970),
+	wide(asciiBytes, "x-IBM1386", 1386),
 }
 
 func pageOf(ccsid int) *page {
@@ -163,6 +178,12 @@ func Known(ccsid int) bool { return pageOf(ccsid) != nil }
 func IsEBCDIC(ccsid int) bool {
 	p := pageOf(ccsid)
 	return p != nil && p.scheme == ebcdicBytes
+}
+
+// IsWide reports whether the CCSID is a known Asian page, which has characters of one byte and of several.
+func IsWide(ccsid int) bool {
+	p := pageOf(ccsid)
+	return p != nil && p.wide() != nil
 }
 
 // IsUTF16 reports whether the CCSID is one of UTF-16's.

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/binary"
 	"slices"
-	"sync"
 	"unicode/utf16"
 	"unicode/utf8"
 )
@@ -34,169 +33,157 @@ func Convert(dst, src []byte, from, to Charset, o Options) (out []byte, substitu
 	if from.CCSID == UTF8 && to.CCSID == UTF8 && utf8.Valid(src) {
 		return append(dst, src...), 0, nil
 	}
-	c, err := converterFor(from.CCSID, to.CCSID, o.Newline)
+	c, err := NewConverter(from, to, o)
 	if err != nil {
 		return dst, 0, err
 	}
-	at, srcOrder := c.start(src, from.Encoding)
-	dstOrder := c.to.order(to.Encoding)
-	out = slices.Grow(dst, len(src))
-	for {
-		if c.to < utf16Units && c.from < utf16Units {
-			out = slices.Grow(out, len(src)-at)
-			n := c.direct.translate(out[len(out):cap(out)], src[at:])
-			out, at = out[:len(out)+n], at+n
+	return c.appendFrom(dst, src, c.skipMark(src))
+}
+
+// Converter converts many short texts, such as the fields of records, with no look-up for each.
+type Converter struct {
+	*tables
+	srcLittle, dstLittle bool
+	substitutes          bool
+
+	// These change in the course of a text, in a copy of the Converter.
+	srcShifted, dstShifted bool
+	substituted            int
+}
+
+// NewConverter fails, with an *Error, only if a CCSID is not Known.
+func NewConverter(from, to Charset, o Options) (Converter, error) {
+	t, err := tablesFor(from.CCSID, to.CCSID, o.Newline)
+	if err != nil {
+		return Converter{}, err
+	}
+	return Converter{tables: t, srcLittle: t.from.little(from.Encoding), dstLittle: t.to.little(to.Encoding), substitutes: o.Substitute}, nil
+}
+
+// Append is Convert, except that a byte-order mark is a character like any other.
+func (c Converter) Append(dst, src []byte) (out []byte, substituted int, err error) {
+	return c.appendFrom(dst, src, 0)
+}
+
+func (c *Converter) appendFrom(dst, src []byte, at int) (out []byte, substituted int, err error) {
+	if out, _, err = c.convert(dst, src, at, len(src)); err != nil {
+		return dst, 0, err
+	}
+	return c.shift(out, false), c.substituted, nil
+}
+
+// convert converts the characters that start from at and before stop, and returns where the next one starts.
+func (c *Converter) convert(out, src []byte, at, stop int) ([]byte, int, error) {
+	for at < stop {
+		out = slices.Grow(out, stop-at)
+		written, read := c.common(out[len(out):cap(out)], src[at:stop])
+		if out, at = out[:len(out)+written], at+read; at == stop {
+			break
 		}
-		if at == len(src) {
-			return out, substituted, nil
-		}
-		r, size := c.read(src[at:], srcOrder)
-		var ok bool
-		if out, ok = c.write(out, r, dstOrder); !ok {
-			switch {
-			case o.Substitute:
-				out, _ = c.write(out, c.substitute, dstOrder)
-				substituted++
-			case r == noChar:
-				return dst, 0, &Error{Malformed, from.CCSID, at, rune(src[at])}
-			default:
-				return dst, 0, &Error{Unmappable, to.CCSID, at, r}
-			}
+		var size int
+		var err *Error
+		if out, size, err = c.step(out, src[at:]); err != nil {
+			err.Offset = at
+			return nil, at, err
 		}
 		at += size
 	}
+	return out, at, nil
 }
 
-const (
-	undefined = utf8.RuneError // in a byteTable
-	noChar    = -1
-	sub       = 0x1A
-)
-
-// converter holds the tables for one pair of pages under one newline rule.
-type converter struct {
-	from, to   scheme
-	direct     directTable
-	chars      [256]rune     // of a single-byte source
-	bytes      map[rune]byte // of a single-byte target
-	substitute rune
-}
-
-// converters keeps each converter from its first use on.
-var converters sync.Map
-
-func converterFor(fromCCSID, toCCSID int, newline Newline) (*converter, error) {
-	key := [...]int{fromCCSID, toCCSID, int(newline)}
-	cached, _ := converters.Load(key)
-	if c, ok := cached.(*converter); ok {
-		return c, nil
+// step converts the first character of src, whatever it is.
+func (c *Converter) step(out, src []byte) (_ []byte, size int, _ *Error) {
+	chars, size := c.read(src)
+	if chars[0] == shiftOnly {
+		return out, size, nil
 	}
-	from, to := pageOf(fromCCSID), pageOf(toCCSID)
-	if from == nil {
-		return nil, &Error{Cause: UnknownSource, CCSID: fromCCSID}
-	}
-	if to == nil {
-		return nil, &Error{Cause: UnknownTarget, CCSID: toCCSID}
-	}
-	c := newConverter(from, to, newline)
-	converters.Store(key, c)
-	return c, nil
-}
-
-func newConverter(from, to *page, newline Newline) *converter {
-	if from.scheme == to.scheme {
-		newline = Table
-	}
-	c := &converter{from: from.scheme, to: to.scheme, substitute: utf8.RuneError}
-	if from.table != nil {
-		c.chars = from.characters(newline)
-		if from.scheme == ebcdicBytes && newline == NLToLF {
-			c.chars[ebcdicNL] = '\n'
+	if c.toWide != nil && c.toWide.hasPairs {
+		pair, more, ahead := chars, 0, *c
+		if chars[1] == 0 && size < len(src) {
+			var next [2]rune
+			next, more = ahead.read(src[size:])
+			pair[1] = next[0]
+		}
+		if code, ok := c.rare[pair]; ok && pair[1] > 0 {
+			return c.writeCode(out, code), size + more, nil
 		}
 	}
-	if to.table != nil {
-		c.substitute, c.bytes = sub, map[rune]byte{}
-		for b, r := range to.characters(newline) {
-			c.bytes[r] = byte(b)
+	for i, r := range chars {
+		if i > 0 && r == 0 {
+			break
 		}
-		delete(c.bytes, noChar)
-	}
-	for b := range c.direct {
-		c.direct[b] = indirect
-		r, _ := c.read([]byte{byte(b)}, binary.BigEndian)
-		if out, ok := c.write(nil, r, binary.BigEndian); ok && len(out) == 1 {
-			c.direct[b] = uint16(out[0])
-		}
-	}
-	return c
-}
-
-func (p *page) characters(newline Newline) (chars [256]rune) {
-	for b := range chars {
-		if chars[b] = p.table.DecodeByte(byte(b)); chars[b] == undefined {
-			chars[b] = noChar
+		var ok bool
+		switch out, ok = c.write(out, r); {
+		case ok:
+		case c.substitutes:
+			out, _ = c.write(out, c.substitute)
+			c.substituted++
+		case r == noChar:
+			return nil, 0, &Error{Cause: Malformed, CCSID: c.fromCCSID, Char: rune(src[0])}
+		default:
+			return nil, 0, &Error{Cause: Unmappable, CCSID: c.toCCSID, Char: r}
 		}
 	}
-	if p.scheme == ebcdicBytes && newline == Swap {
-		chars[ebcdicNL], chars[ebcdicLF] = '\n', nextLine
-	}
-	return chars
+	return out, size, nil
 }
 
-type byteOrder interface {
-	binary.ByteOrder
-	binary.AppendByteOrder
+func (s scheme) little(encoding int) bool {
+	return s == utf16Little || s == utf16Units && LittleEndian(encoding)
 }
 
-func (s scheme) order(encoding int) byteOrder {
-	if s == utf16Little || s == utf16Units && LittleEndian(encoding) {
-		return binary.LittleEndian
-	}
-	return binary.BigEndian
-}
-
-// start returns the length of the byte-order mark to drop, and the source's byte order.
-func (c *converter) start(src []byte, encoding int) (int, byteOrder) {
+// skipMark returns the length of the byte-order mark to drop, and takes the source's byte order from it.
+func (c *Converter) skipMark(src []byte) int {
 	switch {
 	case c.from == utf8Bytes && c.to != utf8Bytes && bytes.HasPrefix(src, []byte("\uFEFF")):
-		return len("\uFEFF"), nil
-	case c.from >= utf16Units && bytes.HasPrefix(src, []byte{0xFE, 0xFF}):
-		return 2, binary.BigEndian
-	case c.from >= utf16Units && bytes.HasPrefix(src, []byte{0xFF, 0xFE}):
-		return 2, binary.LittleEndian
+		return len("\uFEFF")
+	case c.from >= utf16Units && (bytes.HasPrefix(src, []byte{0xFE, 0xFF}) || bytes.HasPrefix(src, []byte{0xFF, 0xFE})):
+		c.srcLittle = src[0] == 0xFF
+		return 2
 	default:
-		return 0, c.from.order(encoding)
+		return 0
 	}
 }
 
-// read returns the first character of src, or noChar, and its length.
-func (c *converter) read(src []byte, order byteOrder) (r rune, size int) {
-	switch c.from {
-	case asciiBytes, ebcdicBytes:
-		return c.chars[src[0]], 1
-	case utf8Bytes:
-		if r, size = utf8.DecodeRune(src); r == utf8.RuneError && size == 1 {
-			return noChar, 1
+// read returns the first character of src, or noChar, and its length. A few codes stand for two characters.
+func (c *Converter) read(src []byte) (chars [2]rune, size int) {
+	switch {
+	case c.fromWide != nil:
+		return c.readWide(src)
+	case c.from < utf8Bytes:
+		chars[0], size = c.chars[src[0]], 1
+	case c.from == utf8Bytes:
+		if chars[0], size = utf8.DecodeRune(src); chars[0] == utf8.RuneError && size == 1 {
+			chars[0] = noChar
 		}
-		return r, size
 	default:
-		if len(src) < 2 {
-			return noChar, 1
-		}
-		if r = rune(order.Uint16(src)); !utf16.IsSurrogate(r) {
-			return r, 2
-		}
-		if len(src) >= 4 {
-			if r = utf16.DecodeRune(r, rune(order.Uint16(src[2:]))); r != utf8.RuneError {
-				return r, 4
-			}
-		}
-		return noChar, 2
+		chars[0], size = c.readUTF16(src)
 	}
+	return chars, size
+}
+
+func (c *Converter) readUTF16(src []byte) (r rune, size int) {
+	unit := func(b []byte) rune {
+		if c.srcLittle {
+			return rune(binary.LittleEndian.Uint16(b))
+		}
+		return rune(binary.BigEndian.Uint16(b))
+	}
+	if len(src) < 2 {
+		return noChar, 1
+	}
+	if r = unit(src); !utf16.IsSurrogate(r) {
+		return r, 2
+	}
+	if len(src) >= 4 {
+		if r = utf16.DecodeRune(r, unit(src[2:])); r != utf8.RuneError {
+			return r, 4
+		}
+	}
+	return noChar, 2
 }
 
 // write appends r, if the target has it.
-func (c *converter) write(dst []byte, r rune, order byteOrder) (out []byte, ok bool) {
+func (c *Converter) write(dst []byte, r rune) (out []byte, ok bool) {
 	switch {
 	case r == noChar:
 		return dst, false
@@ -204,38 +191,21 @@ func (c *converter) write(dst []byte, r rune, order byteOrder) (out []byte, ok b
 		return utf8.AppendRune(dst, r), true
 	case c.to >= utf16Units:
 		if high, low := utf16.EncodeRune(r); high != utf8.RuneError {
-			dst, r = order.AppendUint16(dst, uint16(high)), low
+			dst, r = c.writeUnit(dst, high), low
 		}
-		return order.AppendUint16(dst, uint16(r)), true
-	default:
-		if b, found := c.bytes[r]; found {
-			return append(dst, b), true
-		}
-		return dst, false
+		return c.writeUnit(dst, r), true
+	case int(r) < len(c.codes) && c.codes[r] != 0:
+		return c.writeCode(dst, c.codes[r]), true
 	}
+	if code, ok := c.rare[[2]rune{r}]; ok {
+		return c.writeCode(dst, code), true
+	}
+	return dst, false
 }
 
-// directTable gives the target's byte for each source byte that is a whole character and stays one byte.
-type directTable [256]uint16
-
-const indirect = 0x100
-
-// translate fills dst, which is at least as long as src, up to the first byte that is not direct.
-func (t *directTable) translate(dst, src []byte) (n int) {
-	const step = 8
-	dst = dst[:len(src)]
-	for ; n+step <= len(src); n += step {
-		s, d := (*[step]byte)(src[n:]), (*[step]byte)(dst[n:])
-		b0, b1, b2, b3 := t[s[0]], t[s[1]], t[s[2]], t[s[3]]
-		d[0], d[1], d[2], d[3] = byte(b0), byte(b1), byte(b2), byte(b3)
-		b4, b5, b6, b7 := t[s[4]], t[s[5]], t[s[6]], t[s[7]]
-		d[4], d[5], d[6], d[7] = byte(b4), byte(b5), byte(b6), byte(b7)
-		if (b0|b1|b2|b3|b4|b5|b6|b7)&indirect != 0 {
-			break
-		}
+func (c *Converter) writeUnit(dst []byte, unit rune) []byte {
+	if c.dstLittle {
+		return binary.LittleEndian.AppendUint16(dst, uint16(unit))
 	}
-	for ; n < len(src) && t[src[n]] != indirect; n++ {
-		dst[n] = byte(t[src[n]])
-	}
-	return n
+	return binary.BigEndian.AppendUint16(dst, uint16(unit))
 }

@@ -37,6 +37,9 @@ func (l *loader) connector(d *draft) (bridge.Endpoint, error) {
 		return nil, err
 	}
 	endpoint, err := c.endpoint(d.url, build)
+	if keeper, ok := endpoint.(interface{ UseDataDir(string) }); ok && err == nil && l.DataDir != "" {
+		keeper.UseDataDir(l.DataDir)
+	}
 	return endpoint, l.placed(d, err)
 }
 

@@ -2,6 +2,7 @@ package config
 
 import (
 	"github.com/crossmq/crossmq/adapters/amqp"
+	"github.com/crossmq/crossmq/adapters/file"
 	"github.com/crossmq/crossmq/adapters/kafka"
 	"github.com/crossmq/crossmq/adapters/mqtt"
 	"github.com/crossmq/crossmq/adapters/native"
@@ -31,8 +32,9 @@ var (
 	mqttProtocol   = &protocol{title: "MQTT", connect: adapter(mqtt.Defaults, mqtt.New), listen: adapter(mqtt.ListenerDefaults, mqtt.Listen)}
 	kafkaProtocol  = &protocol{title: "Kafka", connect: adapter(kafka.Defaults, kafka.New), listen: adapter(kafka.ListenerDefaults, kafka.Listen)}
 	nativeProtocol = &protocol{title: "Native", connect: adapter(native.Defaults, native.New), listen: nativeListener}
+	fileProtocol   = &protocol{title: "File", connect: adapter(file.Defaults, file.New)}
 
-	protocols = []*protocol{amqpProtocol, mqttProtocol, kafkaProtocol, nativeProtocol}
+	protocols = []*protocol{amqpProtocol, mqttProtocol, kafkaProtocol, nativeProtocol, fileProtocol}
 )
 
 type scheme struct {
@@ -47,4 +49,5 @@ var schemes = map[string]scheme{
 	"ws": {mqttProtocol, "80", false}, "wss": {mqttProtocol, "443", true},
 	"kafka": {kafkaProtocol, "9092", false}, "kafkas": {kafkaProtocol, "9093", true},
 	"cmq": {nativeProtocol, "1414", false}, "cmqs": {nativeProtocol, "1414", true}, "cmq+unix": {nativeProtocol, "", false},
+	"file": {fileProtocol, "", false},
 }

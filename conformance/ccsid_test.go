@@ -17,7 +17,7 @@ import (
 
 func singleByteCCSIDs() (all []int) {
 	for _, ccsid := range codec.CCSIDs() {
-		if ccsid != codec.UTF8 && !codec.IsUTF16(ccsid) {
+		if ccsid != codec.UTF8 && !codec.IsUTF16(ccsid) && !codec.IsWide(ccsid) {
 			all = append(all, ccsid)
 		}
 	}

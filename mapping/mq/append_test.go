@@ -194,7 +194,7 @@ func TestLossesAreNamed(t *testing.T) {
 
 func TestHeaderCCSID(t *testing.T) {
 	var c mq.HeaderCCSID
-	for name, valid := range map[string]bool{"UTF-16": false, "930": false, "": false, "ibm037": true} {
+	for name, valid := range map[string]bool{"UTF-16": false, "4711": false, "": false, "ibm037": true} {
 		equal(t, c.UnmarshalText([]byte(name)) == nil, valid)
 	}
 	equal(t, c, 37)
@@ -209,7 +209,7 @@ func TestUnwritableMessages(t *testing.T) {
 		text   string
 	}{
 		{`{"properties":{"JMS_IBM_Character_Set":"IBM037"},"text":"a€"}`, withMD, 2119, "body: character U+20AC '€' at offset 1 is not in CCSID 37"},
-		{`{"properties":{"JMS_IBM_Character_Set":"930"},"text":"a"}`, withMD, 2115, "unknown target CCSID 930"},
+		{`{"properties":{"JMS_IBM_Character_Set":"4711"},"text":"a"}`, withMD, 2115, "unknown target CCSID 4711"},
 		{`{"properties":{"JMS_IBM_Character_Set":"klingon"},"text":"a"}`, withMD, 2115, "JMS_IBM_Character_Set"},
 		{`{"properties":{"JMS_IBM_MsgType":"many"}}`, noRFH2, 2026, "JMS_IBM_MsgType"},
 		{`{"properties":{"JMSXUserID":"€"}}`, mq.Options{HeaderCCSID: 500}, 2026, "MQMD UserIdentifier"},

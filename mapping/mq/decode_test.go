@@ -175,7 +175,7 @@ func TestMalformedMessages(t *testing.T) {
 		{mapBody(utf8Text, "<map><elt name='a' dt='i4'>x</elt></map>"), 2110, "map body: the entry at offset 441"},
 		{mapBody(utf8Text, "<map><elt>"), 2110, "map body"},
 		{mapBody(utf8Text, "<stream></stream>"), 2110, "does not start with <map>"},
-		{mapBody(rfh2.Form{CCSID: 930}, "x"), 2111, "body: unknown source CCSID 930"},
+		{mapBody(rfh2.Form{CCSID: 4711}, "x"), 2111, "body: unknown source CCSID 4711"},
 	} {
 		_, err := mq.Decode(c.data, withMD, now)
 		isFault(t, err, c.reason, c.text)

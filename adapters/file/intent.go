@@ -1,0 +1,59 @@
+package file
+
+import (
+	"encoding/binary"
+	"hash/crc32"
+	"io"
+	"os"
+	"runtime"
+)
+
+// intent is written to a hidden file, and synced, before each append. After a crash it shows exactly which bytes are
+// an unfinished append of ours, so that nothing else is ever cut off. The hidden file is also the writers' lock.
+type intent struct {
+	Start, End int64
+	// Check covers the bytes before Start, to tell the file from another of its name.
+	Check uint32
+}
+
+// intentAt is past the byte that Windows locks.
+const intentAt = 1
+
+func intentName(name string) string { return "." + name + ".lock" }
+
+func checkBefore(f *os.File, end int64) (uint32, error) {
+	const covered = 4096
+	sum, start := crc32.NewIEEE(), max(0, end-covered)
+	_, err := io.Copy(sum, io.NewSectionReader(f, start, end-start))
+	return sum.Sum32(), err
+}
+
+// wholeSize returns the size of the file without any unfinished append that intents, which may be nil, describes.
+func wholeSize(f, intents *os.File) (int64, error) {
+	info, err := f.Stat()
+	if err != nil {
+		return 0, err
+	}
+	var in intent
+	unreadable := binary.Read(io.NewSectionReader(intents, intentAt, int64(binary.Size(in))), binary.BigEndian, &in)
+	if unreadable != nil || in.Start < 0 || info.Size() <= in.Start || info.Size() >= in.End {
+		return info.Size(), nil // an intent that is not whole was never acted on
+	}
+	check, err := checkBefore(f, in.Start)
+	if check != in.Check {
+		return info.Size(), err
+	}
+	return in.Start, err
+}
+
+func syncDir(dir string) error {
+	if runtime.GOOS == "windows" { // which cannot
+		return nil
+	}
+	d, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	defer d.Close()
+	return d.Sync()
+}

@@ -1,0 +1,197 @@
+package file
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync/atomic"
+
+	"github.com/crossmq/crossmq/bridge"
+	"github.com/crossmq/crossmq/message"
+)
+
+// position is what a source keeps between runs. It is saved before messages are handed out, so that a stream's
+// number never stands for two different messages.
+type position struct {
+	Stream string `json:"stream"`
+	// Digest covers the first Read messages, of which the first Done are settled.
+	Read   uint64 `json:"read"`
+	Digest string `json:"digest"`
+	Done   uint64 `json:"done"`
+}
+
+type source struct {
+	bridge.Subscription
+	file    *os.File
+	content *io.SectionReader
+	format  Format
+	path    string // of the position; "" if none is kept
+
+	next   reader // nil until the first Receive
+	count  uint64 // of the messages that next has returned
+	digest hash.Hash
+	saved  position
+	done   atomic.Uint64
+}
+
+func openSource(e *Endpoint, sub bridge.Subscription) (*source, error) {
+	root, err := os.OpenRoot(e.dir)
+	if err != nil {
+		return nil, err
+	}
+	defer root.Close()
+	if info, err := root.Stat(sub.Address); err == nil && !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("%s is not a regular file", sub.Address)
+	}
+	f, err := root.Open(sub.Address)
+	if err != nil {
+		return nil, err
+	}
+	s := &source{Subscription: sub, file: f, format: e.options.Format, digest: sha256.New()}
+	intents, _ := root.Open(intentName(sub.Address)) // most files have none
+	defer intents.Close()
+	size, err := wholeSize(f, intents)
+	if s.content = io.NewSectionReader(f, 0, size); err == nil && !sub.Temporary {
+		id := sha256.Sum256([]byte(sub.ID))
+		s.path = filepath.Join(e.positions, fmt.Sprintf(".%s.%x.position", sub.Address, id[:8]))
+		err = s.load()
+	}
+	if err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return s, nil
+}
+
+func (s *source) load() error {
+	text, err := os.ReadFile(s.path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return os.MkdirAll(filepath.Dir(s.path), 0o700)
+	}
+	if err == nil && (json.Unmarshal(text, &s.saved) != nil || s.saved.Stream == "" || s.saved.Done > s.saved.Read) {
+		return fmt.Errorf("%s is damaged: remove it to read %s from its start", s.path, s.Address)
+	}
+	s.done.Store(s.saved.Done)
+	return err
+}
+
+func (s *source) save() error {
+	if s.path == "" {
+		return nil
+	}
+	if s.saved.Done = s.done.Load(); s.AtMostOnce {
+		s.saved.Done = s.saved.Read
+	}
+	text, _ := json.Marshal(s.saved)
+	f, err := os.OpenFile(s.path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return fmt.Errorf("cannot keep the position (a data_dir would hold it): %w", err)
+	}
+	_, err = f.Write(text)
+	if err = errors.Join(err, f.Sync(), f.Close()); err != nil {
+		return err
+	}
+	if err := os.Rename(f.Name(), s.path); err != nil {
+		return err
+	}
+	return syncDir(filepath.Dir(s.path))
+}
+
+func (s *source) read() (message.Message, error) {
+	m, identity, err := s.next()
+	if err == nil {
+		s.digest.Write(binary.BigEndian.AppendUint64(nil, uint64(len(identity))))
+		s.digest.Write(identity)
+		s.count++
+	}
+	return m, err
+}
+
+func (s *source) sum() string { return hex.EncodeToString(s.digest.Sum(nil)) }
+
+// seek goes to the start, and passes n messages or as many as there are.
+func (s *source) seek(ctx context.Context, n uint64) error {
+	s.next, s.count = newReader(s.content, s.format), 0
+	for s.digest.Reset(); s.count < n; {
+		if _, err := s.read(); errors.Is(err, io.EOF) {
+			break
+		} else if err = errors.Join(err, ctx.Err()); err != nil {
+			s.next = nil
+			return err
+		}
+	}
+	return nil
+}
+
+// resume goes on after the settled messages, if the file still starts with all that were ever handed out.
+func (s *source) resume(ctx context.Context) error {
+	if err := s.seek(ctx, s.saved.Read); err != nil {
+		return err
+	}
+	switch {
+	case s.saved.Stream != "" && s.sum() == s.saved.Digest:
+		s.Log.Info("resuming a file; remove the position to read it again", "file", s.Address, "after_messages", s.saved.Done, "position", s.path)
+	case s.saved.Stream != "":
+		s.Log.Warn("the file has changed since it was last read, so it is read from its start", "file", s.Address)
+		fallthrough
+	default:
+		s.saved = position{Stream: "file-" + rand.Text()}
+		s.done.Store(0)
+	}
+	if s.count == s.saved.Done {
+		return nil
+	}
+	return s.seek(ctx, s.saved.Done)
+}
+
+// Receive implements bridge.Source.
+func (s *source) Receive(ctx context.Context) ([]message.Message, error) {
+	const mostBytes = 4 << 20
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	if s.next == nil {
+		if err := s.resume(ctx); err != nil {
+			return nil, err
+		}
+	}
+	var batch []message.Message
+	for size := 0; len(batch) == 0 || len(batch) < s.Window/2 && size < min(mostBytes, s.WindowBytes); {
+		m, err := s.read()
+		if errors.Is(err, io.EOF) && batch != nil {
+			break
+		} else if err != nil {
+			return nil, err
+		}
+		m.Address, m.Position = s.Address, message.Position{Stream: s.saved.Stream, Seq: s.count}
+		batch, size = append(batch, m), size+m.Size()
+	}
+	if s.count > s.saved.Read {
+		s.saved.Read, s.saved.Digest = s.count, s.sum()
+	}
+	if err := s.save(); err != nil {
+		s.path = "" // Close must not record as read what was never handed out
+		return nil, err
+	}
+	return batch, nil
+}
+
+// Settle implements bridge.Source.
+func (s *source) Settle(n int) { s.done.Add(uint64(n)) }
+
+// Close implements bridge.Source.
+func (s *source) Close(context.Context) (err error) {
+	if s.done.Load() > s.saved.Done {
+		err = s.save()
+	}
+	return errors.Join(err, s.file.Close())
+}
