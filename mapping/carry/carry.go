@@ -29,6 +29,8 @@ type Carrier struct {
 	Binary bool
 	// NamesHeaders says that the protocol has few header fields of its own, so that a property named like one is one.
 	NamesHeaders bool
+	// RawIDs writes a binary id like any other bytes, and not as JMS shows it.
+	RawIDs bool
 }
 
 // role says where in a message a carried field belongs.

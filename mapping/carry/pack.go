@@ -89,7 +89,7 @@ func (p *Packer) Fields() (message.Fields, error) {
 // fit gives the field a value that the carrier holds, and reports whether its type needs restoring.
 func (p *Packer) fit(f *message.Field, e *entry) (retyped bool, err error) {
 	v, lifted := f.Value, e.role == asHeader || e.role == byName && p.lifts(e.name)
-	binaryID := lifted && v.Type() == message.Bytes && e.name != KeyName && p.NamesHeaders
+	binaryID := lifted && v.Type() == message.Bytes && e.name != KeyName && p.NamesHeaders && !p.RawIDs
 	switch {
 	case binaryID:
 		f.Value, e.form = message.StringValue("ID:"+hex.EncodeToString(v.Data())), idForm

@@ -19,6 +19,8 @@ const (
 type Encoder struct {
 	// EmptyDeletes makes a tombstone of a message whose body is empty.
 	EmptyDeletes bool
+	// RawIDs writes a binary id as its bytes, which is how an asker that sent those knows its answer.
+	RawIDs bool
 
 	packer  carry.Packer
 	headers []byte
@@ -74,6 +76,7 @@ func (e *Encoder) build(m *message.Message, body message.Body, now int64) (Recor
 	r := Record{Timestamp: now, Key: m.Key}
 	p := &e.packer
 	p.Carrier = carrier()
+	p.RawIDs = e.RawIDs
 	p.Reset()
 	for _, f := range m.Headers {
 		sent, _ := f.Value.Int()
