@@ -131,10 +131,13 @@ func (s *socket) lose(cause error) bool {
 	defer s.mu.Unlock()
 	s.cut = nil
 	policy := s.client.options.Reconnect
+	// Exits that do not match would fail every opening, which had better say so than try for ever.
+	garbled := errors.Is(cause, &wire.Error{Code: wire.BadFrame}) || errors.Is(cause, &wire.Error{Code: wire.ExitFailed})
 	s.each(func(v *conversation) {
 		v.state, v.lostAt = unsent, time.Now()
 		v.role.lose()
-		if v.notify(); v.err != nil || policy == ReconnectNothing || policy == ReconnectProducers && v.request.Mode&wire.Receive != 0 {
+		restored := policy == ReconnectAll || policy == ReconnectProducers && v.request.Mode&wire.Receive == 0
+		if v.notify(); v.err != nil || !restored || garbled && !v.granted {
 			v.fail(fmt.Errorf("%w: %w", ErrDisconnected, cause))
 		}
 	})

@@ -29,6 +29,7 @@ type outflow struct {
 	consumer *hub.Consumer
 	credit   wire.Credit
 	raised   bool // the hub has yet to hear of new credit
+	paused   bool // the bytes are spent
 	granted  bool // the Opened is due
 	ready    bool
 	over     bool
@@ -205,9 +206,12 @@ func (out *outflow) pack() bool {
 	)
 	out.mu.Lock()
 	defer out.mu.Unlock()
-	if out.raised {
-		out.raised = false
-		out.consumer.SetCredit(out.credit.Messages)
+	if spent := out.credit.Bytes <= 0; out.raised || spent != out.paused {
+		if out.raised, out.paused = false, spent; spent {
+			out.consumer.SetCredit(0) // other consumers may have what was set aside for this one
+		} else {
+			out.consumer.SetCredit(out.credit.Messages)
+		}
 	}
 	taken := out.consumer.Take(out.deliveries[:0], mostMessages, min(mostBytes, out.credit.Bytes))
 	if len(taken) == 0 {

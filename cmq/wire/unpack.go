@@ -127,7 +127,8 @@ func (u *Unpacker) records(f Frame) (Run, error) {
 	if number(&c, 8, &run.First); run.First == 0 || run.First > MaxNumber {
 		c.fail("the first number is out of range")
 	}
-	start, n := c.at, u.count(&c)
+	start := c.at
+	n := u.count(&c)
 	if n == 0 {
 		c.fail("there is no record")
 	}
