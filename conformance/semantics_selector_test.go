@@ -105,7 +105,9 @@ func (g selectorMaker) text() string {
 	return "'" + strings.ReplaceAll(oneOf(g.Rand, selectorTexts...), "'", "''") + "'"
 }
 
-func (g selectorMaker) name(usual string) string { return g.pick(usual, "i l d f b h t s x absent 1 'a' xpath AMQSize é (x)") }
+func (g selectorMaker) name(usual string) string {
+	return g.pick(usual, "i l d f b h t s x absent 1 'a' xpath AMQSize é (x)")
+}
 
 func (g selectorMaker) sum(depth int) string {
 	switch form := g.IntN(6); {
