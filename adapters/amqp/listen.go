@@ -4,7 +4,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/crossmq/crossmq/adapters/amqp/listener"
+	"github.com/crossmq/crossmq/adapters/amqp/listener" //nolint:depguard // it is this adapter's own
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/bridge/hub"
 	"github.com/crossmq/crossmq/internal/access"

@@ -39,6 +39,7 @@ type rig struct {
 	testing.TB
 	ctx  context.Context
 	addr string
+	stop func()
 }
 
 type announcing struct {
@@ -75,9 +76,11 @@ func newRig(t testing.TB, changes ...func(*hub.Setup, *amqp.ListenerOptions)) ri
 	t.Cleanup(func() {
 		cancel()
 		stop()
-		<-done
+		if err := <-done; err != nil {
+			t.Log(err) // tests leave messages undelivered
+		}
 	})
-	r := rig{TB: t, ctx: ctx}
+	r := rig{TB: t, ctx: ctx, stop: stop}
 	r.equal(<-endpoint.listening, nil)
 	r.addr = endpoint.Addr().String()
 	return r

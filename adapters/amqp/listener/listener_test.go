@@ -72,6 +72,40 @@ func TestLargeMessages(t *testing.T) {
 	}
 }
 
+// The session's window must stop the sender before the hub stops the reader, or no acknowledgement would be read.
+func TestAFloodLeavesTheConnectionFreeToAcknowledge(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	const size, n = 1 << 20, hub.MaxPendingBytes>>20 + 16
+	session, data := r.session(), make([]byte, size)
+	sender, receiver := must(session.NewSender(r.ctx, "in", nil)), must(session.NewReceiver(r.ctx, "out", nil))
+	sent := make(chan struct{}, n)
+	go func() {
+		for range n {
+			r.post(sender, data)
+			sent <- struct{}{}
+		}
+	}()
+	for range 15 {
+		<-sent
+	}
+	for range n {
+		r.equal(receiver.AcceptMessage(r.ctx, must(receiver.Receive(r.ctx, nil))), nil)
+	}
+}
+
+func TestShutdownAcceptsNothingUndelivered(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	p := r.peer(10)
+	p.attach(sending(0, wire.Target.List(text("in"))))
+	p.transfer(0, none, body(text("x")))
+	must(must(r.session().NewReceiver(r.ctx, "out", nil)).Receive(r.ctx, nil))
+	r.stop()
+	f := p.expect(wire.Close)
+	r.equal(condition(f.Fields[0]), "amqp:connection:forced")
+}
+
 func TestEveryOutcome(t *testing.T) {
 	t.Parallel()
 	for _, mode := range []goamqp.ReceiverSettleMode{goamqp.ReceiverSettleModeFirst, goamqp.ReceiverSettleModeSecond} {

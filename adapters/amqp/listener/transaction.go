@@ -197,13 +197,13 @@ func (t *transaction) collect() {
 }
 
 func (t *transaction) finish() {
-	switch {
-	case t.accepted == t.n:
+	switch t.accepted {
+	case t.n:
 		t.retire()
 		if t.forget(); t.coordinator.attached() {
 			t.coordinator.tell(t.discharge, wire.Accepted.List())
 		}
-	case t.accepted == 0:
+	case 0:
 		if t.rollBack(); t.coordinator.attached() {
 			t.coordinator.refuse(t.discharge, failf(rolledBack, "%v", t.doom))
 		}
