@@ -1,6 +1,7 @@
 package mqtt
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"net/url"
@@ -50,7 +51,7 @@ func Listen(s hub.Setup, o ListenerOptions) (*hub.Hub, error) {
 	case o.MaxInFlight < 1 || o.MaxInFlight > mostInFlight:
 		return nil, fmt.Errorf("max_in_flight: %d is not between 1 and %d", o.MaxInFlight, mostInFlight)
 	case len(o.Origins) > 0 && !l.webSocket:
-		return nil, fmt.Errorf("origins: needs a ws or wss listener")
+		return nil, errors.New("origins: needs a ws or wss listener")
 	}
 	for _, origin := range o.Origins {
 		if u, err := url.Parse(origin); err != nil || u.Host == "" || origin != u.Scheme+"://"+u.Host {

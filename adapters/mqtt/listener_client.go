@@ -79,13 +79,24 @@ func (l *listener) serve(conn *hub.Conn) {
 		_ = c.write(c.refusingConnack(err))
 		return
 	}
-	for batch = batch[1:]; err == nil; {
-		if err = c.handle(batch); err == nil {
-			batch, err = c.in.next()
-		}
-	}
-	conn.End(err)
+	conn.End(c.read(batch[1:]))
 	c.finish(context.Cause(conn.Context()))
+}
+
+// read handles packets, starting with these, until the connection fails.
+func (c *client) read(batch []packet) (err error) {
+	var pace pacer
+	for err == nil {
+		now := time.Now()
+		if err := c.handle(batch, now.UnixMilli()); err != nil {
+			return err
+		}
+		if pace.worthPausing(batch, now) {
+			time.Sleep(pause)
+		}
+		batch, err = c.in.next()
+	}
+	return err
 }
 
 // Read fails if the client is silent for too long. Time that the reader spends elsewhere does not count.
@@ -137,8 +148,7 @@ func (c *client) logRefusal(err error) error {
 }
 
 // handle takes the packets of one read.
-func (c *client) handle(batch []packet) (err error) {
-	now := time.Now().UnixMilli()
+func (c *client) handle(batch []packet, now int64) (err error) {
 	for len(batch) > 0 && err == nil {
 		c.mu.Lock()
 		batch, err = c.take(batch, now)
