@@ -23,6 +23,9 @@ type Delivery struct {
 	Failures int
 	// Retained says that AddFilterWithRetained caused the delivery.
 	Retained bool
+	// Sink is the ID of the Publication that brought the message, or "" if that is no longer known. Two routes may
+	// bring messages of one Position, and neither is then a repeat.
+	Sink string
 }
 
 // Verdict is a client's answer to a delivery.
@@ -109,7 +112,7 @@ func (c *Consumer) Take(dst []Delivery, maxMessages, maxBytes int) []Delivery {
 		c.unsettled, c.credit = c.unsettled+1, c.credit-1
 		c.lastTag++
 		c.taken.push(delivery{c.lastTag, it})
-		dst = append(dst, Delivery{it.message, it.name, c.lastTag, it.seq, int(it.failures), it.replay})
+		dst = append(dst, Delivery{it.message, it.name, c.lastTag, it.seq, int(it.failures), it.replay, it.sink})
 	}
 	return dst
 }

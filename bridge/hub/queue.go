@@ -127,7 +127,7 @@ func (q *queue) answer(it *item) {
 		if !e.detached {
 			e.message, e.name, e.detached = detach(e.message), strings.Clone(e.name), true
 		}
-		it.entry = &entry{message: e.message, name: e.name, seq: e.seq, size: e.size, expires: e.expires}
+		it.entry = &entry{message: e.message, name: e.name, sink: e.sink, seq: e.seq, size: e.size, expires: e.expires}
 	}
 	q.hub.finish(e)
 }

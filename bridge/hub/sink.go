@@ -16,6 +16,7 @@ import (
 type entry struct {
 	message  *message.Message
 	name     string // of the queue or topic, as clients see it
+	sink     string // the ID of the route's Publication
 	seq      uint64
 	size     int
 	expires  int64   // in Unix milliseconds; 0 is never
@@ -34,6 +35,7 @@ type entry struct {
 // outlet is a route's sink.
 type outlet struct {
 	hub       *Hub
+	id        string
 	reflected bool
 	progress  chan struct{}
 	outcomes  []bridge.Outcome
@@ -48,7 +50,7 @@ func (h *Hub) OpenSink(_ context.Context, p bridge.Publication) (bridge.Sink, er
 	if h.listener == nil {
 		return nil, errors.New("the listener has not been started")
 	}
-	return &outlet{hub: h, reflected: p.Reflected, progress: make(chan struct{}, 1)}, nil
+	return &outlet{hub: h, id: p.ID, reflected: p.Reflected, progress: make(chan struct{}, 1)}, nil
 }
 
 // target reads a route's address as clients would write it.
@@ -92,7 +94,7 @@ func (o *outlet) Offer(_ context.Context, batch []bridge.Outbound) error {
 		if expires := expiration(e.message); expires > now-forwardedAfter {
 			e.expires = expires
 		}
-		if h.setup.TopicPrefix != "" {
+		if e.sink = o.id; h.setup.TopicPrefix != "" {
 			e.message = h.unprefixed(e.message)
 		}
 	}
