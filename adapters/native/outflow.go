@@ -20,10 +20,11 @@ type outflow struct {
 	queue   string // its name in listener.readers
 
 	// These are the flush's.
-	packer     wire.Packer
-	said       int // how many of the packer's chunks
-	deliveries []hub.Delivery
-	name, full string // the last address, as the hub and as the client spell it
+	packer               wire.Packer
+	said                 int // how many of the packer's chunks
+	deliveries           []hub.Delivery
+	name, full           string // the last address, as the hub and as the client spell it
+	sink, stream, scoped string // the last position's origin, and its stream as the client sees it
 
 	mu       sync.Mutex // guards the rest
 	consumer *hub.Consumer
@@ -222,7 +223,7 @@ func (out *outflow) pack() bool {
 		d := &taken[i]
 		r := wire.Record{Number: d.Tag, Message: d.Message, Address: out.address(d.Address), Failures: d.Failures}
 		if out.has(wire.ExactlyOnce) {
-			r.Position = d.Message.Position
+			r.Position = out.position(d)
 		}
 		if size, fault := out.packer.Add(&r); fault != nil {
 			out.consumer.Reject(d.Tag, d.Tag, fault)
@@ -246,4 +247,16 @@ func (out *outflow) address(name string) string {
 		out.name, out.full = strings.Clone(name), message.Place{Kind: message.Topic, Name: name}.String()
 	}
 	return out.full
+}
+
+// position keeps the streams of different routes apart.
+func (out *outflow) position(d *hub.Delivery) message.Position {
+	at := d.Message.Position
+	if at.Seq == 0 || d.Sink == "" {
+		return message.Position{}
+	}
+	if d.Sink != out.sink || at.Stream != out.stream {
+		out.sink, out.stream, out.scoped = d.Sink, at.Stream, d.Sink+"/"+at.Stream
+	}
+	return message.Position{Stream: out.scoped, Seq: at.Seq}
 }

@@ -125,7 +125,6 @@ func (s *sink) round(ctx context.Context, batch []bridge.Outbound) (refused bool
 			batch[number-first].Outcome = bridge.Outcome{Status: bridge.Rejected, Cause: r.Fault}
 		}
 	}
-	holdBack(batch)
 	return len(refusals) > 0 || halted, err
 }
 
@@ -156,20 +155,6 @@ func sift(err error, refusals []*cmq.Refusal) (_ []*cmq.Refusal, failure error) 
 		failures = append(failures, err)
 	}
 	return refusals, errors.Join(failures...)
-}
-
-// holdBack takes back the acceptance of marked messages behind one that was not accepted. A far route can refuse one
-// after it has taken later ones, and drops those when they come again.
-func holdBack(batch []bridge.Outbound) {
-	behind := false
-	for i := range batch {
-		o := &batch[i]
-		if o.Outcome.Status != bridge.Accepted {
-			behind = true
-		} else if behind && o.Mark.Seq != 0 {
-			o.Outcome = bridge.Outcome{Status: bridge.Retry, Cause: errBehindRefusal}
-		}
-	}
 }
 
 func (s *sink) Close(ctx context.Context) error {

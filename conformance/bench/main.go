@@ -18,10 +18,12 @@ import (
 )
 
 type options struct {
+	requests                   int
 	pairs, backlogPair         string
 	repeats, messages, backlog int
-	mqttListener               bool
-	alone, micro               bool
+	mqttListener, amqpListener bool
+	native                     int
+	alone, micro, mainframe    bool
 }
 
 func main() {
@@ -32,8 +34,12 @@ func main() {
 	flag.BoolVar(&o.alone, "alone", false, "measure crossmq without Bento")
 	flag.IntVar(&o.backlog, "backlog", 1_000_000, "messages in the memory test; 0 leaves it out")
 	flag.StringVar(&o.backlogPair, "backlog-pair", "kafka-kafka", "the pair of the memory test")
-	flag.BoolVar(&o.micro, "micro", true, "run the Go benchmarks of rfh2 and codec")
+	flag.IntVar(&o.native, "native", 1_000_000, "messages in a run of the native protocol beside nats-server; 0 leaves it out")
+	flag.IntVar(&o.requests, "requests", 50_000, "requests in a run of request and reply; 0 leaves it out")
+	flag.BoolVar(&o.micro, "micro", true, "run the Go benchmarks of rfh2, codec and selectors")
 	flag.BoolVar(&o.mqttListener, "mqtt-listener", true, "compare the MQTT listener with Mosquitto, and measure its idle connections")
+	flag.BoolVar(&o.amqpListener, "amqp-listener", true, "compare the AMQP listener with RabbitMQ")
+	flag.BoolVar(&o.mainframe, "mainframe", true, "measure convert beside iconv, and on 2 GiB of records")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := run(ctx, o)
@@ -80,9 +86,29 @@ func run(ctx context.Context, o options) error {
 			return fmt.Errorf("backlog: %w", err)
 		}
 	}
+	if o.amqpListener {
+		if err := compareAMQPListener(ctx, l, binary, o); err != nil {
+			return fmt.Errorf("AMQP listener: %w", err)
+		}
+	}
 	if o.mqttListener {
 		if err := measureMQTTListener(ctx, l, binary, o); err != nil {
 			return err
+		}
+	}
+	if o.native > 0 {
+		if err := compareNative(ctx, o.native, o.repeats); err != nil {
+			return fmt.Errorf("native: %w", err)
+		}
+	}
+	if o.requests > 0 {
+		if err := compareReplies(ctx, l, binary, o.repeats, o.requests); err != nil {
+			return err
+		}
+	}
+	if o.mainframe {
+		if err := measureMainframe(ctx, binary, o.repeats); err != nil {
+			return fmt.Errorf("mainframe: %w", err)
 		}
 	}
 	if o.micro {
@@ -123,7 +149,7 @@ func goBenchmarks(ctx context.Context) error {
 	}
 	fmt.Println("\n```")
 	defer fmt.Println("```")
-	cmd := exec.CommandContext(ctx, "go", "test", "-p", "1", "-run", "^$", "-bench", ".", "-benchmem", "-benchtime", "300ms", "./rfh2", "./codec")
+	cmd := exec.CommandContext(ctx, "go", "test", "-p", "1", "-run", "^$", "-bench", ".", "-benchmem", "-benchtime", "300ms", "./rfh2", "./codec", "./internal/selector")
 	cmd.Dir, cmd.Stdout, cmd.Stderr = root, os.Stdout, os.Stderr
 	return cmd.Run()
 }

@@ -1,0 +1,182 @@
+package main
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"slices"
+	"time"
+
+	"github.com/crossmq/crossmq/conformance/lab"
+)
+
+// relay is a server between one sender and one receiver, both in this process.
+type relay struct {
+	name string
+	// messages is the size of a run, as a share of -native.
+	messages float64
+	command  func(ctx context.Context, dir, addr string) (*exec.Cmd, error)
+	// connect subscribes got, which is called with each body in order, and returns the sending side.
+	connect func(ctx context.Context, addr string, got func(body []byte)) (sender, error)
+}
+
+// sender's flush waits for whatever acknowledgements the relay gives, and fails if one is missing.
+type sender struct {
+	post  func(body []byte) error
+	flush func() error
+	close func()
+}
+
+// compareNative measures crossmq's own protocol beside nats-server, in turns.
+func compareNative(ctx context.Context, n, repeats int) error {
+	crossmq, err := lab.Binary()
+	if err != nil {
+		return err
+	}
+	nats, err := natsServer(ctx)
+	if err != nil {
+		return err
+	}
+	relays := []relay{
+		natsCore(nats), nativeRelay("crossmq, acknowledged", crossmq, 1, false, false),
+		nativeRelay("crossmq, acknowledged, each with its own id and a property", crossmq, 0.25, false, true),
+		jetStream(nats), nativeRelay("crossmq, store: true, synced", crossmq, 0.5, true, false),
+	}
+	rivals := []int{0, 0, 0, 3, 3}
+	fmt.Printf("\nOne sender and one receiver, medians of %d runs. Latency is one way, with one 1 KiB message in flight.\n\n"+
+		"| Relay | 256 B msgs/s | ÷ NATS's | 1 KiB msgs/s | ÷ NATS's | p50 µs | p99 µs |\n|---|---|---|---|---|---|---|\n", repeats)
+	figures := make([][4][]float64, len(relays))
+	for range repeats {
+		for i, r := range relays {
+			run, err := r.measure(ctx, max(1, int(float64(n)*r.messages)))
+			if err != nil {
+				return fmt.Errorf("%s: %w", r.name, err)
+			}
+			for k, figure := range run {
+				figures[i][k] = append(figures[i][k], figure)
+			}
+		}
+	}
+	for i, r := range relays {
+		of := func(i, k int) float64 { return median(slices.Sorted(slices.Values(figures[i][k]))) }
+		fmt.Printf("| %s | %.0f | %.2f | %.0f | %.2f | %.0f | %.0f |\n",
+			r.name, of(i, 0), of(i, 0)/of(rivals[i], 0), of(i, 1), of(i, 1)/of(rivals[i], 1), of(i, 2), of(i, 3))
+	}
+	return nil
+}
+
+// measure starts the server afresh, and returns the two rates and the two latencies.
+func (r relay) measure(ctx context.Context, n int) (figures [4]float64, err error) {
+	ctx, cancel := context.WithTimeout(ctx, lab.Patience)
+	defer cancel()
+	addr, stop, err := r.start(ctx)
+	if err != nil {
+		return figures, err
+	}
+	defer stop()
+	l := &loop{arrived: make(chan error, 1), goal: make(chan uint64, 1)}
+	if l.sender, err = r.connect(ctx, addr, l.got); err != nil {
+		return figures, err
+	}
+	defer l.close()
+	const pings = 2000
+	waits, body := make([]float64, pings), make([]byte, 1024)
+	for i := range waits {
+		took, err := l.run(ctx, body, 1)
+		if waits[i] = float64(took.Nanoseconds()) / 1e3; err != nil {
+			return figures, err
+		}
+	}
+	slices.Sort(waits)
+	figures[2], figures[3] = median(waits), waits[pings*99/100]
+	for i, size := range []int{256, 1024} {
+		start := time.Now()
+		if _, err := l.run(ctx, body[:size], n); err != nil {
+			return figures, err
+		}
+		figures[i] = float64(n) / time.Since(start).Seconds()
+	}
+	return figures, nil
+}
+
+// start returns once the server accepts connections.
+func (r relay) start(ctx context.Context) (addr string, stop func(), err error) {
+	free, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return "", nil, err
+	}
+	addr = free.Addr().String()
+	dir, err := os.MkdirTemp("", "bench")
+	if err = errors.Join(err, free.Close()); err != nil {
+		return "", nil, err
+	}
+	cmd, err := r.command(ctx, dir, addr)
+	if err == nil {
+		err = cmd.Start()
+	}
+	if err != nil {
+		return "", nil, errors.Join(err, os.RemoveAll(dir))
+	}
+	stop = func() { _, _, _ = cmd.Process.Kill(), cmd.Wait(), os.RemoveAll(dir) }
+	for ctx.Err() == nil {
+		if conn, err := net.Dial("tcp", addr); err == nil {
+			return addr, stop, conn.Close()
+		}
+		time.Sleep(10 * time.Millisecond)
+	}
+	stop()
+	return "", nil, errors.New("the server did not start")
+}
+
+// loop numbers the bodies that it sends, and checks that each comes back once and in order.
+type loop struct {
+	sender
+	sent    uint64
+	goal    chan uint64
+	arrived chan error
+
+	received, until uint64 // the receiver's
+}
+
+// run sends n messages, and returns how long the last took to arrive. It then waits for the acknowledgements.
+func (l *loop) run(ctx context.Context, body []byte, n int) (time.Duration, error) {
+	l.goal <- l.sent + uint64(n)
+	start := time.Now()
+	for range n {
+		l.sent++
+		binary.BigEndian.PutUint64(body, l.sent)
+		if err := l.post(body); err != nil {
+			return 0, err
+		}
+	}
+	select {
+	case err := <-l.arrived:
+		took := time.Since(start)
+		return took, errors.Join(err, l.flush())
+	case <-ctx.Done():
+		return 0, errors.New("not every message arrived")
+	}
+}
+
+func (l *loop) got(body []byte) {
+	if l.received == l.until {
+		select {
+		case l.until = <-l.goal:
+		default:
+		}
+	}
+	var err error
+	if l.received++; binary.BigEndian.Uint64(body) != l.received {
+		err = fmt.Errorf("message %d came in place of %d", binary.BigEndian.Uint64(body), l.received)
+	}
+	if err != nil || l.received == l.until {
+		select {
+		case l.arrived <- err:
+		default:
+		}
+	}
+}
