@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"reflect"
 	"testing"
@@ -26,6 +27,11 @@ type served struct {
 	feeder bridge.Feeder
 }
 
+// alarm fails the run on a logged error, such as a panic that the hub has recovered from.
+type alarm struct{}
+
+func (alarm) Write(line []byte) (int, error) { panic(string(line)) }
+
 func serve(t testing.TB, change func(*hub.Setup, *mqtt.ListenerOptions)) *served {
 	t.Helper()
 	setup, options := hub.Local("app"), mqtt.ListenerDefaults()
@@ -35,6 +41,7 @@ func serve(t testing.TB, change func(*hub.Setup, *mqtt.ListenerOptions)) *served
 	h, err := mqtt.Listen(setup, options)
 	must(t, err)
 	plan := bridge.Plan{Reads: []bridge.Subscription{subscription("in/#")}, Writes: []bridge.Publication{{Reflected: true}, {Prefix: "out/"}}}
+	plan.Log = slog.New(slog.NewTextHandler(alarm{}, &slog.HandlerOptions{Level: slog.LevelError}))
 	must(t, h.Listen(plan))
 	ctx, stop := context.WithCancel(context.Background())
 	done := make(chan error)

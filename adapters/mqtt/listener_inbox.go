@@ -159,7 +159,7 @@ func (c *client) appendReceipts(dst []byte) ([]byte, error) {
 		if r.stale {
 			continue
 		}
-		kind := byte(packets.PUBACK)
+		kind := packets.PUBACK
 		if r.qos == 2 {
 			kind, c.unsaved = packets.PUBREC, true
 		}

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/http"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/coder/websocket"
@@ -263,6 +264,14 @@ func FuzzListener(f *testing.F) {
 	f.Add("\x82\x0a\x00\x01\x00\x00\x04in/#\x02\x34\x0a\x00\x04in/a\x00\x01\x00x\x62\x02\x00\x01\x50\x02\x00\x01\xc0\x00")
 	f.Add("\x82\x10\x00\x01\x00\x00\x0a$share/g/a\x01\xa2\x0f\x00\x02\x00\x00\x0a$share/g/a\xe0\x01\x04")
 	s := serve(f, nil)
+	var route sync.WaitGroup
+	f.Cleanup(route.Wait)
+	ctx := f.Context()
+	route.Go(func() {
+		for batch, err := s.source.Receive(ctx); err == nil; batch, err = s.source.Receive(ctx) {
+			s.source.Settle(len(batch))
+		}
+	})
 	f.Fuzz(func(t *testing.T, bytes string) {
 		for _, connect := range []string{connect311, "\x10\x0e\x00\x04MQTT\x05\x02\x00\x00\x00\x00\x01c"} {
 			conn, err := net.Dial("tcp", s.Addr().String())

@@ -26,7 +26,7 @@ const (
 func (l *listener) acceptWebSocket(conn *hub.Conn) (net.Conn, error) {
 	w := &upgradeWriter{conn: conn, header: http.Header{}}
 	w.buffers = bufio.NewReadWriter(bufio.NewReaderSize(io.LimitReader(conn, maxUpgrade), webSocketBuffer), bufio.NewWriterSize(conn, webSocketBuffer))
-	defer w.buffers.Flush() //nolint:errcheck // the next read meets the same failure
+	defer w.buffers.Flush() // the next read meets the same failure
 	request, err := http.ReadRequest(w.buffers.Reader)
 	status := http.StatusBadRequest
 	switch {
