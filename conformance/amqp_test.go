@@ -316,11 +316,14 @@ func TestAMQPFullMissingAndUnroutableTargetsAreRetried(t *testing.T) {
 	}
 	full := r.queue(map[string]any{"x-max-length": 2, "x-overflow": "reject-publish"})
 	r.equal(statuses(full, 4), []bridge.Status{bridge.Accepted, bridge.Accepted, bridge.Retry, bridge.Retry})
-	r.equal(statuses("topic://"+lab.Name("nobody"), 1), []bridge.Status{bridge.Retry})
+	topic := "topic://" + lab.Name("nobody")
+	unrouted, err := r.send(r.sink(topic), topic, amqpNumbered(0, 1)...)
+	r.check(err)
+	r.equal(unrouted[0].Status, bridge.Retry)
 
 	missing := lab.Name("missing")
 	r.equal(statuses(missing, 2), []bridge.Status{bridge.Retry, bridge.Retry})
-	_, err := r.endpoint.OpenSource(t.Context(), bridge.Subscription{Address: missing, ID: missing})
+	_, err = r.endpoint.OpenSource(t.Context(), bridge.Subscription{Address: missing, ID: missing})
 	r.equal(strings.Contains(fmt.Sprint(err), "amqp:not-found"), true)
 	r.check(r.lab.DeclareQueue(t.Context(), missing, nil))
 	r.removeLater(missing)

@@ -190,6 +190,18 @@ func TestSelectorsAndPriorities(t *testing.T) {
 	r.equal(must(worse.Receive(r.ctx, nil)).Value, int32(2))
 }
 
+func TestNoLocal(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	own := r.session()
+	receiver := must(own.NewReceiver(r.ctx, "topic://t.a",
+		&goamqp.ReceiverOptions{Filters: []goamqp.LinkFilter{goamqp.NewLinkFilter("no-local", wire.NoLocalCode, []any{})}}))
+	for i, session := range []*goamqp.Session{own, r.session()} {
+		r.equal(must(session.NewSender(r.ctx, "topic://t.a", nil)).Send(r.ctx, &goamqp.Message{Value: int64(i)}, nil), nil)
+	}
+	r.equal(must(receiver.Receive(r.ctx, nil)).Value, int64(1))
+}
+
 func TestLoginsAndRules(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, func(s *hub.Setup, _ *amqp.ListenerOptions) {
