@@ -4,6 +4,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 	"time"
 
@@ -72,7 +73,7 @@ func examine(data []byte) (f finding) {
 	}
 	f.structures = []structure{{"MQMD", 0, fieldsOf(md)}}
 	f.walk(data, at, md.Next.Within(own))
-	f.decode(data)
+	f.decode(data, mq.MQ)
 	return f
 }
 
@@ -81,20 +82,27 @@ func examineData(data []byte, form rfh2.Form) (f finding) {
 	if f.walk(data, 0, form); f.err != nil {
 		return f
 	}
+	if found, ok := rfh2.Detect(data); ok && found.Format == form.Format {
+		f.decode(data, mq.RFH2)
+		return f
+	}
 	md := rfh2.NewMD()
-	md.Next, md.Priority, md.Persistence = form, 4, 1 // as in JMS, so that the stand-in adds no field of its own
+	md.Next, md.Priority, md.Persistence = form, 4, 1 // JMS's defaults
 	whole, err := md.Append(nil, rfh2.Form{Encoding: rfh2.BigEndian, CCSID: codec.UTF8})
 	if f.err = err; err == nil {
-		f.decode(append(whole, data...))
+		f.decode(append(whole, data...), mq.MQ)
+	}
+	if f.message != nil {
+		f.message.Properties = slices.DeleteFunc(f.message.Properties, func(p message.Field) bool { return strings.HasPrefix(p.Name, "JMS_IBM_MQMD_") })
 	}
 	return f
 }
 
-func (f *finding) decode(data []byte) {
+func (f *finding) decode(data []byte, envelope mq.Envelope) {
 	if f.err != nil {
 		return
 	}
-	m, err := mq.Decode(data, mq.Defaults(), time.Now())
+	m, err := mq.Decode(data, mq.Options{Envelope: envelope}, time.Now())
 	if f.err = err; err == nil {
 		f.message = &m
 	}

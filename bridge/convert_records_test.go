@@ -1,0 +1,51 @@
+package bridge_test
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/crossmq/crossmq/bridge"
+	"github.com/crossmq/crossmq/internal/messagetest"
+)
+
+func TestConversionOfNumbers(t *testing.T) {
+	type to = bridge.Conversion
+	type records = bridge.Records
+	book := filepath.Join(t.TempDir(), "r.cpy")
+	if err := os.WriteFile(book, []byte("01 R. 05 A PIC XX. 05 N PIC S999V99 COMP-3."), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	const object, pcf = `{"text":"{\"A\":\"AB\",\"N\":123.45}"}`, `{"properties":{"JMS_IBM_Format":"MQPCF"},"bytes":"`
+	toJSON, zeros := to{Records: records{Copybook: book, To: "json"}}, strings.Repeat("0", 56)
+	for _, c := range []struct {
+		conversion to
+		in, want   string
+	}{
+		{toJSON, `{"bytes":"c1c212345c","ccsid":37}`, object},
+		{toJSON, `{"text":{"bytes":"c1c25c3412"},"ccsid":37,"encoding":546}`, object},
+		{toJSON, `{"key":"tombstone"}`, `{"key":"tombstone"}`},
+		{toJSON, `{"bytes":"c1c212345c"}`, "from_ccsid"},
+		{toJSON, `{"bytes":"c1c2123455","ccsid":37}`, "N at offset 2"},
+		{to{CCSID: 37, Records: records{Copybook: book, To: "record"}}, object, `{"bytes":"c1c212345c","ccsid":37,"encoding":785}`},
+		{to{FromCCSID: 37, Records: records{Copybook: book, Encoding: 546}}, `{"bytes":"c1c212345c"}`, `{"bytes":"c1c25c3412","ccsid":37,"encoding":546}`},
+		{to{Records: records{Encoding: 546}}, pcf + "0000000700000024" + zeros + `"}`, pcf + "0700000024000000" + zeros + `","encoding":546}`},
+		{to{CCSID: 1200, Records: records{Encoding: 546}}, `{"text":"a"}`, `{"text":{"bytes":"6100"},"ccsid":1200,"encoding":546}`},
+		{to{Records: records{Encoding: 546}}, `{"bytes":"00"}`, "needs a copybook"},
+		{to{Records: records{To: "json"}}, `{}`, "need a copybook"},
+		{to{Records: records{Copybook: book, To: "record"}}, `{}`, "needs the ccsid"},
+	} {
+		in, got := messagetest.Parse(c.in), ""
+		if err := c.conversion.Load(); err != nil {
+			got = err.Error()
+		} else if out, _, fault := c.conversion.Apply(&in, false); fault != nil {
+			got = fault.Text
+		} else {
+			got = messagetest.Canonical(out)
+		}
+		if !strings.Contains(got, c.want) {
+			t.Errorf("%s: got %s, want %s", c.in, got, c.want)
+		}
+	}
+}
