@@ -273,3 +273,12 @@ func TestBadSettingsAreNamed(t *testing.T) {
 		}
 	}
 }
+
+func TestTheGuideQuotesAnExample(t *testing.T) {
+	_, code, _ := strings.Cut(string(must(os.ReadFile("../docs/client.md"))), "```go")
+	code, _, _ = strings.Cut(code, "```")
+	squeeze := func(s string) string { return strings.Join(strings.Fields(s), " ") }
+	if code == "" || !strings.Contains(squeeze(string(must(os.ReadFile("example_test.go")))), squeeze(code)) {
+		t.Error("the code in docs/client.md is not that of Example")
+	}
+}
