@@ -19,6 +19,7 @@ test:
 lint: $(GOLANGCI)
 	"$(GOLANGCI)" run --build-tags lab ./...
 	cd conformance && "$(GOLANGCI)" run --build-tags lab ./...
+	go -C conformance test -tags lab -count=1 -run TestPythonLint .
 
 $(TOOLS)/golangci-lint-$(LINT_VERSION):
 	GOBIN="$(TOOLS)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
@@ -32,7 +33,7 @@ lab-down:
 
 # The tests mostly wait for brokers, so more of them run at once than there are cores.
 conformance: lab
-	go -C conformance test -tags lab -count=1 -parallel 8 -timeout 15m $(TESTFLAGS) .
+	go -C conformance test -tags lab -count=1 -parallel 8 -timeout 15m -skip TestPythonLint $(TESTFLAGS) .
 
 bench: lab
 	go -C conformance run ./bench $(BENCHFLAGS)

@@ -93,14 +93,16 @@ func pythonExit(t testing.TB, args ...string) *host.Exit {
 	return startedExit(t, "", append([]string{python}, args...)...)
 }
 
-func TestExitPythonLint(t *testing.T) {
+func TestPythonLint(t *testing.T) {
 	python, err := installPython()
 	exitsCheck(t, err)
-	for _, tool := range []string{"ruff check --no-cache", "ruff format --check --no-cache", "mypy --cache-dir " + os.DevNull} {
-		cmd := exec.CommandContext(t.Context(), python, strings.Fields("-m "+tool)...)
-		cmd.Dir = pythonSDK
-		if out, err := cmd.CombinedOutput(); err != nil {
-			t.Errorf("%s: %v\n%s", tool, err, out)
+	for _, dir := range []string{pythonSDK, "python"} {
+		for _, tool := range []string{"ruff check --no-cache", "ruff format --check --no-cache", "mypy --cache-dir " + os.DevNull} {
+			cmd := exec.CommandContext(t.Context(), python, strings.Fields("-m "+tool)...)
+			cmd.Dir = dir
+			if out, err := cmd.CombinedOutput(); err != nil {
+				t.Errorf("%s in %s: %v\n%s", tool, dir, err, out)
+			}
 		}
 	}
 }
