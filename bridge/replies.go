@@ -1,15 +1,11 @@
 package bridge
 
 import (
-	"container/list"
-	"context"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
-	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/crossmq/crossmq/message"
@@ -21,13 +17,6 @@ const (
 	askedCorrelation = "JMS_CMQ_CorrelationID"
 )
 
-// Ledger keeps a route's pending requests across restarts.
-type Ledger interface {
-	Each(visit func(key string, value []byte) error) error
-	// Write stores the entries, or deletes those whose value is nil. It returns when they are safe.
-	Write(entries map[string][]byte) error
-}
-
 // token stands for one request. It fills an MQ id but for the last byte, which says which of the request's ids it
 // replaces, so the answer shows which convention the responder follows. Askers' own ids need not be unique.
 type token [23]byte
@@ -37,254 +26,133 @@ const (
 	forCorrelation = 'C'
 )
 
-func (t token) id(role byte) message.Value {
-	return message.StringValue("ID:" + hex.EncodeToString(append(t[:], role)))
+// ids returns the token in both of its roles.
+func (t *token) ids() (id, correlation message.Value) {
+	const size = len("ID:") + 2*len(t) + 2
+	text := hex.AppendEncode(append(make([]byte, 0, 2*size), "ID:"...), t[:])
+	text = hex.AppendEncode(text, []byte{forMessageID})
+	text = hex.AppendEncode(append(text, text[:size-2]...), []byte{forCorrelation})
+	return message.FromData(message.String, text[:size]), message.FromData(message.String, text[size:])
 }
 
 func parseToken(id message.Value) (t token, role byte, ok bool) {
+	var room [len(t) + 1]byte
 	raw := id.Data()
-	if text := id.Str(); len(raw) != len(t)+1 {
-		raw, _ = hex.DecodeString(text[strings.LastIndexByte(text, ':')+1:])
-	}
-	if len(raw) != len(t)+1 {
-		return t, 0, false
+	if len(raw) != len(room) {
+		digits := raw[max(0, len(raw)-2*len(room)):]
+		if before := id.Str()[:len(raw)-len(digits)]; before != "" && !strings.HasSuffix(before, ":") {
+			return t, 0, false
+		}
+		if raw, _ = hex.AppendDecode(room[:0], digits); len(raw) != len(room) {
+			return t, 0, false
+		}
 	}
 	return token(raw[:len(t)]), raw[len(t)], true
 }
 
-// request is what an answer needs to find its asker.
-type request struct {
-	token                    token
-	replyTo, id, correlation message.Value
-	deadline                 int64
-	element                  *list.Element
-	answered                 bool
-}
-
-// requests holds a route's pending requests. One that has been answered stays until it expires or its room is
-// needed, since reports and repeats may follow.
-type requests struct {
-	route  *Route
-	ledger func() (Ledger, error) // nil without a disk
-
-	mu                sync.Mutex
-	loaded            bool
-	byToken           map[token]*request
-	waiting, answered list.List // oldest first
-	unsaved           map[string][]byte
-	saving            sync.Mutex
-	roomMade          chan struct{}
-}
-
-func newRequests(r *Route) *requests {
-	return &requests{route: r, ledger: r.Ledger, byToken: map[token]*request{}, unsaved: map[string][]byte{}, roomMade: make(chan struct{}, 1)}
-}
-
-// load reads the ledger, once.
-func (rs *requests) load() error {
-	if rs.loaded || rs.ledger == nil {
-		return nil
+// newToken gives a request that comes again the same token, so that the responder can tell that it is a repeat.
+func (rs *requests) newToken(a *asker, packed []byte) (t token) {
+	if !a.id.Present() {
+		rand.Read(t[:])
+		return t
 	}
-	ledger, err := rs.ledger()
-	if err != nil {
-		return err
-	}
-	var stored []*request
-	err = ledger.Each(func(key string, value []byte) error {
-		m, err := message.ParseBinary(slices.Clone(value), nil)
-		if err != nil || len(key) != len(token{}) {
-			return fmt.Errorf("a pending request of route %s is damaged: %w", rs.route.Name, err)
-		}
-		r := &request{token: token([]byte(key)), answered: m.Key != nil}
-		r.replyTo, r.id, r.correlation = m.Headers.Get(message.ReplyTo), m.Headers.Get(message.MessageID), m.Headers.Get(message.CorrelationID)
-		r.deadline, _ = m.Headers.Get(message.Expiration).Int()
-		stored = append(stored, r)
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-	slices.SortFunc(stored, func(a, b *request) int { return int(a.deadline - b.deadline) })
-	for _, r := range stored {
-		rs.insert(r)
-	}
-	rs.loaded = true
-	return nil
-}
-
-func (rs *requests) listOf(r *request) *list.List {
-	if r.answered {
-		return &rs.answered
-	}
-	return &rs.waiting
-}
-
-func (rs *requests) insert(r *request) {
-	rs.byToken[r.token], r.element = r, rs.listOf(r).PushBack(r)
-}
-
-func (rs *requests) remove(r *request) {
-	delete(rs.byToken, r.token)
-	rs.listOf(r).Remove(r.element)
-}
-
-// note queues a request for the ledger, as a message that holds its fields.
-func (rs *requests) note(r *request) {
-	if rs.ledger == nil {
-		return
-	}
-	m := message.Message{Headers: slices.DeleteFunc(message.Fields{
-		{Name: message.ReplyTo, Value: r.replyTo}, {Name: message.MessageID, Value: r.id},
-		{Name: message.CorrelationID, Value: r.correlation}, {Name: message.Expiration, Value: message.LongValue(r.deadline)},
-	}, func(f message.Field) bool { return !f.Value.Present() })}
-	if r.answered {
-		m.Key = []byte{}
-	}
-	rs.unsaved[string(r.token[:])], _ = m.AppendBinary(nil) // these few scalars always encode
-}
-
-// makeRoom forgets expired requests, and answered ones if need be. It reports whether there is room for one more.
-func (rs *requests) makeRoom(now int64) bool {
-	for _, l := range []*list.List{&rs.waiting, &rs.answered} {
-		for l.Len() > 0 {
-			oldest := l.Front().Value.(*request)
-			if oldest.deadline > now && (!oldest.answered || len(rs.byToken) < rs.route.MaxPending) {
-				break
-			}
-			rs.remove(oldest)
-			if rs.ledger != nil {
-				rs.unsaved[string(oldest.token[:])] = nil
-			}
-		}
-	}
-	return len(rs.byToken) < rs.route.MaxPending
+	sum := sha256.Sum256(append(appendCounted(make([]byte, 0, 256), rs.route.Name), packed...))
+	return token(sum[:len(t)])
 }
 
 // register makes the parcel's message a request that is answered at the route's own reply address.
 // It reports false if too many are pending.
 func (rs *requests) register(p *parcel, now time.Time) (bool, error) {
 	m := p.message
-	r := &request{
-		replyTo: detached(m.Headers.Get(message.ReplyTo)), id: detached(m.Headers.Get(message.MessageID)),
-		correlation: detached(m.Headers.Get(message.CorrelationID)), deadline: now.Add(rs.route.ReplyTimeout).UnixMilli(),
+	a := asker{m.Headers.Get(message.ReplyTo), m.Headers.Get(message.MessageID), m.Headers.Get(message.CorrelationID)}
+	packed := a.append(make([]byte, 0, 256))
+	r := &request{asker: string(packed), deadline: now.UnixMilli() + rs.route.ReplyTimeout.Milliseconds()}
+	if p.token != nil {
+		r.token = *p.token
+	} else {
+		r.token = rs.newToken(&a, packed)
 	}
-	if p.token == nil {
-		p.token = rs.newToken(r)
-	}
-	r.token = *p.token
-
-	rs.mu.Lock()
-	defer rs.mu.Unlock()
-	if err := rs.load(); err != nil {
+	p.token = &r.token
+	if added, err := rs.add(r, now.UnixMilli()); !added {
 		return false, err
 	}
-	if earlier := rs.byToken[r.token]; earlier != nil {
-		rs.remove(earlier)
-	}
-	if !rs.makeRoom(now.UnixMilli()) {
-		return false, nil
-	}
-	rs.insert(r)
-	rs.note(r)
 
-	e := editor{Message: m}
-	e.set(message.ReplyTo, message.StringValue(rs.route.replyPort.place()))
-	e.set(message.MessageID, r.token.id(forMessageID))
-	e.set(message.CorrelationID, r.token.id(forCorrelation))
-	e.set(askedID, r.id)
-	e.set(askedCorrelation, r.correlation)
-	p.message = e.Message
+	id, correlation := r.token.ids()
+	p.message = new(m.Edit())
+	p.message.Headers = replaced(m.Headers,
+		message.Field{Name: message.ReplyTo, Value: rs.replyTo}, message.Field{Name: message.MessageID, Value: id},
+		message.Field{Name: message.CorrelationID, Value: correlation})
+	p.message.Properties = replaced(m.Properties, message.Field{Name: askedID, Value: a.id}, message.Field{Name: askedCorrelation, Value: a.correlation})
 	return true, nil
 }
 
-// newToken gives a request that comes again the same token, so that the responder can tell that it is a repeat.
-func (rs *requests) newToken(r *request) *token {
-	text := appendCounted(appendCounted(appendCounted(nil, rs.route.Name), r.replyTo.Str()), r.correlation.String())
-	if r.id.Present() {
-		text = appendCounted(text, r.id.String())
-	} else {
-		text = append(text, rand.Text()...)
+// replaced returns fields with these changes at the end, where an absent value removes. It copies them once at most.
+func replaced(fields message.Fields, changes ...message.Field) message.Fields {
+	changed := func(f *message.Field) bool {
+		for i := range changes {
+			if changes[i].Name == f.Name {
+				return true
+			}
+		}
+		return false
 	}
-	sum := sha256.Sum256(text)
-	return new(token(sum[:len(token{})]))
-}
-
-// detached returns v without its hold on the buffer that its message came in.
-func detached(v message.Value) message.Value {
-	if v.Str() == "" {
-		return v
+	kept, added := 0, 0
+	for i := range fields {
+		if !changed(&fields[i]) {
+			kept++
+		}
 	}
-	return message.FromData(v.Type(), []byte(v.Str()))
-}
-
-// save makes every registered request safe.
-func (rs *requests) save() error {
-	if rs.ledger == nil {
-		return nil
+	for i := range changes {
+		if changes[i].Value.Present() {
+			added++
+		}
 	}
-	rs.saving.Lock()
-	defer rs.saving.Unlock()
-	rs.mu.Lock()
-	entries := rs.unsaved
-	rs.unsaved = map[string][]byte{}
-	rs.mu.Unlock()
-	if len(entries) == 0 {
-		return nil
+	if kept == len(fields) && added == 0 {
+		return fields
 	}
-	ledger, err := rs.ledger()
-	if err != nil {
-		return err
+	result := slices.Grow(message.Fields(nil), kept+added)
+	for i := range fields {
+		if !changed(&fields[i]) {
+			result = append(result, fields[i])
+		}
 	}
-	return ledger.Write(entries)
-}
-
-func (rs *requests) waitForRoom(ctx context.Context) bool {
-	const untilExpiry = time.Second
-	select {
-	case <-rs.roomMade:
-	case <-time.After(untilExpiry):
-	case <-ctx.Done():
+	for i := range changes {
+		if changes[i].Value.Present() {
+			result = append(result, changes[i])
+		}
 	}
-	return ctx.Err() == nil
+	return slices.Clip(result)
 }
 
 // answer addresses the parcel's message to the asker, under the id that the asker waits for.
-func (rs *requests) answer(p *parcel, asker *Port, now time.Time) *message.Fault {
-	t, role, ok := parseToken(p.message.Headers.Get(message.CorrelationID))
-	rs.mu.Lock()
-	defer rs.mu.Unlock()
-	if err := rs.load(); err != nil {
-		return message.AsFault(err, message.ReasonUnknownAddress)
-	}
-	r := rs.byToken[t]
-	if !ok || r == nil || r.deadline <= now.UnixMilli() {
-		return message.Faultf(message.ReasonUnknownAddress, "no pending request of route %s has the reply's JMSCorrelationID", rs.route.Name)
-	}
-	if !r.answered && !isReport(p.message) {
-		rs.remove(r)
-		r.answered = true
-		rs.insert(r)
-		rs.note(r)
-		select {
-		case rs.roomMade <- struct{}{}:
-		default:
+func (rs *requests) answer(p *parcel, to *Port, now time.Time) *message.Fault {
+	m := p.message
+	t, role, ok := parseToken(m.Headers.Get(message.CorrelationID))
+	var r *request
+	if ok {
+		var err error
+		if r, err = rs.find(t, !isReport(m), now.UnixMilli()); err != nil {
+			return message.AsFault(err, message.ReasonUnknownAddress)
 		}
 	}
-	awaited := r.correlation
-	if role == forMessageID && r.id.Present() || !awaited.Present() {
-		awaited = r.id
+	if r == nil {
+		return message.Faultf(message.ReasonUnknownAddress, "no pending request of route %s has the reply's JMSCorrelationID", rs.route.Name)
 	}
-	e := editor{Message: p.message}
-	e.set(message.CorrelationID, awaited)
-	if id, _, isToken := parseToken(e.Headers.Get(message.MessageID)); isToken && id == t {
-		e.set(message.MessageID, r.id)
+	a, _, _ := cutAsker(r.asker)
+	awaited := a.correlation
+	if role == forMessageID && a.id.Present() || !awaited.Present() {
+		awaited = a.id
 	}
-	e.set(message.Destination, r.replyTo)
-	e.set(askedID, message.Value{})
-	e.set(askedCorrelation, message.Value{})
-	if expiry, _ := e.Headers.Get(message.Expiration).Int(); asker.serves() && expiry == 0 {
-		e.set(message.Expiration, message.LongValue(r.deadline)) // or it would wait for an asker who has left
+	changes := append(make(message.Fields, 0, 4),
+		message.Field{Name: message.CorrelationID, Value: awaited}, message.Field{Name: message.Destination, Value: a.replyTo})
+	if id, _, isToken := parseToken(m.Headers.Get(message.MessageID)); isToken && id == t {
+		changes = append(changes, message.Field{Name: message.MessageID, Value: a.id})
 	}
-	p.message, p.address = e.Message, asker.addressOf(r.replyTo.Str())
+	if expiry, _ := m.Headers.Get(message.Expiration).Int(); expiry == 0 && to.serves() { // or it would wait for an asker who has left
+		changes = append(changes, message.Field{Name: message.Expiration, Value: message.LongValue(r.deadline)})
+	}
+	p.message, p.address = new(m.Edit()), to.addressOf(a.replyTo.Str())
+	p.message.Headers = replaced(m.Headers, changes...)
+	p.message.Properties = replaced(m.Properties, message.Field{Name: askedID}, message.Field{Name: askedCorrelation})
 	return nil
 }
