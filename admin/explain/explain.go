@@ -106,11 +106,11 @@ func writeForecast(page io.Writer, f *bridge.Forecast, sample *message.Message, 
 		}
 	}
 	for _, p := range missingFrom(used, sent) {
-		why := "added by the mapping"
 		if p.name == carry.HintName {
-			why = "added, to restore names and types"
+			row("", "", p.String(), "added, to restore names and types")
+		} else if !p.payload {
+			row("", "", p.String(), "added by the mapping")
 		}
-		row("", "", p.String(), why)
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/crossmq/crossmq/mapping/amqp"
 	"github.com/crossmq/crossmq/mapping/amqp/wire"
 	"github.com/crossmq/crossmq/mapping/kafka"
+	"github.com/crossmq/crossmq/mapping/mq"
 	"github.com/crossmq/crossmq/mapping/mqtt"
 	"github.com/crossmq/crossmq/message"
 )
@@ -106,10 +107,22 @@ func encode(f *bridge.Forecast, m *message.Message, now int64) (places, message.
 		return overMQTT(encoderOf(f.To.Endpoint, mqtt.Encoder{PayloadOnly: f.Traits.Headerless}), m, now)
 	case "kafka":
 		return overKafka(encoderOf(f.To.Endpoint, kafka.Encoder{}), m, now)
-	default: // one of our own forms, which hold whole messages
+	case "cmq":
+		return overMQ(m, time.UnixMilli(now))
+	default: // a disk queue or a file, which holds whole messages
 		data, err := m.AppendBinary(nil)
 		return places{{native, "message", message.BytesValue(data), true}}, *m, err
 	}
+}
+
+// overMQ is the native protocol, whose frames hold the MQ form.
+func overMQ(m *message.Message, now time.Time) (sent places, back message.Message, err error) {
+	data, err := mq.Append(nil, m, mq.Options{}, now)
+	if err == nil {
+		sent.addPayload("MQ message", message.BytesValue(data))
+		back, err = mq.Decode(data, mq.Options{}, now)
+	}
+	return sent, back, err
 }
 
 // amqpFields names the fields of two sections (AMQP 1.0, 3.2.1 and 3.2.4).
