@@ -55,6 +55,11 @@ func brokers(l *lab.Lab) map[string]broker {
 type kafkaClient struct{ addr string }
 
 func (c kafkaClient) load(ctx context.Context, topic string, first, last int) error {
+	return c.loadWith(ctx, topic, first, last, func(int) []kgo.RecordHeader { return nil })
+}
+
+// loadWith is load with more headers.
+func (c kafkaClient) loadWith(ctx context.Context, topic string, first, last int, more func(n int) []kgo.RecordHeader) error {
 	producer, err := kgo.NewClient(kgo.SeedBrokers(c.addr), kgo.DefaultProduceTopic(topic), kgo.ProducerBatchCompression(kgo.NoCompression()))
 	if err != nil {
 		return err
@@ -62,7 +67,7 @@ func (c kafkaClient) load(ctx context.Context, topic string, first, last int) er
 	defer producer.Close()
 	outcome := kgo.AbortingFirstErrPromise(producer)
 	for n := first; n <= last && ctx.Err() == nil; n++ {
-		record := kgo.SliceRecord(body(n))
+		record := &kgo.Record{Value: body(n), Headers: more(n)}
 		for i, name := range headerNames {
 			record.Headers = append(record.Headers, kgo.RecordHeader{Key: name, Value: []byte(headerValue(n, i))})
 		}
@@ -189,17 +194,22 @@ func (c mqttClient) load(ctx context.Context, topic string, first, last int) err
 			for i, name := range headerNames {
 				m.Properties.User.Add(name, headerValue(n, i))
 			}
-			// Acknowledgements come in order, so the last one stands for all.
-			method := paho.PublishMethod_AsyncSend
-			if n == last {
-				method = paho.PublishMethod_Blocking
-			}
-			if _, err := client.PublishWithOptions(ctx, m, paho.PublishOptions{Method: method}); err != nil {
+			if err := publish(ctx, client, m, n == last); err != nil {
 				return err
 			}
 		}
 		return nil
 	})
+}
+
+// publish waits only for the last message: acknowledgements come in order, so its own stands for all.
+func publish(ctx context.Context, client *paho.Client, m *paho.Publish, last bool) error {
+	method := paho.PublishMethod_AsyncSend
+	if last {
+		method = paho.PublishMethod_Blocking
+	}
+	_, err := client.PublishWithOptions(ctx, m, paho.PublishOptions{Method: method})
+	return err
 }
 
 func (c mqttClient) watch(ctx context.Context, topic string, v *verifier, subscribed func()) error {
