@@ -10,8 +10,13 @@ linters:
     depguard:
       rules:
         ground:
-          files: ["**/message/*.go", "**/codec/**", "!$test"]
+          files: ["**/message/*.go", "**/codec/*.go", "!$test"]
           deny: [{pkg: github.com/crossmq/crossmq, desc: message and codec import nothing of ours}]
+        copybook:
+          list-mode: lax
+          files: ["**/codec/copybook/**", "!$test"]
+          allow: [github.com/crossmq/crossmq/codec]
+          deny: [{pkg: github.com/crossmq/crossmq, desc: copybook imports only codec}]
         internal:
           list-mode: lax
           files: ["**/internal/**", "!**/conformance/**", "!$test"]

@@ -25,7 +25,7 @@ type Options struct {
 	JSON bool
 }
 
-var dumpStart = regexp.MustCompile(`(?i)^\s*(\*.*\n\s*)*(\* (DMPMQMSG|QLOAD)|A[ \t]+[A-Z]{3}[ \t]|N[ \t\r]*\n|X [0-9A-F]{2}|S ")`)
+var dumpStart = regexp.MustCompile(`(?i)^\s*(\*[^\r\n]*[\r\n]\s*)*(\* (DMPMQMSG|QLOAD)|A[ \t]+[A-Z]{3}[ \t]|N[ \t]*[\r\n]|X [0-9A-F]{2}|S ")`)
 
 // Show writes a view of a dump's messages, or of one message. It shows all that it can of a damaged message, goes on
 // to the next, and in the end returns the first fault.

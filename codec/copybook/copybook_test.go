@@ -142,7 +142,7 @@ func TestBadDataNamesFieldAndOffset(t *testing.T) {
 		_, _, err := c.AppendRecord(nil, []byte(object))
 		expectError(t, object, err, want)
 	}
-	if got, _, err := c.AppendRecord(nil, []byte(` {"P": ["0.50", 12E-1], "N": 2.0, "\u0041": "\u00e9"}`+"\r")); !bytes.Equal(got, unhex("51 f2 005f 012f")) {
+	if got, _, err := c.AppendRecord(nil, []byte(` {"P": ["0.50", 12E-1], "N": 2.0, "\u0041": "e\u0301"}`+"\r")); !bytes.Equal(got, unhex("51 f2 005f 012f")) {
 		t.Errorf("other spellings: %x, %v", got, err)
 	}
 	_, _, err := codecOf(t, variant, rules("N", "IS-N"), 37, 0).AppendRecord(nil, []byte(`{"T":"A","N":1}`))

@@ -1,5 +1,5 @@
 // Package copybook reads COBOL copybooks, and turns the records that they describe into JSON and back.
-// A Layout and a Codec are safe for concurrent use. No error quotes a record's content.
+// A Layout and a Codec are safe for concurrent use. No error quotes a field's value.
 package copybook
 
 import (

@@ -237,7 +237,7 @@ func (c *Codec) literal(f *item, t token) (b []byte, err error) {
 		value = bytes.Repeat([]byte("0"), f.size/len(c.pageOf(f).blank))
 	case t.hex:
 		if b, err = hex.DecodeString(t.text); err != nil || len(b) != f.size {
-			return nil, fmt.Errorf("X'%s' is not %d bytes in hexadecimal", t.text, f.size)
+			return nil, fmt.Errorf("the literal X'%s' is not %d bytes in hexadecimal", t.text, f.size)
 		}
 		return b, nil
 	}

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"unicode/utf8"
 
+	"golang.org/x/text/unicode/norm"
+
 	"github.com/crossmq/crossmq/codec"
 )
 
@@ -87,7 +89,11 @@ func translate(dst, src []byte, table *[256]byte) (out []byte, ok bool) {
 func (p *page) appendField(dst, value []byte, f *item) (out []byte, substituted int, err error) {
 	out, ok := translate(dst, value, &p.encoded)
 	if !ok {
-		if out, substituted, err = p.encode.Append(dst, value); err != nil {
+		out, substituted, err = p.encode.Append(dst, value)
+		if (err != nil || substituted > 0) && !norm.NFC.IsNormal(value) { // a page may have a letter, but not its accent alone
+			out, substituted, err = p.encode.Append(dst, norm.NFC.Bytes(value))
+		}
+		if err != nil {
 			return dst, 0, err
 		}
 	}

@@ -15,7 +15,7 @@ import (
 	"github.com/crossmq/crossmq/rfh2"
 )
 
-const sample = "\uFEFF* DMPMQMSG\r\nA VER 1\r\nA FMT MQSTR\r\nA COI 0a0B\r\nA RTQ\r\nA AID me\r\n\r\nX 4869 <Hi>\r\nS \" ~\"a~~\"\r\nT  b\r\nN\r\nX \r\n"
+const sample = "\uFEFF* DMPMQMSG\rA VER 1\r\nA FMT MQSTR\r\nA COI 0a0B\r\nA RTQ\r\nA AID me\r\n\r\nX 4869 <Hi>\r\nS \" ~\"a~~\"\r\nT  b\r\nN\r\nX \r\n"
 
 func TestEveryKindOfLine(t *testing.T) {
 	r := dump.NewReader(strings.NewReader(sample))

@@ -30,7 +30,7 @@ type Error struct {
 
 func (e *Error) Error() string { return fmt.Sprintf("line %d: %v", e.Line, e.Err) }
 
-// Reader reads the messages of a dump. It passes over a byte-order mark, and takes CRLF for a line end.
+// Reader reads the messages of a dump. It passes over a byte-order mark, and takes LF, CRLF or CR for a line end.
 type Reader struct {
 	lines   *bufio.Scanner
 	line    int
@@ -43,9 +43,18 @@ type Reader struct {
 func NewReader(r io.Reader) *Reader {
 	lines := bufio.NewScanner(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))
 	lines.Buffer(make([]byte, 64<<10), MaxText)
+	lines.Split(splitLines)
 	md := rfh2.NewMD()
 	initial, _ := md.Append(nil, plain)
 	return &Reader{lines: lines, initial: initial}
+}
+
+func splitLines(data []byte, atEOF bool) (advance int, line []byte, err error) {
+	end := bytes.IndexAny(data, "\r\n")
+	if end >= 0 && end+1 < len(data) && data[end] == '\r' && data[end+1] != '\n' {
+		return end + 1, data[:end], nil
+	}
+	return bufio.ScanLines(data, atEOF)
 }
 
 // draft is a message that is being read.
