@@ -89,7 +89,7 @@ func TestMQTTListenerMosquittoToolsAtEveryQoS(t *testing.T) {
 	mqttEachVersion(t, func(t *testing.T, version string) {
 		l, _ := mqttLab(t)
 		for _, qos := range []string{"0", "1", "2"} {
-			port := mqttThrough(t, "mqtt", "accept_311_loss: true", l.Artemis+"?dialect=artemis", lab.Name("listener"))
+			port := mqttThrough(t, "mqtt", "accept_loss: true", l.Artemis+"?dialect=artemis", lab.Name("listener"))
 			tools, want := mqttTools{t, port, []string{"-V", strings.ReplaceAll(version, ".", ""), "-q", qos}}, mqttNumbers(500)
 			tools.pubLines("there", want)
 			mqttExpect(t, tools.sub("back", "%p", len(want)), want...)
@@ -152,7 +152,7 @@ func TestMQTTListenerPaho311OverWebSocketThroughArtemis(t *testing.T) {
 		mustSucceed(t, token.Error())
 	}
 	for scheme, settings := range map[string]string{"ws": "", "wss": mqttListenerTLS(l, "")} {
-		port := mqttThrough(t, scheme, "accept_311_loss: true, "+settings, l.Artemis+"?dialect=artemis", lab.Name("listener"))
+		port := mqttThrough(t, scheme, "accept_loss: true, "+settings, l.Artemis+"?dialect=artemis", lab.Name("listener"))
 		client := paho311.NewClient(paho311.NewClientOptions().AddBroker(scheme + "://127.0.0.1:" + port + "/mqtt").SetTLSConfig(trusted))
 		want := append(mqttNumbers(200), strings.Repeat("large", 100_000))
 		arrived := make(chan string, len(want))

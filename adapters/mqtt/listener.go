@@ -15,9 +15,8 @@ import (
 
 // ListenerOptions holds the settings of an MQTT listener.
 type ListenerOptions struct {
-	MaxInFlight   int      `yaml:"max_in_flight" min:"1" help:"The most unacknowledged messages in each direction of one connection, up to 16384. An MQTT 5 subscriber may ask for fewer."`
-	Accept311Loss bool     `yaml:"accept_311_loss" help:"Let MQTT 3.1.1 clients subscribe to what routes bring from other endpoints. They get the payload alone: the headers are lost, unless the listener has an envelope."`
-	Origins       []string `yaml:"origins" help:"The web origins, such as https://app.example.com, whose pages may open a WebSocket. Default: only the listener's own."`
+	MaxInFlight int      `yaml:"max_in_flight" min:"1" help:"The most unacknowledged messages in each direction of one connection, up to 16384. An MQTT 5 subscriber may ask for fewer."`
+	Origins     []string `yaml:"origins" help:"The web origins, such as https://app.example.com, whose pages may open a WebSocket. Default: only the listener's own."`
 }
 
 // mostInFlight keeps a session's state within hub.MaxState.
@@ -66,9 +65,6 @@ func Listen(s hub.Setup, o ListenerOptions) (*hub.Hub, error) {
 func (l *listener) describe(use bridge.Use, address string) (bridge.Traits, error) {
 	traits := bridge.Traits{Protocol: "mqtt"}
 	if use == bridge.Writing {
-		if l.Accept311Loss {
-			traits.Warnings = []string{"accept_311_loss is set, so MQTT 3.1.1 subscribers get the payload and no headers"}
-		}
 		return traits, mapping.CheckTopic(address)
 	}
 	_, group, err := mapping.ParseFilter(address)

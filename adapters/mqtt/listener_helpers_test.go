@@ -40,7 +40,9 @@ func serve(t testing.TB, change func(*hub.Setup, *mqtt.ListenerOptions)) *served
 	}
 	h, err := mqtt.Listen(setup, options)
 	must(t, err)
-	plan := bridge.Plan{Reads: []bridge.Subscription{subscription("in/#")}, Writes: []bridge.Publication{{Reflected: true}, {Prefix: "out/"}}}
+	plan := bridge.Plan{Reads: []bridge.Subscription{subscription("in/#")}, Writes: []bridge.Publication{
+		{Reflected: true}, {Prefix: "out/"}, {Prefix: "bare/", PayloadSuffices: true},
+	}}
 	plan.Log = slog.New(slog.NewTextHandler(alarm{}, &slog.HandlerOptions{Level: slog.LevelError}))
 	must(t, h.Listen(plan))
 	ctx, stop := context.WithCancel(context.Background())

@@ -168,7 +168,7 @@ func (c *client) appendDelivery(s *scratch, from *consumer, d *hub.Delivery, now
 	} else if n := len(s.written); n == 0 || !s.written[n-1].extend(from.Consumer, d.Tag) {
 		s.written = append(s.written, settlement{from.Consumer, d.Tag, d.Tag})
 	}
-	if !c.v5 && !c.warned && !c.listener.Accept311Loss && hasFields(d.Message) {
+	if !c.v5 && !c.warned && hasFields(d.Message) {
 		c.warned = true
 		c.conn.Log().Warn("an MQTT 3.1.1 subscriber gets messages without their properties", "client_id", c.id, "topic", d.Address)
 	}

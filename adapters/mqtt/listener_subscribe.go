@@ -157,14 +157,15 @@ func (c *client) subscribe(f requestedFilter) (err error) {
 
 // checkLoss keeps an MQTT 3.1.1 client from taking other endpoints' messages, whose headers it cannot be sent.
 func (c *client) checkLoss(address string) error {
-	if c.v5 || c.listener.Accept311Loss {
+	if c.v5 {
 		return nil
 	}
-	if filter, _, _ := mapping.ParseFilter(address); !c.conn.FedFromOutside(string(filter)) {
+	if filter, _, _ := mapping.ParseFilter(address); !c.conn.NeedsHeaders(string(filter)) {
 		return nil
 	}
 	return object(packets.SubackNotauthorized,
-		"MQTT 3.1.1 would lose the headers of what routes bring to %.200q: use MQTT 5, or set accept_311_loss: true on the listener", address)
+		"MQTT 3.1.1 would lose the headers of what routes bring to %.200q: use MQTT 5, give the listener an envelope, or set accept_loss: true on the route or the listener",
+		address)
 }
 
 func (c *client) unsubscribe(address string) (code byte) {

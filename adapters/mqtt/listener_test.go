@@ -191,10 +191,8 @@ func TestListenerWills(t *testing.T) {
 }
 
 func TestListenerKeepsHeadersFrom311Subscribers(t *testing.T) {
-	const subscribe = "\x82\x15\x00\x01\x00\x04in/#\x01\x00\x01#\x01\x00\x05out/a\x01" + "\xe0\x00"
-	same(t, serve(t, nil).raw(connect311+subscribe).rest(), connack311+"90050001018080")
-	accepting := serve(t, func(_ *hub.Setup, o *mqtt.ListenerOptions) { o.Accept311Loss = true })
-	same(t, accepting.raw(connect311+subscribe).rest(), connack311+"90050001010101")
+	const subscribe = "\x82\x1e\x00\x01\x00\x04in/#\x01\x00\x01#\x01\x00\x05out/a\x01\x00\x06bare/a\x01" + "\xe0\x00"
+	same(t, serve(t, nil).raw(connect311+subscribe).rest(), connack311+"9006000101808001")
 }
 
 func TestListenerClosesOnBadInput(t *testing.T) {

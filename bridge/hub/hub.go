@@ -136,7 +136,7 @@ type Hub struct {
 	log      *slog.Logger
 	listener net.Listener
 	reflects bool                 // some route leads from this listener to itself
-	outside  []bridge.Publication // the other routes that lead here
+	outside  []bridge.Publication // the other routes that lead here, unless their payloads suffice
 	journal  *journal             // nil without a disk
 
 	door     door
@@ -217,7 +217,7 @@ func (h *Hub) Listen(plan bridge.Plan) (err error) {
 		h.in.inlets = append(h.in.inlets, &inlet{Subscription: s, at: h.place(s.Address), arrival: make(chan struct{}, 1)})
 	}
 	for _, p := range plan.Writes {
-		if h.reflects = h.reflects || p.Reflected; !p.Reflected {
+		if h.reflects = h.reflects || p.Reflected; !p.Reflected && !p.PayloadSuffices {
 			h.outside = append(h.outside, p)
 		}
 	}
@@ -231,8 +231,9 @@ func (h *Hub) Listen(plan bridge.Plan) (err error) {
 	return nil
 }
 
-// FedFromOutside reports whether a route from another endpoint may write to a topic that a client's filter matches.
-func (c *Conn) FedFromOutside(filter string) bool {
+// NeedsHeaders reports whether a route from another endpoint, whose payloads do not suffice, may write to a topic
+// that a client's filter matches.
+func (c *Conn) NeedsHeaders(filter string) bool {
 	h, w := c.hub, c.hub.protocol.Wildcards
 	return slices.ContainsFunc(h.outside, func(p bridge.Publication) bool {
 		written := h.place(p.Address).name
