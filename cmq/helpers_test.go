@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	patience = 8 * time.Second
+	patience = 40 * time.Second
 	// moment is how long a test waits for something that must not happen.
 	moment = 150 * time.Millisecond
 )

@@ -298,3 +298,15 @@ func BenchmarkRelay(b *testing.B) {
 		})
 	}
 }
+
+func BenchmarkOneInFlight(b *testing.B) {
+	r := start(b, cmqtest.Config{})
+	p, c := r.producer(r.dial(), cmq.ProducerOptions{}), r.consumer(r.dial(), cmq.ConsumerOptions{})
+	m := &message.Message{Body: message.Binary(make([]byte, 1024))}
+	b.ReportAllocs()
+	for b.Loop() {
+		must(0, p.Post(r.ctx, m))
+		must(0, must(c.Receive(r.ctx)).Ack())
+		must(0, p.Flush(r.ctx))
+	}
+}

@@ -94,12 +94,12 @@ func (p *Producer) speak(out *outbox) {
 	if p.written == len(chunks) || p.err != nil {
 		return
 	}
-	out.add(chunks[p.written].Frame)
 	if p.written++; p.written == len(chunks) {
 		if p.packer.Seal(); p.options.Direct {
 			p.notify()
 		}
 	}
+	out.add(chunks[p.written-1].Frame)
 }
 
 func (p *Producer) hear(f wire.Frame, _ wire.Run) error {

@@ -55,7 +55,7 @@ type session struct {
 	*listener
 	conn    *hub.Conn
 	terms   wire.Terms
-	wake    func()
+	due     chan struct{} // there may be something to write
 	workers sync.WaitGroup
 
 	// Only one flush runs at a time, and these are its own.
@@ -84,12 +84,15 @@ func (l *listener) serve(c *hub.Conn) {
 	exits, stopExits := context.WithCancel(context.Background())
 	defer stopExits()
 	s.writer.Begin(exits, s.terms, l.options.SendExit)
-	w := c.NewWriter(s.flush)
-	s.wake, s.slots = w.Wake, map[uint16]*slot{}
+	s.due, s.slots = make(chan struct{}, 1), map[uint16]*slot{}
+	var writing sync.WaitGroup
+	defer writing.Wait()
+	defer c.Close() // even after a panic
+	writing.Go(s.write)
 
 	c.End(s.read(reader))
 	defer afterGrace(stopExits)()
-	w.Stop()
+	writing.Wait()
 	for _, slot := range s.slots {
 		if !slot.heardClose {
 			slot.leave(false)
@@ -98,6 +101,19 @@ func (l *listener) serve(c *hub.Conn) {
 	s.workers.Wait()
 	s.flush()
 	s.farewell()
+}
+
+func (s *session) wake() { signal(s.due) }
+
+// write keeps its goroutine, unlike a hub.Writer: growing a new stack for each message would show in the latency.
+func (s *session) write() {
+	for ended := s.conn.Context().Done(); ; s.flush() {
+		select {
+		case <-s.due:
+		case <-ended:
+			return
+		}
+	}
 }
 
 func (s *session) greet(reader *wire.Reader) error {

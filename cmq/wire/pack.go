@@ -77,7 +77,17 @@ type Packer struct {
 }
 
 // Seal makes the next message start a new chunk.
-func (p *Packer) Seal() { p.open = false }
+func (p *Packer) Seal() {
+	if !p.open {
+		return
+	}
+	p.open = false
+	if c := &p.Chunks[len(p.Chunks)-1]; len(c.Payload) < MaxPayload/8 { // a small chunk must not pin a whole buffer
+		c.Payload = bytes.Clone(c.Payload)
+		c.Release()
+		c.buffer = nil
+	}
+}
 
 // Add packs a message, and returns the bytes that it counts for. If it fails, nothing is packed.
 func (p *Packer) Add(r *Record) (size int, fault *message.Fault) {
@@ -88,9 +98,16 @@ func (p *Packer) Add(r *Record) (size int, fault *message.Fault) {
 	case len(r.Address) > MaxText || len(r.Position.Stream) > MaxText:
 		return 0, message.Faultf(message.ReasonUnknownAddress, "an address or a stream's name takes at most %d bytes", MaxText)
 	}
-	if p.fits(r, len(m.Body.Data)) && p.model.describes(m) {
+	described := len(m.Body.Data) < largeBody && p.model.describes(m)
+	if described && p.fits(r, len(m.Body.Data)) {
 		p.append(r, alike, m.Body.Data, nil)
 		return len(m.Body.Data), nil
+	}
+	if described && len(p.model.head) > 0 && m.Original.Format != string(mq.MQ) {
+		p.scratch = append(append(p.scratch[:0], p.model.head...), m.Body.Data...)
+		p.start(r)
+		p.append(r, 0, p.scratch, nil)
+		return len(p.scratch), nil
 	}
 	form, body, err := p.encode(m)
 	if size = len(form) + len(body); err != nil {
@@ -102,7 +119,7 @@ func (p *Packer) Add(r *Record) (size int, fault *message.Fault) {
 		p.start(r)
 	}
 	p.append(r, 0, form, body)
-	p.model.become(m, size)
+	p.model.become(m, size, form)
 	return size, nil
 }
 
@@ -134,8 +151,9 @@ func (p *Packer) fits(r *Record, size int) bool {
 }
 
 func (p *Packer) start(r *Record) {
-	c := Chunk{Frame: Frame{Type: TypeData, Conversation: p.Conversation}}
-	if c.Payload = binary.BigEndian.AppendUint64(make([]byte, 0, 1024), r.Number); r.Held {
+	p.Seal()
+	c := Chunk{Frame: Frame{Type: TypeData, Conversation: p.Conversation}, buffer: buffers.Get().(*buffer)}
+	if c.Payload = binary.BigEndian.AppendUint64(c.buffer[:0], r.Number); r.Held {
 		c.Flags = Held
 	}
 	p.Chunks, p.open, p.address, p.stream = append(p.Chunks, c), true, p.Address, ""
@@ -143,10 +161,6 @@ func (p *Packer) start(r *Record) {
 
 func (p *Packer) append(r *Record, flags byte, data, more []byte) {
 	c := &p.Chunks[len(p.Chunks)-1]
-	if c.buffer == nil && len(c.Payload) > largeBody/4 { // a chunk that stays small must not pin a whole buffer
-		c.buffer = buffers.Get().(*buffer)
-		c.Payload = append(c.buffer[:0], c.Payload...)
-	}
 	at, b := len(c.Payload), append(c.Payload, 0)
 	if r.Address != p.address {
 		flags, p.address, b = flags|hasAddress, r.Address, appendText(b, r.Address)
@@ -170,7 +184,8 @@ func (p *Packer) append(r *Record, flags byte, data, more []byte) {
 		return
 	}
 	n := min(len(more), MaxPayload-len(c.Payload))
-	c.Tail, p.open = more[:n], false
+	c.Tail = more[:n]
+	p.Seal()
 	for segment := range slices.Chunk(more[n:], MaxPayload) {
 		p.Chunks = append(p.Chunks, Chunk{Frame: Frame{Type: TypeSegment, Conversation: p.Conversation, Tail: segment}, Last: r.Number})
 	}
@@ -198,16 +213,22 @@ type model struct {
 	headers, properties message.Fields
 	kind                message.Kind
 	ccsid, encoding     int32
+	head                []byte // their MQ form, unless that changes with time
 }
 
-func (o *model) become(m *message.Message, size int) {
+func (o *model) become(m *message.Message, size int, form []byte) {
 	o.usable = size-len(m.Body.Data) <= maxModelHead && m.Key == nil && verbatim(m) &&
 		!slices.ContainsFunc(m.Headers, changeable) && !slices.ContainsFunc(m.Properties, changeable)
 	if o.usable {
 		o.headers, o.properties = append(o.headers[:0], m.Headers...), append(o.properties[:0], m.Properties...)
 		o.kind, o.ccsid, o.encoding = m.Body.Kind, m.Body.CCSID, m.Body.Encoding
+		if o.head = o.head[:0]; len(form) == size && !expires(m) {
+			o.head = append(o.head, form[:size-len(m.Body.Data)]...)
+		}
 	}
 }
+
+func expires(m *message.Message) bool { return m.Headers.Get(message.Expiration).Present() }
 
 // changeable reports whether the field points into memory that its sender may use again.
 func changeable(f message.Field) bool {

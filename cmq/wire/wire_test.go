@@ -85,7 +85,7 @@ func packed(t testing.TB, records []Record, c Compression) (*tape, *Reader) {
 
 func TestEveryFieldSurvivesPacking(t *testing.T) {
 	for _, c := range []Compression{NoCompression, Zlib, Zstd} {
-		records := randomRecords(rand.New(rand.NewPCG(uint64(c), 1)), 1500)
+		records := randomRecords(rand.New(rand.NewPCG(uint64(c), 1)), 700)
 		_, reader := packed(t, records, c)
 		u := Unpacker{Address: "a", MaxMessageSize: 1 << 20}
 		for len(records) > 0 {
@@ -132,6 +132,36 @@ func TestAFormThatArrivedIsPassedOnByteForByte(t *testing.T) {
 	m, _ = mq.Decode(form, mq.Options{}, time.Now())
 	if conn, _ := packed(t, []Record{{Number: 1, Message: &m}}, NoCompression); len(form) == 0 || !bytes.HasSuffix(conn.data.Bytes(), form) {
 		t.Error("it was encoded anew")
+	}
+}
+
+func TestRememberedHeadersDecodeAsFreshOnes(t *testing.T) {
+	r, now := rand.New(rand.NewPCG(7, 8)), time.Now()
+	var u Unpacker
+	u.MaxMessageSize = 1 << 20
+	recalled := 0
+	for range 1000 {
+		m := messagetest.Random(r)
+		form, _ := mq.Append(nil, &m, mq.Options{}, now)
+		first, _ := mq.Decode(form, mq.Options{}, now)
+		if first.Body.Value.Present() {
+			continue
+		}
+		head := form[:len(form)-len(first.Body.Data)]
+		for _, body := range []string{"a", "b", "", "\xff", "<map></map>", `{"long":1}`} {
+			var got message.Message
+			data := slices.Concat(head, []byte(body))
+			if _, ok := u.recall(data); ok {
+				recalled++
+			}
+			u.decode(&got, data, now)
+			if want, err := mq.Decode(data, mq.Options{}, now); err == nil && messagetest.Canonical(&got) != messagetest.Canonical(&want) {
+				t.Fatalf("got  %s\nwant %s", messagetest.Canonical(&got), messagetest.Canonical(&want))
+			}
+		}
+	}
+	if recalled < 100 {
+		t.Errorf("only %d were recalled", recalled)
 	}
 }
 

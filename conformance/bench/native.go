@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/crossmq/crossmq/conformance/lab"
@@ -48,8 +49,8 @@ func compareNative(ctx context.Context, n, repeats int) error {
 	}
 	rivals := []int{0, 0, 0, 3, 3}
 	fmt.Printf("\nOne sender and one receiver, medians of %d runs. Latency is one way, with one 1 KiB message in flight.\n\n"+
-		"| Relay | 256 B msgs/s | ÷ NATS's | 1 KiB msgs/s | ÷ NATS's | p50 µs | p99 µs |\n|---|---|---|---|---|---|---|\n", repeats)
-	figures := make([][4][]float64, len(relays))
+		"| Relay | 256 B msgs/s | ÷ NATS's | 1 KiB msgs/s | ÷ NATS's | p50 µs | p99 µs | CPU µs/msg, with the clients |\n|---|---|---|---|---|---|---|---|\n", repeats)
+	figures := make([][5][]float64, len(relays))
 	for range repeats {
 		for i, r := range relays {
 			run, err := r.measure(ctx, max(1, int(float64(n)*r.messages)))
@@ -63,21 +64,22 @@ func compareNative(ctx context.Context, n, repeats int) error {
 	}
 	for i, r := range relays {
 		of := func(i, k int) float64 { return median(slices.Sorted(slices.Values(figures[i][k]))) }
-		fmt.Printf("| %s | %.0f | %.2f | %.0f | %.2f | %.0f | %.0f |\n",
-			r.name, of(i, 0), of(i, 0)/of(rivals[i], 0), of(i, 1), of(i, 1)/of(rivals[i], 1), of(i, 2), of(i, 3))
+		fmt.Printf("| %s | %.0f | %.2f | %.0f | %.2f | %.0f | %.0f | %.2f |\n",
+			r.name, of(i, 0), of(i, 0)/of(rivals[i], 0), of(i, 1), of(i, 1)/of(rivals[i], 1), of(i, 2), of(i, 3), of(i, 4))
 	}
 	return nil
 }
 
-// measure starts the server afresh, and returns the two rates and the two latencies.
-func (r relay) measure(ctx context.Context, n int) (figures [4]float64, err error) {
+// measure starts the server afresh, and returns the two rates, the two latencies and the CPU time of all that.
+func (r relay) measure(ctx context.Context, n int) (figures [5]float64, err error) {
 	ctx, cancel := context.WithTimeout(ctx, lab.Patience)
 	defer cancel()
 	addr, stop, err := r.start(ctx)
 	if err != nil {
 		return figures, err
 	}
-	defer stop()
+	before := ownCPU()
+	defer func() { figures[4] = float64((stop() + ownCPU() - before).Microseconds()) / float64(2*n) }()
 	l := &loop{arrived: make(chan error, 1), goal: make(chan uint64, 1)}
 	if l.sender, err = r.connect(ctx, addr, l.got); err != nil {
 		return figures, err
@@ -103,8 +105,14 @@ func (r relay) measure(ctx context.Context, n int) (figures [4]float64, err erro
 	return figures, nil
 }
 
+func ownCPU() time.Duration {
+	var usage syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // it fails on a bad argument only
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
+
 // start returns once the server accepts connections.
-func (r relay) start(ctx context.Context) (addr string, stop func(), err error) {
+func (r relay) start(ctx context.Context) (addr string, stop func() (cpu time.Duration), err error) {
 	free, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return "", nil, err
@@ -121,7 +129,10 @@ func (r relay) start(ctx context.Context) (addr string, stop func(), err error) 
 	if err != nil {
 		return "", nil, errors.Join(err, os.RemoveAll(dir))
 	}
-	stop = func() { _, _, _ = cmd.Process.Kill(), cmd.Wait(), os.RemoveAll(dir) }
+	stop = func() time.Duration {
+		_, _, _ = cmd.Process.Kill(), cmd.Wait(), os.RemoveAll(dir)
+		return cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
+	}
 	for ctx.Err() == nil {
 		if conn, err := net.Dial("tcp", addr); err == nil {
 			return addr, stop, conn.Close()
