@@ -344,6 +344,21 @@ func TestDialects(t *testing.T) {
 	}
 }
 
+func TestRabbitMQSyntaxBeforeAnAddressFromAMessage(t *testing.T) {
+	for _, c := range []struct{ prefix, rest, want string }{
+		{"/exchanges/x/", "a/b c", "/exchanges/x/a%2Fb%20c"},
+		{"/queues/eu.", "../a", "/queues/eu...%2Fa"},
+		{"/queues/", "amq.rabbitmq.reply-to.a", ""},
+		{"/exchanges/", "x/k", "/queues/%2Fexchanges%2Fx%2Fk"},
+		{"/", "management", "/queues/%2Fmanagement"},
+	} {
+		s := sink{publication: bridge.Publication{Prefix: c.prefix}}
+		s.dialect.Dialect = rabbitMQ
+		_, got, err := s.resolve(c.prefix + c.rest)
+		equal(t, []any{got, err != nil}, []any{c.want, c.want == ""})
+	}
+}
+
 func TestIBMMQGetsAQueueLinkAndNoAnnotations(t *testing.T) {
 	links := make(chan amqptest.Link, 1)
 	r := newRig(t, amqptest.Config{Admit: func(l amqptest.Link) bool { links <- l; return true }}, func(o *Options) { o.Dialect = ibmMQ })

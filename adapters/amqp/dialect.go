@@ -79,6 +79,21 @@ func (d dialect) target(n node, literal bool) (string, error) {
 	}
 }
 
+// namesNode reports whether a RabbitMQ address starts so that all the rest is a queue's name or a routing key.
+func namesNode(prefix string) bool {
+	return strings.HasPrefix(prefix, "/queues/") || strings.HasPrefix(prefix, "/exchanges/") && strings.Count(prefix, "/") > 2
+}
+
+// complete returns such a start with a rest that comes from a message.
+func (d dialect) complete(prefix, rest string) (string, error) {
+	if start, isQueue := strings.CutPrefix(prefix, "/queues/"); isQueue {
+		if _, err := d.target(node{name: start + rest}, true); err != nil {
+			return "", err
+		}
+	}
+	return prefix + escape(rest), nil
+}
+
 // replyTarget is target for a reply address. RabbitMQ's clients give theirs in its syntax.
 func (d dialect) replyTarget(n node) (string, error) {
 	if d.Dialect != rabbitMQ {

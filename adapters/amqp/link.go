@@ -8,6 +8,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strings"
 
 	goamqp "github.com/Azure/go-amqp"
 
@@ -76,6 +77,8 @@ func (s *sink) resolve(address string) (n node, spelled string, err error) {
 		return n, "", err
 	case address == p.Address || address == p.Prefix:
 		spelled, err = s.dialect.target(n, false)
+	case s.dialect.Dialect == rabbitMQ && namesNode(p.Prefix) && strings.HasPrefix(address, p.Prefix):
+		spelled, err = s.dialect.complete(p.Prefix, address[len(p.Prefix):])
 	case p.Replies:
 		spelled, err = s.dialect.replyTarget(n)
 	case n.topic != isTopic(p.Prefix):
