@@ -66,14 +66,11 @@ func (rs *requests) register(p *parcel, now time.Time) (bool, error) {
 	m := p.message
 	a := asker{m.Headers.Get(message.ReplyTo), m.Headers.Get(message.MessageID), m.Headers.Get(message.CorrelationID)}
 	packed := a.append(make([]byte, 0, 256))
-	r := &request{asker: string(packed), deadline: now.UnixMilli() + rs.route.ReplyTimeout.Milliseconds()}
-	if p.token != nil {
-		r.token = *p.token
-	} else {
-		r.token = rs.newToken(&a, packed)
+	if p.token == nil {
+		p.token = new(rs.newToken(&a, packed))
 	}
-	p.token = &r.token
-	if added, err := rs.add(r, now.UnixMilli()); !added {
+	r := request{token: *p.token, deadline: now.UnixMilli() + rs.route.ReplyTimeout.Milliseconds()}
+	if added, err := rs.add(r, packed, now.UnixMilli()); !added {
 		return false, err
 	}
 
@@ -128,17 +125,14 @@ func replaced(fields message.Fields, changes ...message.Field) message.Fields {
 func (rs *requests) answer(p *parcel, to *Port, now time.Time) *message.Fault {
 	m := p.message
 	t, role, ok := parseToken(m.Headers.Get(message.CorrelationID))
-	var r *request
-	if ok {
-		var err error
-		if r, err = rs.find(t, !isReport(m), now.UnixMilli()); err != nil {
-			return message.AsFault(err, message.ReasonUnknownAddress)
-		}
+	packed, deadline, err := rs.find(t, ok && !isReport(m), now.UnixMilli())
+	if err != nil {
+		return message.AsFault(err, message.ReasonUnknownAddress)
 	}
-	if r == nil {
+	a, _, found := cutAsker(packed)
+	if !ok || !found {
 		return message.Faultf(message.ReasonUnknownAddress, "no pending request of route %s has the reply's JMSCorrelationID", rs.route.Name)
 	}
-	a, _, _ := cutAsker(r.asker)
 	awaited := a.correlation
 	if role == forMessageID && a.id.Present() || !awaited.Present() {
 		awaited = a.id
@@ -149,7 +143,7 @@ func (rs *requests) answer(p *parcel, to *Port, now time.Time) *message.Fault {
 		changes = append(changes, message.Field{Name: message.MessageID, Value: a.id})
 	}
 	if expiry, _ := m.Headers.Get(message.Expiration).Int(); expiry == 0 && to.serves() { // or it would wait for an asker who has left
-		changes = append(changes, message.Field{Name: message.Expiration, Value: message.LongValue(r.deadline)})
+		changes = append(changes, message.Field{Name: message.Expiration, Value: message.LongValue(deadline)})
 	}
 	p.message, p.address = new(m.Edit()), to.addressOf(a.replyTo.Str())
 	p.message.Headers = replaced(m.Headers, changes...)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/binary"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -26,7 +27,7 @@ func (a *asker) values() [3]*message.Value {
 	return [...]*message.Value{&a.replyTo, &a.id, &a.correlation}
 }
 
-// append adds each value's type and text. Packed so, a pending request is small and costs the collector little.
+// append adds each value's type and text.
 func (a *asker) append(dst []byte) []byte {
 	for _, v := range a.values() {
 		text := v.Str()
@@ -60,81 +61,39 @@ func cutAsker(packed string) (a asker, rest string, ok bool) {
 	return a, packed, true
 }
 
-// request is one that has been sent on. Its token, asker and deadline never change.
-type request struct {
-	token        token
-	answered     bool
-	deadline     int64
-	asker        string // packed
-	older, newer *request
-	page         *page // nil without a disk
+// record is a request as the ledger has it. An entry there is a page of records that came together, and are mostly
+// answered and forgotten together.
+type record struct {
+	request
+	asker []byte
 }
 
-// chain lists requests from the oldest to the newest.
-type chain struct{ oldest, newest *request }
+const (
+	pageSize   = 64
+	recordHead = len(token{}) + 8
+)
 
-func (c *chain) push(r *request) {
-	if r.older, r.newer = c.newest, nil; c.newest == nil {
-		c.oldest = r
-	} else {
-		c.newest.newer = r
+func (r record) append(page []byte) []byte {
+	state := uint64(r.deadline) << 1
+	if r.answered {
+		state |= 1
 	}
-	c.newest = r
+	return append(binary.BigEndian.AppendUint64(append(page, r.token[:]...), state), r.asker...)
 }
 
-func (c *chain) remove(r *request) {
-	before, after := &c.oldest, &c.newest
-	if r.older != nil {
-		before = &r.older.newer
-	}
-	if r.newer != nil {
-		after = &r.newer.older
-	}
-	*before, *after, r.older, r.newer = r.newer, r.older, nil, nil
-}
-
-// page is one entry of the ledger: requests that came together, and are mostly answered and forgotten together.
-type page struct {
-	number   uint64
-	requests []*request
-	unsaved  bool
-}
-
-const pageSize = 64
-
-// encode returns nil for an empty page.
-func (p *page) encode() (value []byte) {
-	for _, r := range p.requests {
-		state := uint64(r.deadline) << 1
-		if r.answered {
-			state |= 1
-		}
-		if value == nil {
-			value = make([]byte, 0, len(p.requests)*(requestHead+len(r.asker)+8))
-		}
-		value = append(binary.BigEndian.AppendUint64(append(value, r.token[:]...), state), r.asker...)
-	}
-	return value
-}
-
-const requestHead = len(token{}) + 8
-
-func decodePage(key string, value []byte) (*page, bool) {
-	if len(key) != 8 {
-		return nil, false
-	}
-	p := &page{number: binary.BigEndian.Uint64([]byte(key))}
-	for len(value) >= requestHead {
-		state, packed := binary.BigEndian.Uint64(value[len(token{}):]), value[requestHead:]
+// decodePage returns records that point into value.
+func decodePage(key string, value []byte) (records []record, ok bool) {
+	for len(key) == 8 && len(value) >= recordHead {
+		state, packed := binary.BigEndian.Uint64(value[len(token{}):]), value[recordHead:]
 		_, rest, ok := cutAsker(message.View(packed))
 		if !ok {
 			return nil, false
 		}
+		r := request{token(value), state&1 != 0, int64(state >> 1), binary.BigEndian.Uint64([]byte(key))}
 		size := len(packed) - len(rest)
-		p.requests = append(p.requests, &request{token: token(value), answered: state&1 != 0, deadline: int64(state >> 1), asker: string(packed[:size]), page: p})
-		value = packed[size:]
+		records, value = append(records, record{r, packed[:size]}), packed[size:]
 	}
-	return p, len(value) == 0
+	return records, len(value) == 0
 }
 
 // requests holds a route's pending requests. One that has been answered stays until it expires or its room is
@@ -146,19 +105,18 @@ type requests struct {
 	roomMade chan struct{}
 	saving   sync.Mutex
 
-	mu                sync.Mutex
-	loaded, wanted    bool // wanted says that a request waits for room
-	byToken           map[token]*request
-	waiting, answered chain
-	filling           *page
-	lastPage          uint64
-	unsaved           []*page
+	mu sync.Mutex
+	pending
+	loaded, wanted bool               // wanted says that a request waits for room
+	pages          map[uint64][]int32 // the slots of each
+	filling        uint64             // the page that takes new requests
+	unsaved        map[uint64]bool
 }
 
 func newRequests(r *Route) *requests {
 	return &requests{
-		route: r, replyTo: message.StringValue(r.replyPort.place()), ledger: r.Ledger,
-		byToken: map[token]*request{}, roomMade: make(chan struct{}, 1),
+		route: r, replyTo: message.StringValue(r.replyPort.place()), ledger: r.Ledger, roomMade: make(chan struct{}, 1),
+		pending: newPending(), pages: map[uint64][]int32{}, filling: 1, unsaved: map[uint64]bool{},
 	}
 }
 
@@ -171,107 +129,90 @@ func (rs *requests) load() error {
 	if err != nil {
 		return err
 	}
-	var stored []*request
+	var stored []record
 	err = ledger.Each(func(key string, value []byte) error {
-		p, ok := decodePage(key, value)
-		if !ok {
+		records, ok := decodePage(key, slices.Clone(value))
+		if stored = append(stored, records...); !ok {
 			return fmt.Errorf("the pending requests of route %s are damaged in entry %x", rs.route.Name, key)
 		}
-		stored, rs.lastPage = append(stored, p.requests...), max(rs.lastPage, p.number)
 		return nil
 	})
 	if err != nil {
 		return err
 	}
-	slices.SortFunc(stored, func(a, b *request) int { return cmp.Compare(a.deadline, b.deadline) })
+	slices.SortFunc(stored, func(a, b record) int { return cmp.Compare(a.deadline, b.deadline) })
 	for _, r := range stored {
-		rs.remove(rs.byToken[r.token])
-		rs.insert(r)
+		rs.forgetToken(r.token)
+		rs.pages[r.page], rs.filling = append(rs.pages[r.page], rs.insert(r.request, r.asker)), max(rs.filling, r.page+1)
 	}
 	rs.loaded = true
 	return nil
 }
 
-func (rs *requests) chainOf(r *request) *chain {
-	if r.answered {
-		return &rs.answered
-	}
-	return &rs.waiting
-}
-
-func (rs *requests) insert(r *request) {
-	rs.byToken[r.token] = r
-	rs.chainOf(r).push(r)
-}
-
-// remove takes nil too.
-func (rs *requests) remove(r *request) {
-	if r == nil {
-		return
-	}
-	delete(rs.byToken, r.token)
-	rs.chainOf(r).remove(r)
-	if p := r.page; p != nil {
-		i := slices.Index(p.requests, r)
-		p.requests = slices.Delete(p.requests, i, i+1)
-		rs.touch(p)
+func (rs *requests) forgetToken(t token) {
+	if n, known := rs.byToken[t]; known {
+		rs.forget(n)
 	}
 }
 
-func (rs *requests) touch(p *page) {
-	if p != nil && !p.unsaved {
-		p.unsaved, rs.unsaved = true, append(rs.unsaved, p)
+func (rs *requests) forget(n int32) {
+	if page := rs.at(n).page; page != 0 {
+		i := slices.Index(rs.pages[page], n)
+		rs.pages[page], rs.unsaved[page] = slices.Delete(rs.pages[page], i, i+1), true
 	}
+	rs.remove(n)
 }
 
 // add forgets expired requests, and answered ones if need be. It reports false if there is still no room.
-func (rs *requests) add(r *request, now int64) (bool, error) {
+func (rs *requests) add(r request, asker []byte, now int64) (bool, error) {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
 	if err := rs.load(); err != nil {
 		return false, err
 	}
-	rs.remove(rs.byToken[r.token])
+	rs.forgetToken(r.token)
 	full := func() bool { return len(rs.byToken) >= rs.route.MaxPending }
-	for _, c := range [...]*chain{&rs.waiting, &rs.answered} {
-		for c.oldest != nil && (c.oldest.deadline <= now || c.oldest.answered && full()) {
-			rs.remove(c.oldest)
+	for _, list := range [...]int32{waitingList, answeredList} {
+		for n := rs.oldest(list); n != list && (rs.at(n).deadline <= now || list == answeredList && full()); n = rs.oldest(list) {
+			rs.forget(n)
 		}
 	}
 	if rs.wanted = full(); rs.wanted {
 		return false, nil
 	}
-	if rs.insert(r); rs.ledger != nil {
-		if rs.filling == nil || len(rs.filling.requests) == pageSize {
-			rs.lastPage++
-			rs.filling = &page{number: rs.lastPage}
-		}
-		r.page, rs.filling.requests = rs.filling, append(rs.filling.requests, r)
-		rs.touch(r.page)
+	if rs.ledger == nil {
+		rs.insert(r, asker)
+		return true, nil
 	}
+	if len(rs.pages[rs.filling]) == pageSize {
+		rs.filling++
+	}
+	r.page = rs.filling
+	rs.pages[r.page], rs.unsaved[r.page] = append(rs.pages[r.page], rs.insert(r, asker)), true
 	return true, nil
 }
 
-// find returns the token's request, or nil. answers says that it waits no longer.
-func (rs *requests) find(t token, answers bool, now int64) (*request, error) {
+// find returns the token's packed asker, or "", and its deadline. answers says that the request waits no longer.
+func (rs *requests) find(t token, answers bool, now int64) (asker string, deadline int64, err error) {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
 	if err := rs.load(); err != nil {
-		return nil, err
+		return "", 0, err
 	}
-	r := rs.byToken[t]
-	if r == nil || r.deadline <= now {
-		return nil, nil
+	n, known := rs.byToken[t]
+	r := rs.at(n)
+	if !known || r.deadline <= now {
+		return "", 0, nil
 	}
 	if answers && !r.answered {
-		rs.waiting.remove(r)
-		r.answered = true
-		rs.answered.push(r)
-		if rs.touch(r.page); rs.wanted && len(rs.roomMade) == 0 {
+		if rs.markAnswered(n); r.page != 0 {
+			rs.unsaved[r.page] = true
+		}
+		if rs.wanted && len(rs.roomMade) == 0 {
 			rs.roomMade <- struct{}{}
 		}
 	}
-	return r, nil
+	return string(rs.askerAt(n)), r.deadline, nil
 }
 
 // save makes every registered request safe.
@@ -281,13 +222,7 @@ func (rs *requests) save() error {
 	}
 	rs.saving.Lock()
 	defer rs.saving.Unlock()
-	rs.mu.Lock()
-	pages, entries := rs.unsaved, map[string][]byte{}
-	for _, p := range pages {
-		entries[string(binary.BigEndian.AppendUint64(nil, p.number))], p.unsaved = p.encode(), false
-	}
-	rs.unsaved, rs.filling = nil, nil
-	rs.mu.Unlock()
+	pages, entries := rs.takeUnsaved()
 	if len(pages) == 0 {
 		return nil
 	}
@@ -298,11 +233,29 @@ func (rs *requests) save() error {
 	if err != nil {
 		rs.mu.Lock()
 		defer rs.mu.Unlock()
-		for _, p := range pages {
-			rs.touch(p)
-		}
+		maps.Copy(rs.unsaved, pages)
 	}
 	return err
+}
+
+func (rs *requests) takeUnsaved() (pages map[uint64]bool, entries map[string][]byte) {
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	pages, entries = rs.unsaved, map[string][]byte{}
+	rs.unsaved, rs.filling = map[uint64]bool{}, rs.filling+1
+	for page := range pages {
+		var value []byte
+		if slots := rs.pages[page]; len(slots) == 0 {
+			delete(rs.pages, page)
+		} else {
+			value = make([]byte, 0, len(slots)*(recordHead+len(rs.askerAt(slots[len(slots)-1]))))
+		}
+		for _, n := range rs.pages[page] {
+			value = record{rs.at(n).request, rs.askerAt(n)}.append(value)
+		}
+		entries[string(binary.BigEndian.AppendUint64(nil, page))] = value
+	}
+	return pages, entries
 }
 
 func (rs *requests) waitForRoom(ctx context.Context) bool {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"maps"
 	"math/rand/v2"
+	"strings"
 	"testing"
 
 	"github.com/crossmq/crossmq/message"
@@ -37,20 +38,21 @@ func TestTheLedgerHoldsJustWhatIsPending(t *testing.T) {
 		case now%500 == 499:
 			before := rs
 			rs = newRequests(route)
-			if before.save() != nil || rs.load() != nil || !maps.EqualFunc(before.byToken, rs.byToken, func(a, b *request) bool {
-				return a.asker == b.asker && a.answered == b.answered && a.deadline == b.deadline
+			if before.save() != nil || rs.load() != nil || !maps.EqualFunc(before.byToken, rs.byToken, func(a, b int32) bool {
+				return before.at(a).request == rs.at(b).request && bytes.Equal(before.askerAt(a), rs.askerAt(b))
 			}) {
 				t.Fatalf("at %d, %d requests came back as %d, or changed", now, len(before.byToken), len(rs.byToken))
 			}
 		case random.IntN(2) == 0:
-			_, err = rs.find(name, true, now)
+			_, _, err = rs.find(name, true, now)
 		default:
-			a := asker{message.StringValue("q"), ids[random.IntN(len(ids))], ids[random.IntN(len(ids))]}
-			r := &request{token: name, deadline: now + 400, asker: string(a.append(nil))}
-			if back, _, _ := cutAsker(r.asker); !back.id.Equal(a.id) || !back.correlation.Equal(a.correlation) {
+			a := asker{message.StringValue(strings.Repeat("q", random.IntN(200))), ids[random.IntN(len(ids))], ids[random.IntN(len(ids))]}
+			var added bool
+			added, err = rs.add(request{token: name, deadline: now + 400}, a.append(nil), now)
+			packed, _, _ := rs.find(name, false, now)
+			if back, _, _ := cutAsker(packed); added && (!back.replyTo.Equal(a.replyTo) || !back.id.Equal(a.id) || !back.correlation.Equal(a.correlation)) {
 				t.Fatalf("%v came back as %v", a, back)
 			}
-			_, err = rs.add(r, now)
 		}
 		if err != nil || len(rs.byToken) > route.MaxPending {
 			t.Fatalf("at %d: %v, with %d pending", now, err, len(rs.byToken))
@@ -60,11 +62,16 @@ func TestTheLedgerHoldsJustWhatIsPending(t *testing.T) {
 
 func FuzzPage(f *testing.F) {
 	a := asker{message.StringValue("q"), message.FromBits(message.ULong, 7), message.Value{}}
-	f.Add((&page{requests: []*request{{deadline: 5, asker: string(a.append(nil))}}}).encode())
+	f.Add(record{request{deadline: 5}, a.append(nil)}.append(nil))
 	f.Fuzz(func(t *testing.T, value []byte) {
 		parseToken(message.BytesValue(value))
-		if p, ok := decodePage("12345678", value); ok && !bytes.Equal(p.encode(), value) {
-			t.Errorf("%x came back as %x", value, p.encode())
+		records, ok := decodePage("12345678", value)
+		var again []byte
+		for _, r := range records {
+			again = r.append(again)
+		}
+		if ok && !bytes.Equal(again, value) {
+			t.Errorf("%x came back as %x", value, again)
 		}
 	})
 }
