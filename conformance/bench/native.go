@@ -150,7 +150,9 @@ type loop struct {
 	goal    chan uint64
 	arrived chan error
 
-	received, until uint64 // the receiver's
+	// These are the receiver's. at is when the last run arrived.
+	received, until uint64
+	at              time.Time
 }
 
 // run sends n messages, and returns how long the last took to arrive. It then waits for the acknowledgements.
@@ -166,8 +168,7 @@ func (l *loop) run(ctx context.Context, body []byte, n int) (time.Duration, erro
 	}
 	select {
 	case err := <-l.arrived:
-		took := time.Since(start)
-		return took, errors.Join(err, l.flush())
+		return l.at.Sub(start), errors.Join(err, l.flush())
 	case <-ctx.Done():
 		return 0, errors.New("not every message arrived")
 	}
@@ -183,6 +184,9 @@ func (l *loop) got(body []byte) {
 	var err error
 	if l.received++; binary.BigEndian.Uint64(body) != l.received {
 		err = fmt.Errorf("message %d came in place of %d", binary.BigEndian.Uint64(body), l.received)
+	}
+	if err == nil && l.received == l.until {
+		l.at = time.Now()
 	}
 	if err != nil || l.received == l.until {
 		select {
