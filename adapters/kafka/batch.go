@@ -45,6 +45,18 @@ func (b batch) last() int64            { return b.first() + int64(b.int32(lastDe
 func (b batch) is(attribute byte) bool { return b[attributesAt+1]&attribute != 0 }
 func (b batch) codec() codec           { return codec(b[attributesAt+1] & codecMask) }
 
+// term is the batch's leader epoch, counted from 1 so that 0 says that it is not known. Terms never fall along a log,
+// and a record that takes the offset of a lost one has a later term than that had.
+func (b batch) term() int32 { return termOf(b.int32(leaderEpochAt)) }
+
+func termOf(leaderEpoch int32) int32 { return max(0, leaderEpoch+1) }
+
+// seq is the Position.Seq of one of the batch's records. It rises even where a new leader has used offsets again,
+// unless that one lacked 2^32 records or more. It must never change: marks hold it.
+func (b batch) seq(offset int64) uint64 {
+	return uint64(max(0, b.int32(leaderEpochAt)))<<32 + uint64(offset) + 1
+}
+
 func (b batch) checksum() uint32 {
 	return crc32.Checksum(b[attributesAt:], crc32.MakeTable(crc32.Castagnoli))
 }

@@ -36,6 +36,7 @@ type delivery struct {
 type position struct {
 	partition int32
 	offset    int64
+	term      int32 // of the record before offset, by which a leader tells whether it has that record
 	restUntil time.Time
 	// incarnation is that of the topic for which the offset was committed, or "" if that is not known.
 	incarnation string
@@ -99,7 +100,7 @@ func (f *feed) recognize(current layout) error {
 	for _, p := range f.positions {
 		if p.incarnation != "" && p.incarnation != current.incarnation {
 			f.log.Warn("the topic was made anew, and is read from its start", "topic", f.topic, "partition", p.partition)
-			p.offset, p.incarnation = noOffset, ""
+			p.offset, p.term, p.incarnation = noOffset, 0, ""
 		}
 	}
 	return nil
@@ -212,6 +213,10 @@ func (f *fetcher) fetch(ctx context.Context) error {
 			}
 			continue
 		}
+		if part.fork != nil {
+			f.rewind(p, *part.fork)
+			continue
+		}
 		s, err := part.span(p.offset)
 		if err != nil {
 			f.log.Error("a partition is held at a batch that cannot be read", "topic", f.topic, "partition", p.partition, "offset", max(0, s.to), "error", err)
@@ -225,9 +230,9 @@ func (f *fetcher) fetch(ctx context.Context) error {
 	if len(spans) == 0 {
 		return nil
 	}
-	served := map[*position]int64{}
+	served := map[*position]mark{}
 	for _, s := range spans {
-		served[asked[s.partition]] = s.to
+		served[asked[s.partition]] = s.end()
 	}
 	select {
 	case f.out <- delivery{f.turn, spans}:
@@ -235,9 +240,9 @@ func (f *fetcher) fetch(ctx context.Context) error {
 		return ctx.Err()
 	}
 	// A broker fills its response in the order of the request, so those that were served go to the back.
-	f.positions = slices.DeleteFunc(f.positions, func(p *position) bool { return served[p] > 0 })
-	for p, offset := range served {
-		p.offset, f.positions = offset, append(f.positions, p)
+	f.positions = slices.DeleteFunc(f.positions, func(p *position) bool { return served[p].next > 0 })
+	for p, end := range served {
+		p.offset, p.term, f.positions = end.next, end.term, append(f.positions, p)
 	}
 	return nil
 }
@@ -277,6 +282,14 @@ func (f *fetcher) recover(ctx context.Context, p *position, err error) error {
 	return nil
 }
 
+// rewind goes back to where a new leader's log parts from the one that was read, so that the records that now have
+// those offsets are not passed over.
+func (f *fetcher) rewind(p *position, fork mark) {
+	f.log.Error("the brokers have lost records that were read, so reading goes back to where the logs part",
+		"topic", f.topic, "partition", p.partition, "offset", p.offset, "back_to", min(p.offset, fork.next))
+	p.offset, p.term = min(p.offset, fork.next), 0
+}
+
 // restart moves a position that is outside the log to the log's start.
 func (f *fetcher) restart(ctx context.Context, p *position) error {
 	start, err := f.link.listOffset(ctx, f.topic, p.partition, earliest)
@@ -291,6 +304,6 @@ func (f *fetcher) restart(ctx context.Context, p *position) error {
 		f.log.Error("the log ends before the offset that was reached, so it is read again from its start",
 			"topic", f.topic, "partition", p.partition, "offset", p.offset)
 	}
-	p.offset = start
+	p.offset, p.term = start, 0
 	return nil
 }

@@ -14,6 +14,8 @@ type fetched struct {
 	code      int16
 	aborted   []abortedTransaction
 	batches   []byte // the last may be cut short
+	// fork is set, in place of batches, if the leader lacks the last record that we read. Its log is ours up to there.
+	fork *mark
 }
 
 type abortedTransaction struct{ producer, firstOffset int64 }
@@ -23,9 +25,12 @@ type span struct {
 	partition int32
 	stream    string
 	from, to  int64
+	term      int32 // of the record before to
 	// batches holds its committed records. The first may begin before from.
 	batches []batch
 }
+
+func (s *span) end() mark { return mark{s.partition, s.term, s.to} }
 
 // span returns what was fetched from an offset on, less aborted transactions and control records. It ends before
 // a batch that cannot be trusted even to say which offsets it holds, and the error says why.
@@ -51,7 +56,9 @@ func (f *fetched) span(from int64) (span, error) {
 		default:
 			s.batches = append(s.batches, b)
 		}
-		s.to = max(s.to, b.last()+1)
+		if b.last() >= s.to {
+			s.to, s.term = b.last()+1, b.term()
+		}
 	}
 }
 

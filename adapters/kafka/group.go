@@ -149,7 +149,7 @@ func (m *member) committedOffsets(ctx context.Context, partitions []int32) (posi
 			code = cmp.Or(code, p.ErrorCode)
 			at := &position{partition: p.PartitionIndex, offset: max(noOffset, p.CommittedOffset)}
 			if incarnation, ours := strings.CutPrefix(p.Metadata, commitNote); ours {
-				at.incarnation = incarnation
+				at.incarnation, at.term = incarnation, termOf(p.ComittedLeaderEpoch)
 			}
 			positions = append(positions, at)
 		}
@@ -186,7 +186,7 @@ func (m *member) commit(ctx context.Context) error {
 		topic := offsetcommit.RequestTopic{Name: m.topic}
 		for _, due := range marks {
 			topic.Partitions = append(topic.Partitions, offsetcommit.RequestPartition{
-				PartitionIndex: due.partition, CommittedOffset: due.next, CommittedLeaderEpoch: -1, CommittedMetadata: commitNote + m.incarnation(),
+				PartitionIndex: due.partition, CommittedOffset: due.next, CommittedLeaderEpoch: due.term - 1, CommittedMetadata: commitNote + m.incarnation(),
 			})
 		}
 		response, err := call[offsetcommit.Response](ctx, m.coordinator, &offsetcommit.Request{

@@ -5,6 +5,7 @@ import "sync"
 // mark is the offset that a partition is read from once something is done with.
 type mark struct {
 	partition int32
+	term      int32 // of the record before next
 	next      int64
 }
 
@@ -27,7 +28,7 @@ type ledger struct {
 }
 
 type account struct {
-	committed, settled, read int64
+	committed, settled, read mark
 	unsettled                int
 }
 
@@ -37,7 +38,8 @@ func (l *ledger) begin(positions []*position) (turn int) {
 	defer l.mu.Unlock()
 	l.accounts = map[int32]*account{}
 	for _, p := range positions {
-		l.accounts[p.partition] = &account{committed: p.offset, settled: p.offset, read: p.offset}
+		at := mark{p.partition, p.term, p.offset}
+		l.accounts[p.partition] = &account{committed: at, settled: at, read: at}
 	}
 	return l.turn
 }
@@ -72,8 +74,8 @@ func (l *ledger) handOut(turn int, messages, ends []mark) bool {
 		l.unsettled, l.oldest = append(l.unsettled[:0], l.unsettled[l.oldest:]...), 0
 	}
 	l.unsettled = append(l.unsettled, messages...)
-	l.eachRun(messages, func(a *account, n int, next int64) { a.unsettled, a.read = a.unsettled+n, next })
-	l.eachRun(ends, func(a *account, _ int, next int64) { a.read = next })
+	l.eachRun(messages, func(a *account, n int, last mark) { a.unsettled, a.read = a.unsettled+n, last })
+	l.eachRun(ends, func(a *account, _ int, last mark) { a.read = last })
 	return true
 }
 
@@ -81,7 +83,7 @@ func (l *ledger) settle(n int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	n = min(n, len(l.unsettled)-l.oldest)
-	l.eachRun(l.unsettled[l.oldest:][:n], func(a *account, n int, next int64) { a.unsettled, a.settled = a.unsettled-n, next })
+	l.eachRun(l.unsettled[l.oldest:][:n], func(a *account, n int, last mark) { a.unsettled, a.settled = a.unsettled-n, last })
 	l.oldest += n
 	if l.recent += n; l.recent >= l.window {
 		l.recent = 0
@@ -89,12 +91,12 @@ func (l *ledger) settle(n int) {
 	}
 }
 
-// eachRun visits each run of marks of one partition, with its length and last offset.
-func (l *ledger) eachRun(marks []mark, visit func(a *account, n int, next int64)) {
+// eachRun visits each run of marks of one partition, with its length and its last.
+func (l *ledger) eachRun(marks []mark, visit func(a *account, n int, last mark)) {
 	start := 0
 	for i, m := range marks {
 		if i+1 == len(marks) || marks[i+1].partition != m.partition {
-			visit(l.accounts[m.partition], i+1-start, m.next)
+			visit(l.accounts[m.partition], i+1-start, m)
 			start = i + 1
 		}
 	}
@@ -110,12 +112,12 @@ func (l *ledger) outstanding() int {
 func (l *ledger) due() (marks []mark) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for partition, a := range l.accounts {
+	for _, a := range l.accounts {
 		if a.unsettled == 0 || l.atMostOnce {
 			a.settled = a.read
 		}
 		if a.settled != a.committed {
-			marks = append(marks, mark{partition, a.settled})
+			marks = append(marks, a.settled)
 		}
 	}
 	return marks
@@ -124,7 +126,7 @@ func (l *ledger) due() (marks []mark) {
 func (l *ledger) committed(marks []mark) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.eachRun(marks, func(a *account, _ int, next int64) { a.committed = next })
+	l.eachRun(marks, func(a *account, _ int, last mark) { a.committed = last })
 }
 
 // signal wakes the reader of a channel of capacity 1, without waiting.

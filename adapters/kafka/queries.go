@@ -55,6 +55,7 @@ func (l *link) fetch(ctx context.Context, name string, id [16]byte, from []*posi
 	for _, p := range from {
 		part := kmsg.NewFetchRequestTopicPartition()
 		part.Partition, part.FetchOffset, part.PartitionMaxBytes = p.partition, max(0, p.offset), maxBytes
+		part.LastFetchedEpoch = p.term - 1
 		topic.Partitions = append(topic.Partitions, part)
 	}
 	request := kmsg.NewPtrFetchRequest()
@@ -68,6 +69,9 @@ func (l *link) fetch(ctx context.Context, name string, id [16]byte, from []*posi
 	for _, t := range response.Topics {
 		for _, p := range t.Partitions {
 			f := fetched{partition: p.Partition, code: p.ErrorCode, batches: p.RecordBatches}
+			if fork := p.DivergingEpoch; fork.EndOffset >= 0 {
+				f.fork = &mark{p.Partition, termOf(fork.Epoch), fork.EndOffset}
+			}
 			for _, a := range p.AbortedTransactions {
 				f.aborted = append(f.aborted, abortedTransaction{a.ProducerID, a.FirstOffset})
 			}

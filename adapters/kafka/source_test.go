@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"slices"
 	"strings"
@@ -289,5 +290,45 @@ func TestSourceReportsRefusals(t *testing.T) {
 	r.fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Fetch}, Err: kerr.TopicAuthorizationFailed})
 	if _, err := r.open(bridge.Subscription{}).Receive(r.ctx); err == nil || !strings.Contains(err.Error(), "Topic Authorization Failed") {
 		t.Errorf("got %v", err)
+	}
+}
+
+// The fake cluster loses no records, so the test plays a leader of epoch 1 that has only the first of three.
+func TestOffsetsUsedAgainAreNeitherSkippedNorRepeats(t *testing.T) {
+	for name, restart := range map[string]bool{"while reading": false, "after a restart": true} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, kfake.SeedTopics(1, "t"))
+			r.produce(r.client(), 0, "kept", "lost", "lost")
+			s := r.open(bridge.Subscription{ExactlyOnce: true})
+			last := r.receive(s, 3)[2].Position
+			if s.Settle(3); restart {
+				must(t, s.Close(r.ctx))
+			}
+			fresh := batchOf(t, uncompressed, 1, "a", "b", "c")
+			binary.BigEndian.PutUint32(fresh[leaderEpochAt:], 1)
+			r.fake.ControlKey(int16(kmsg.Fetch), func(request kmsg.Request) (kmsg.Response, error, bool) {
+				r.fake.KeepControl()
+				topic, part := request.(*kmsg.FetchRequest).Topics[0], kmsg.NewFetchResponseTopicPartition()
+				switch asked := topic.Partitions[0]; {
+				case asked.LastFetchedEpoch == 0 && asked.FetchOffset > 1:
+					part.DivergingEpoch.Epoch, part.DivergingEpoch.EndOffset = 0, 1
+				case asked.FetchOffset < 4:
+					part.RecordBatches = fresh
+				}
+				response := request.ResponseKind().(*kmsg.FetchResponse)
+				response.Topics = []kmsg.FetchResponseTopic{{TopicID: topic.TopicID, Partitions: []kmsg.FetchResponseTopicPartition{part}}}
+				return response, nil, true
+			})
+			if restart {
+				s = r.open(bridge.Subscription{ExactlyOnce: true})
+			}
+			first := r.receive(s, 1)[0]
+			if string(first.Body.Data) != "a" || first.Position.Stream != last.Stream || first.Position.Seq <= last.Seq {
+				t.Fatalf("%q at %v follows %v", first.Body.Data, first.Position, last)
+			}
+			r.logged("offset=3 back_to=1")
+			s.Settle(1)
+			r.eventually("the commit to go back", func() bool { return r.committed(0) == 2 })
+		})
 	}
 }

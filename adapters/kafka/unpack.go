@@ -44,7 +44,7 @@ func (u *unpacker) unpack() []message.Message {
 		s := &u.spans[0]
 		if !u.reading {
 			if len(s.batches) == 0 {
-				u.ends = append(u.ends, mark{s.partition, s.to})
+				u.ends = append(u.ends, s.end())
 				*s, u.spans = span{}, u.spans[1:]
 				continue
 			}
@@ -69,8 +69,8 @@ func (u *unpacker) unpack() []message.Message {
 		if m.Fault != nil {
 			m.Fault = message.Faultf(m.Fault.Reason, "topic %s, partition %d, offset %d: %s", u.topic, s.partition, r.offset, m.Fault.Text)
 		}
-		m.Address, m.Partition, m.Position = u.topic, s.partition, message.Position{Stream: s.stream, Seq: uint64(r.offset) + 1}
-		u.marks = append(u.marks, mark{s.partition, r.offset + 1})
+		m.Address, m.Partition, m.Position = u.topic, s.partition, message.Position{Stream: s.stream, Seq: u.reader.batch.seq(r.offset)}
+		u.marks = append(u.marks, mark{s.partition, u.reader.batch.term(), r.offset + 1})
 		size += len(r.content) + fieldCost*len(m.Properties)
 	}
 	u.expected -= len(messages)
