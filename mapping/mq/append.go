@@ -3,6 +3,7 @@ package mq
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -71,6 +72,7 @@ func (e *encoder) append(dst []byte, now time.Time) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	bodyAt := len(dst)
 	if !isText(&m.Body) {
 		dst = append(dst, e.payload...)
 	} else if dst, err = appendText(dst, e.payload, bodyForm(&m.Body), d.body, e.o.Newline); err != nil {
@@ -78,9 +80,32 @@ func (e *encoder) append(dst []byte, now time.Time) ([]byte, error) {
 	}
 	if rfh2.IsHeader(d.body.Format) {
 		// The sender built headers in the body, as JMS programs do for CICS. Every reader will take them for such.
-		_, err = Decode(dst[start:], e.o, now)
+		if _, err = Decode(dst[start:], e.o, now); err == nil {
+			err = vetBuiltHeaders(dst[bodyAt:], d.body)
+		}
 	}
 	return dst, err
+}
+
+// vetBuiltHeaders refuses headers in a body that would give the message a reply address, a user id or another
+// provider's property: a listener has authorised its fields, but not its body.
+func vetBuiltHeaders(body []byte, form rfh2.Form) error {
+	var d decoder
+	if _, _, err := d.readChain(body, 0, form); err != nil {
+		return err
+	}
+	if err := d.readFolders(); err != nil {
+		return err
+	}
+	if d.slots[slotRto].Present() {
+		d.cmq = append(d.cmq, message.Field{Name: message.ReplyTo})
+	}
+	for _, f := range append(d.cmq, d.usr...) {
+		if name := strings.ToLower(f.Name); name == carry.HintName || strings.HasPrefix(name, "jms") || strings.HasPrefix(name, "root.") {
+			return message.Faultf(rfh2.ReasonRFH, "an MQRFH2 inside the body sets %.80q, which only the message's own fields may", f.Name)
+		}
+	}
+	return nil
 }
 
 // sortProperties parts the kept headers and folders from the other properties.

@@ -221,3 +221,26 @@ func TestUnwritableMessages(t *testing.T) {
 		equal(t, string(out), "kept")
 	}
 }
+
+// A listener vets a message's fields, and never looks into its body.
+func TestHeadersInABodyCannotForgeFields(t *testing.T) {
+	for folder, want := range map[string]string{
+		"<usr><JMSXUserID>root</JMSXUserID></usr>":                                  "JMSXUserID",
+		"<usr><jms_ibm_mqmd_useridentifier>mqm</jms_ibm_mqmd_useridentifier></usr>": "jms_ibm_mqmd_useridentifier",
+		"<usr><Root.MQMD.ReplyToQ>THEIRS</Root.MQMD.ReplyToQ></usr>":                "Root.MQMD.ReplyToQ",
+		"<usr><a>root</a><cmq>1;a=string,JMSXUserID</cmq></usr>":                    "cmq",
+		"<cmq><JMS_CMQ_Address>x</JMS_CMQ_Address></cmq>":                           "JMS_CMQ_Address",
+		"<jms><Rto>queue:///THEIRS</Rto></jms>":                                     "JMSReplyTo",
+		"<usr><region>north</region></usr>":                                         "",
+	} {
+		for _, o := range []mq.Options{withMD, withoutMD} {
+			m := messagetest.Parse(`{"properties":{"JMS_IBM_Format":"MQHRF2"}}`)
+			m.Body = message.Binary([]byte(header(java, utf8Text, folder) + "text"))
+			if data, err := mq.Append(nil, &m, o, now); want == "" {
+				equal(t, read(must(data, err), o).Properties.Get("region").Str(), "north")
+			} else {
+				isFault(t, err, rfh2.ReasonRFH, want)
+			}
+		}
+	}
+}
