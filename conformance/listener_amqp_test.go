@@ -71,6 +71,10 @@ func TestAMQPListenerWithQpidJMS(t *testing.T) {
 	s.process.Stop()
 }
 
+func TestAMQPListenerCommitsMoreThanASessionsWindow(t *testing.T) {
+	startAMQPSidecar(t, "amqp", "", "").playJMS("largeTransactions")
+}
+
 func TestAMQPListenerKeepsADurableSubscriptionOverAKill(t *testing.T) {
 	s := startAMQPSidecar(t, "amqp", "", "data_dir: "+t.TempDir())
 	s.playJMS("durableBefore")

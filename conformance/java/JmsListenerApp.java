@@ -201,6 +201,22 @@ public class JmsListenerApp {
         session.commit();
     }
 
+    /** Qpid JMS does not wait for its sends before it commits, and lets the commit pass frames that lack a window. */
+    static void largeTransactions(Connection connection) throws Exception {
+        Session session = connection.createSession(Session.SESSION_TRANSACTED);
+        MessageProducer producer = session.createProducer(UP);
+        MessageConsumer consumer = session.createConsumer(DOWN);
+        BytesMessage large = session.createBytesMessage();
+        large.writeBytes(new byte[30_000_000]);
+        producer.send(large);
+        session.commit();
+        producer.send(session.createTextMessage("after"));
+        session.commit();
+        equal(next(consumer) instanceof BytesMessage m ? m.getBodyLength() : null, 30_000_000L);
+        expect(consumer, "after");
+        session.commit();
+    }
+
     static void selectors(Connection connection) throws Exception {
         Session session = connection.createSession();
         send(session, UP, "other", "wanted");

@@ -11,6 +11,10 @@ import (
 
 // Decoder reads messages. The zero Decoder is ready; it serves one goroutine.
 type Decoder struct {
+	// Vetted says that the messages' fields will be checked. One with a hint then has no Original, since its
+	// bytes could show a reader fields that the hint hides from the check.
+	Vetted bool
+
 	sections
 	labels
 	headers, extras, scratch message.Fields
@@ -23,7 +27,7 @@ type labels struct {
 	to, replyTo message.PlaceKind
 	kind        message.Kind
 	hasKind     bool
-	keyed       bool // the bytes hold a key, which the message does not
+	differs     bool // the bytes hold what the message does not, and must not be used again
 	routingKey  string
 }
 
@@ -38,7 +42,7 @@ func (d *Decoder) Decode(m *message.Message, data []byte, now int64) {
 	}
 	if fault != nil {
 		*m = message.Message{Body: message.Binary(data), Fault: fault}
-	} else if reusable && !d.keyed {
+	} else if reusable && !d.differs {
 		m.Original = message.Original{Format: Format, Data: data}
 	}
 }
@@ -63,6 +67,7 @@ func (d *Decoder) decode(m *message.Message, now int64) *message.Fault {
 		m.Address = d.properties[toField].Str()
 	}
 	notes := (&carry.Carrier{}).Unpack(m, d.application)
+	d.differs = d.Vetted && notes != carry.Notes{}
 	if key := notes.Get(keyNote); key != "" {
 		d.dropKey(m, message.StringValue(key))
 	}
@@ -84,7 +89,7 @@ func (d *Decoder) dropKey(m *message.Message, key message.Value) {
 	} else if len(m.Properties) > 0 && m.Properties[0].Value.Equal(key) {
 		m.Properties = m.Properties[1:]
 	}
-	d.keyed = true
+	d.differs = true
 }
 
 func (d *Decoder) set(header string, v message.Value) {

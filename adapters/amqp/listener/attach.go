@@ -119,7 +119,7 @@ func (l *link) openReceiver(f *wire.Frame) (target message.Value, err error) {
 	r.publisher = c.client.NewPublisher(r.wake)
 	switch wire.DescriptorOf(asked) {
 	case wire.Coordinator:
-		l.receiver, r.coordinates = r, true
+		l.receiver, r.coordinates, l.session.transacts = r, true, true
 		return wire.Coordinator.List(symbols("amqp:local-transactions", "amqp:multi-txns-per-ssn", "amqp:multi-ssns-per-txn")), nil
 	case wire.Target, 0:
 	default:

@@ -1,7 +1,9 @@
 package listener
 
 import (
+	"bytes"
 	"errors"
+	"slices"
 
 	"github.com/crossmq/crossmq/bridge/hub"
 	"github.com/crossmq/crossmq/mapping/amqp/wire"
@@ -27,12 +29,12 @@ type receiver struct {
 	deliveryCount uint32
 	credit        int
 	pending       []received // published, in order
+	offset, share int64      // see sparse
 
 	// The delivery that is under way.
 	begun   bool
 	current received
-	txn     string
-	txnal   bool
+	txn     *transaction
 	refusal error
 	data    []byte
 }
@@ -62,7 +64,7 @@ func (r *receiver) takeTransfer(f *wire.Frame, now int64) error {
 		}
 	}
 	if state := f.Fields[wire.TransferState]; wire.DescriptorOf(state) == wire.TransactionalState {
-		r.txn, r.txnal = wire.Field(state, 0).Str(), true
+		r.join(wire.Field(state, 0).Str())
 	}
 	c, data := r.conn, f.Payload
 	r.current.settled = r.current.settled || f.Fields[wire.TransferSettled].Bool()
@@ -83,6 +85,9 @@ func (r *receiver) takeTransfer(f *wire.Frame, now int64) error {
 	}
 	r.dropData()
 	r.begun, r.deliveryCount, r.credit = false, r.deliveryCount+1, r.credit-1
+	if r.txn != nil {
+		r.txn.unfinished--
+	}
 	if !aborted {
 		if err := r.deliver(data, now); err != nil {
 			r.refuse(r.current, err)
@@ -99,7 +104,7 @@ func (r *receiver) begin(f *wire.Frame) error {
 	case r.credit == 0:
 		return failf(transferLimit, "handle %d has no credit", r.handle)
 	}
-	r.begun, r.current, r.txn, r.txnal, r.refusal = true, received{id: f.Uint(wire.TransferID)}, "", false, nil
+	r.begun, r.current, r.txn, r.refusal = true, received{id: f.Uint(wire.TransferID)}, nil, nil
 	if format := f.Uint(wire.TransferFormat); format != 0 {
 		r.refusal = failf(notImplemented, "message-format %#x is not supported", format)
 	}
@@ -113,11 +118,11 @@ func (r *receiver) dropData() {
 
 // deliver passes on a whole message, or says why not.
 func (r *receiver) deliver(data []byte, now int64) error {
-	if r.txnal && !r.coordinates {
+	if r.txn != nil {
 		return r.deliverLater(data, now)
 	}
 	var m message.Message
-	if err := r.decode(&m, data, now); err != nil {
+	if err := r.decode(&m, data, now, r.sparse(len(data))); err != nil {
 		return err
 	}
 	if r.coordinates {
@@ -129,12 +134,26 @@ func (r *receiver) deliver(data []byte, now int64) error {
 	return nil
 }
 
-func (r *receiver) decode(m *message.Message, data []byte, now int64) error {
+// sparse reports whether the link's messages have lately been under a quarter of what the connection read.
+func (r *receiver) sparse(size int) bool {
+	r.share += 4*int64(size) - (r.conn.offset - r.offset)
+	r.share, r.offset = min(max(r.share, -wire.ChunkSize), wire.ChunkSize), r.conn.offset
+	return r.share < 0
+}
+
+// decode reads a message. Apart, it shares no memory with others, so that it pins no more than is counted.
+func (r *receiver) decode(m *message.Message, data []byte, now int64, apart bool) error {
 	if r.refusal != nil {
 		return r.refusal
 	}
+	if apart {
+		data = bytes.Clone(data)
+	}
 	if r.conn.decoder.Decode(m, data, now); m.Fault != nil {
 		return failf(decodeError, "%v", m.Fault)
+	}
+	if apart {
+		m.Headers, m.Properties = slices.Clone(m.Headers), slices.Clone(m.Properties)
 	}
 	if m.Address = r.address; m.Address != "" || r.coordinates {
 		return nil

@@ -55,6 +55,7 @@ type connection struct {
 	decoder mapping.Decoder
 	arrived []message.Message // not yet published
 	runs    []run
+	offset  int64 // bytes read
 
 	mu             sync.Mutex // guards the rest, with every session, link and transaction
 	out            []byte
@@ -120,6 +121,7 @@ func (s *Server) Serve(client *hub.Conn) {
 	c := &connection{
 		Server: s, client: client, container: h.container, peerFrameSize: h.peerFrameSize,
 		sessions: map[uint16]*session{}, transactions: map[string]*transaction{}, encoder: mapping.NewEncoder(s.Profile),
+		decoder: mapping.Decoder{Vetted: true},
 	}
 	c.writer = client.NewWriter(c.flush)
 	if h.peerIdleTimeout > 0 {
@@ -175,6 +177,7 @@ func (c *connection) read(frames *wire.FrameReader) error {
 }
 
 func (c *connection) take(f *wire.Frame, now int64) error {
+	c.offset += int64(len(f.Bytes))
 	if err := check(f); err != nil || f.Kind == 0 {
 		return err
 	}
@@ -205,9 +208,9 @@ func (c *connection) enqueue(p *hub.Publisher, m *message.Message) {
 
 // publish hands on the messages of one read. It blocks while a route is far behind.
 func (c *connection) publish() {
-	batch := slices.Clone(c.arrived)
+	batch := c.arrived
 	for _, r := range c.runs {
-		_ = r.publisher.Publish(batch[:r.n:r.n]) // it fails only once the connection has ended
+		_ = r.publisher.Publish(slices.Clone(batch[:r.n])) // it fails only once the connection has ended
 		batch = batch[r.n:]
 	}
 	c.arrived, c.runs = emptied(c.arrived), emptied(c.runs)

@@ -22,6 +22,7 @@ type session struct {
 	nextIncoming uint32
 	window       int // frames that the client may still send
 	pendingBytes int
+	transacts    bool // it has had a link to the coordinator
 
 	nextOutgoing             uint32
 	peerIncoming, peerWindow uint32 // the client takes peerWindow frames from peerIncoming on
@@ -67,7 +68,14 @@ func (s *session) flow(link ...message.Value) {
 	s.frame(wire.Flow, fields[:]...)
 }
 
-func (s *session) freeFrames() int { return (windowBytes - s.pendingBytes) / frameSize }
+// freeFrames has no real bound where transactions, which have their own, are all that is sent: Qpid JMS lets a
+// commit overtake the frames that wait for a window.
+func (s *session) freeFrames() int {
+	if s.transacts && s.pendingBytes == 0 {
+		return math.MaxInt32 / 4
+	}
+	return (windowBytes - s.pendingBytes) / frameSize
+}
 
 // widen opens the window again once half of what there is room for has been used.
 func (s *session) widen() {
@@ -91,6 +99,8 @@ func (s *session) take(f *wire.Frame, now int64) error {
 			err = failf(notAllowed, "a transfer on handle %d, which only receives", l.handle)
 		} else if err == nil && l.receiver != nil {
 			err = l.receiver.takeTransfer(f, now)
+		} else if err == nil {
+			s.conn.drop(f)
 		}
 		s.widen()
 		return err

@@ -1,7 +1,6 @@
 package listener
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"maps"
@@ -24,6 +23,7 @@ type transaction struct {
 	messages    []message.Message
 	n, size     int // of the messages
 	retired     map[deliveryKey]retirement
+	unfinished  int   // deliveries that have come in part, or on a link that had ended
 	doom        error // why it can only roll back
 
 	// A commit sets these.
@@ -91,16 +91,39 @@ func (r *receiver) control(body message.Value) error {
 	return nil
 }
 
+// join makes the delivery that is under way part of a transaction.
+func (r *receiver) join(id string) {
+	if r.txn != nil || r.coordinates {
+		return
+	}
+	t, err := r.conn.transaction(id)
+	if err != nil {
+		r.refusal = cmp.Or(r.refusal, err)
+		return
+	}
+	r.txn = t
+	t.unfinished++
+}
+
+// drop takes note of a transfer on a link that we have ended.
+func (c *connection) drop(f *wire.Frame) {
+	if state := f.Fields[wire.TransferState]; wire.DescriptorOf(state) == wire.TransactionalState {
+		if t, err := c.transaction(wire.Field(state, 0).Str()); err == nil {
+			t.unfinished++
+		}
+	}
+}
+
 // deliverLater adds a message to its transaction. One that cannot be added dooms it, since clients
 // commit without waiting for outcomes.
 func (r *receiver) deliverLater(data []byte, now int64) error {
 	c := r.conn
-	t, err := c.transaction(r.txn)
+	t, err := c.transaction(r.txn.id)
 	if err != nil {
 		return err
 	}
 	var m message.Message
-	if err = r.decode(&m, bytes.Clone(data), now); err == nil { // the copy pins no more than is counted
+	if err = r.decode(&m, data, now, true); err == nil {
 		err = c.mayHold(&m, len(data))
 	}
 	if err != nil {
@@ -161,6 +184,9 @@ func (t *transaction) commit(discharge received) error {
 		if !r.sender.attached() {
 			t.doom = cmp.Or(t.doom, errors.New("a link has ended, and given back messages that the transaction acknowledges"))
 		}
+	}
+	if t.unfinished > 0 { // 4.4.4.1
+		t.doom = cmp.Or(t.doom, errors.New("a message of the transaction has not come whole"))
 	}
 	if t.doom != nil {
 		t.rollBack()

@@ -15,6 +15,8 @@ const (
 	MinFrameSize = 512
 	// TransferOverhead is the most that AppendTransfer adds to its payload.
 	TransferOverhead = 48
+	// ChunkSize is the most that a view into a smaller frame from a FrameReader keeps alive.
+	ChunkSize = 128 << 10
 )
 
 // The places of the fields that are read, in each performative's list (2.7).
@@ -150,7 +152,7 @@ func (r *FrameReader) wanted() int {
 
 // Next waits for a frame and parses it into f.
 func (r *FrameReader) Next(f *Frame) error {
-	const firstChunk, lastChunk = 1 << 10, 128 << 10
+	const firstChunk = 1 << 10
 	for {
 		size := r.wanted()
 		if size < HeaderSize || size > r.Limit {
@@ -162,7 +164,7 @@ func (r *FrameReader) Next(f *Frame) error {
 			return f.Parse(b)
 		}
 		if cap(r.unread) < size {
-			r.chunk = min(max(2*r.chunk, firstChunk), lastChunk)
+			r.chunk = min(max(2*r.chunk, firstChunk), ChunkSize)
 			r.unread = append(make([]byte, 0, max(r.chunk, size)), r.unread...)
 		}
 		n, err := r.From.Read(r.unread[len(r.unread):cap(r.unread)])
