@@ -150,6 +150,9 @@ type Outbound struct {
 	Terms string
 	// Fleeting says that the message need not survive a loss of power, so that no sync or commit has to wait for it.
 	Fleeting bool
+	// Expires is when a sink that holds the message must give it up, in Unix milliseconds, or 0 for never.
+	// An envelope or a send exit may hide that from the message's own headers.
+	Expires int64
 
 	Outcome Outcome
 }

@@ -220,9 +220,18 @@ func (l *lane) seal(life drainable, to *target, parcels []parcel) []parcel {
 	return parcels
 }
 
-// expire gives the parcel a fault if its time is up, unless it is to be forwarded all the same.
+// expires returns when the parcel's time is up, or 0 if it never is or it is to be forwarded all the same.
+func (p *parcel) expires() int64 {
+	if p.terms.Expired == Forward {
+		return 0
+	}
+	at, _ := p.letter.Headers.Get(message.Expiration).Int()
+	return at
+}
+
+// expire gives the parcel a fault if its time is up.
 func (p *parcel) expire(now int64) {
-	if at, _ := p.letter.Headers.Get(message.Expiration).Int(); at != 0 && at <= now && p.terms.Expired != Forward {
+	if at := p.expires(); at != 0 && at <= now {
 		p.fault = expired
 	}
 }

@@ -95,6 +95,9 @@ func (p *Port) enclose(m *message.Message, now time.Time) (*message.Message, *me
 	if err != nil {
 		return nil, message.AsFault(err, message.ReasonHeader)
 	}
+	if outer != m {
+		outer.Position = m.Position // a listener knows its own clients' messages by it
+	}
 	return outer, nil
 }
 

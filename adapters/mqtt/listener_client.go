@@ -284,6 +284,9 @@ func (c *client) write(parts ...[]byte) error {
 func (c *client) finish(cause error) {
 	c.writer.Stop()
 	c.flush()
+	if codeOf(cause) == 0 && c.inbox.refusal != nil {
+		cause = c.inbox.refusal // a client that publishes at QoS 0 may have left before we came to it
+	}
 	if code := codeOf(cause); code != 0 {
 		why := cause.Error()
 		if code == packets.DisconnectKeepAliveTimeout {

@@ -70,6 +70,7 @@ func (c *client) receive(p packet, now int64, left int) error {
 	if c.batch == nil {
 		c.batch = make([]message.Message, 0, left)
 	}
+	(hub.QoS0 + hub.QoS(r.qos)).Mark(&m)
 	c.batch = append(c.batch, m)
 	return nil
 }

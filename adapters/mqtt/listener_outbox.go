@@ -143,6 +143,10 @@ func (c *client) appendDelivery(s *scratch, from *consumer, d *hub.Delivery, now
 	}
 	content.Retain = d.Retained || content.Retain && grant.keepRetain
 	qos, id, start := grant.qos, uint16(0), len(s.out)
+	own := d.QoS != hub.NoQoS
+	if own {
+		qos = min(qos, byte(d.QoS-hub.QoS0))
+	}
 	if from.group == "" {
 		id = c.reserved[d.ID]
 	}
@@ -168,7 +172,7 @@ func (c *client) appendDelivery(s *scratch, from *consumer, d *hub.Delivery, now
 	} else if n := len(s.written); n == 0 || !s.written[n-1].extend(from.Consumer, d.Tag) {
 		s.written = append(s.written, settlement{from.Consumer, d.Tag, d.Tag})
 	}
-	if !c.v5 && !c.warned && hasFields(d.Message) {
+	if own && !c.v5 && !c.warned && hasFields(d.Message) {
 		c.warned = true
 		c.conn.Log().Warn("an MQTT 3.1.1 subscriber gets messages without their properties", "client_id", c.id, "topic", d.Address)
 	}

@@ -151,6 +151,7 @@ func (c *client) checkWill() error {
 func (w *will) publish(conn *hub.Conn) {
 	m := new(mapping.Decoder).Decode(w.content, w.retain, time.Now().UnixMilli())
 	m.Address = w.topic
+	w.qos.Mark(&m)
 	if err := conn.NewPublisher(func() {}).Publish([]message.Message{m}); err != nil {
 		conn.Log().Warn("a will is lost, since its route is blocked", "topic", w.topic)
 	}

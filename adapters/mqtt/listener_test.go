@@ -283,3 +283,31 @@ func FuzzListener(f *testing.F) {
 		}
 	})
 }
+
+func TestListenerDeliversAtTheLowerQoS(t *testing.T) {
+	s := serve(t, nil)
+	subscriber, publisher := s.connect(packets.Connect{}), s.connect(packets.Connect{WillFlag: true, WillTopic: "in/a", WillMessage: []byte("will")})
+	subscriber.subscribe(0, packets.SubOptions{Topic: "in/a", QoS: 1})
+	for qos := range byte(3) {
+		m := publish("in/a", "x", qos, uint16(qos))
+		m.Retain = qos == 0
+		publisher.send(m)
+		s.reflect("x")
+		same(t, subscriber.receive("x").QoS, min(qos, 1))
+	}
+	late := s.connect(packets.Connect{})
+	late.subscribe(0, packets.SubOptions{Topic: "in/a", QoS: 2})
+	same(t, late.receive("x").QoS, byte(0))
+	publisher.Close()
+	s.reflect("will")
+	same(t, subscriber.receive("will").QoS, byte(0))
+}
+
+func TestListenerReportsARefusalAfterDisconnect(t *testing.T) {
+	s := serve(t, nil)
+	for range 20 {
+		a := s.connect(packets.Connect{})
+		a.send(strings.NewReader("\x30\x07\x00\x04lost\x00" + "\xe0\x00"))
+		same(t, get[*packets.Disconnect](a).ReasonCode, byte(packets.DisconnectTopicNameInvalid))
+	}
+}

@@ -145,6 +145,7 @@ type will struct {
 	topic   string
 	content []byte // as in a PUBLISH of MQTT 5
 	retain  bool
+	qos     hub.QoS
 	delay   uint32
 }
 
@@ -176,6 +177,7 @@ func (t *terms) readConnect(p packet) (user, password string, err error) {
 	t.id = c.text("client id")
 	if flags&hasWill != 0 {
 		t.will = readWill(&c, t.v5, flags&willRetain != 0)
+		t.will.qos = hub.QoS0 + hub.QoS(flags&willQoS>>3)
 	}
 	if flags&hasUser != 0 {
 		user = c.text("user name")

@@ -26,6 +26,8 @@ type Delivery struct {
 	// Sink is the ID of the Publication that brought the message, or "" if that is no longer known. Two routes may
 	// bring messages of one Position, and neither is then a repeat.
 	Sink string
+	// QoS is what a client of this same listener published the message with, or NoQoS.
+	QoS QoS
 }
 
 // Verdict is a client's answer to a delivery.
@@ -112,7 +114,7 @@ func (c *Consumer) Take(dst []Delivery, maxMessages, maxBytes int) []Delivery {
 		c.unsettled, c.credit = c.unsettled+1, c.credit-1
 		c.lastTag++
 		c.taken.push(delivery{c.lastTag, it})
-		dst = append(dst, Delivery{it.message, it.name, c.lastTag, it.seq, int(it.failures), it.replay, it.sink})
+		dst = append(dst, Delivery{it.message, it.name, c.lastTag, it.seq, int(it.failures), it.replay, it.sink, it.qos})
 	}
 	return dst
 }

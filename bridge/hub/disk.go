@@ -17,12 +17,27 @@ import (
 // The listener's table has three kinds of key.
 const (
 	subscriptionPrefix = "s/" // and the name: the subscription as JSON
-	messagePrefix      = "m/" // and the subscription's ID and the seq: the topic after its length, then the message
-	retainedPrefix     = "r/" // and the topic: the message
+	messagePrefix      = "m/" // and the subscription's ID and the seq: the topic after its length, then a record
+	retainedPrefix     = "r/" // and the topic: a record
 )
 
 func messageKey(subscription, seq uint64) string {
 	return fmt.Sprintf("%s%016x/%016x", messagePrefix, subscription, seq)
+}
+
+// A record is a message after its QoS and its time of expiry.
+const recordHead = 1 + 8
+
+func (e *entry) appendRecord(dst []byte) ([]byte, error) {
+	return e.message.AppendBinary(binary.BigEndian.AppendUint64(append(dst, byte(e.qos)), uint64(e.expires)))
+}
+
+func parseRecord(record []byte) (*message.Message, handling, error) {
+	if len(record) < recordHead {
+		return nil, handling{}, errors.New("the record is cut short")
+	}
+	m, err := message.ParseBinary(record[recordHead:], nil)
+	return &m, handling{qos: QoS(record[0]), expires: int64(binary.BigEndian.Uint64(record[1:]))}, err
 }
 
 // save writes a durable subscription's settings and state.
@@ -36,7 +51,7 @@ func (q *queue) save() {
 // store writes an item, and answers for it once that is synced. It reports false for one that has no binary form.
 func (q *queue) store(it *item) bool {
 	record := make([]byte, 0, len(it.name)+it.size+overhead)
-	record, err := it.message.AppendBinary(append(binary.AppendUvarint(record, uint64(len(it.name))), it.name...))
+	record, err := it.appendRecord(append(binary.AppendUvarint(record, uint64(len(it.name))), it.name...))
 	if it.stored = err == nil; it.stored {
 		q.hub.journal.write(messageKey(q.sub.ID, it.seq), record, func() { q.answer(it) })
 	}
@@ -58,7 +73,7 @@ func (h *Hub) recover() error {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	byID, bySeq := map[uint64]*queue{}, map[uint64]*message.Message{}
+	byID, bySeq := map[uint64]*queue{}, map[uint64]*entry{}
 	each := func(prefix string, load func(rest string, value []byte) error) error {
 		return table.Each(prefix, func(key string, value []byte) error {
 			if err := load(strings.TrimPrefix(key, prefix), value); err != nil {
@@ -101,21 +116,24 @@ func (h *Hub) recover() error {
 }
 
 // restore brings back an item. Subscriptions share each message through bySeq.
-func (q *queue) restore(seq uint64, record []byte, bySeq map[uint64]*message.Message) error {
+func (q *queue) restore(seq uint64, record []byte, bySeq map[uint64]*entry) error {
 	length, n := binary.Uvarint(record)
 	if n <= 0 || length > uint64(len(record)-n) {
 		return errors.New("the topic's length is wrong")
 	}
 	topic, data := record[n:][:length], record[n:][length:]
-	m := bySeq[seq]
-	if m == nil {
-		parsed, err := message.ParseBinary(data, nil)
-		if err != nil {
+	e := &entry{name: string(topic), seq: seq}
+	if first := bySeq[seq]; first != nil {
+		e.message, e.handling = first.message, first.handling
+	} else {
+		var err error
+		if e.message, e.handling, err = parseRecord(data); err != nil {
 			return err
 		}
-		m, bySeq[seq] = &parsed, &parsed
+		bySeq[seq] = e
 	}
-	q.adopt(&entry{message: m, name: string(topic), seq: seq, size: m.Size()}).stored = true
+	e.size = e.message.Size()
+	q.adopt(e).stored = true
 	q.hub.seq = max(q.hub.seq, seq)
 	return nil
 }

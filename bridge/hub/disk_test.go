@@ -4,8 +4,10 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/crossmq/crossmq/internal/store"
+	"github.com/crossmq/crossmq/message"
 )
 
 func onDisk(t *testing.T, dir string) (Setup, *store.Store) {
@@ -88,4 +90,25 @@ func TestNothingIsAcceptedAfterTheDiskFails(t *testing.T) {
 	o.offer("topic://t", "1")
 	equal(t, o.settled(), "")
 	is(t, c.Sync(), store.ErrClosed)
+}
+
+func TestExpiryAndQoSSurviveAKill(t *testing.T) {
+	dir := t.TempDir()
+	setup, _ := onDisk(t, dir)
+	r := start(t, setup)
+	s := Subscription{Address: "topic://t", Name: "n", Durable: true, Window: 9}
+	subscribe(r.client(""), s).Close()
+	o, batch := r.sink(true), expiring("topic://t", time.Hour)
+	QoS1.Mark(&batch[0])
+	o.offerAll(batch, retain)
+	equal(t, o.settled(), "A")
+
+	setup, _ = onDisk(t, killed(t, dir))
+	consumer := subscribe(start(t, setup).client(""), s)
+	ok(t, consumer.AddFilterWithRetained("t", false))
+	equal(t, len(consumer.all()), 2)
+	expires, _ := batch[0].Headers.Get(message.Expiration).Int()
+	for _, d := range consumer.taken.items() {
+		equal(t, d.item.handling, handling{expires, QoS1})
+	}
 }

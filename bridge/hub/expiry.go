@@ -10,18 +10,11 @@ import (
 // In milliseconds.
 const (
 	// sweepPause is the least time between two searches for expired messages. Take never waits for one.
-	sweepPause = 200
-	// forwardedAfter tells a message that has just expired from one that its route forwards although it has.
-	forwardedAfter = 1000
-	longestWait    = 3_600_000
+	sweepPause  = 200
+	longestWait = 3_600_000
 )
 
 var errExpired = message.Faultf(message.ReasonExpired, "the message expired while it waited for a subscriber")
-
-func expiration(m *message.Message) int64 {
-	at, _ := m.Headers.Get(message.Expiration).Int()
-	return at
-}
 
 // sweeper is the one timer for all that can expire.
 type sweeper struct {

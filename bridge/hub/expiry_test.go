@@ -56,6 +56,7 @@ func TestTakeDoesNotWaitForASweep(t *testing.T) {
 	equal(t, c.words(), "next")
 	equal(t, o.settled(), "R")
 	c.ackAll()
-	o.offerAll(expiring("q", -time.Hour)) // as a route with expired: forward does
+	forwarded := &expiring("q", 0)[0] // by a route with expired: forward
+	ok(t, o.Offer(t.Context(), []bridge.Outbound{{Address: "q", Message: forwarded}}))
 	equal(t, c.words(), "brief")
 }

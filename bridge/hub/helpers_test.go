@@ -188,7 +188,9 @@ func (o *outlet) offerAll(messages []message.Message, properties ...message.Fiel
 	var batch []bridge.Outbound
 	for _, m := range messages {
 		m.Properties = properties
-		batch = append(batch, bridge.Outbound{Address: m.Address, Message: &m})
+		expires, _ := m.Headers.Get(message.Expiration).Int()
+		m.Headers = m.Headers.Without(message.Expiration) // as an envelope hides it
+		batch = append(batch, bridge.Outbound{Address: m.Address, Message: &m, Expires: expires})
 	}
 	must(0, o.Offer(context.Background(), batch))
 }

@@ -100,8 +100,9 @@ type Publisher struct {
 	conn *Conn
 	wake func()
 
-	publishing sync.Mutex // guards the next two
+	publishing sync.Mutex // guards the next three
 	to         destination
+	mark       string // the last that markOrigin made
 	cut        []*run
 
 	// intake.mu guards the rest.
@@ -129,7 +130,7 @@ func (c *Conn) NewPublisher(wake func()) *Publisher { return &Publisher{conn: c,
 func (c *Conn) Adopt(p *Publisher, wake func()) {
 	c.hub.in.mu.Lock()
 	defer c.hub.in.mu.Unlock()
-	p.conn, p.wake, p.to = c, wake, destination{}
+	p.conn, p.wake, p.to, p.mark = c, wake, destination{}, ""
 }
 
 // Publish passes messages on, in order, each to every route whose from matches its Address. It owns the batch from
@@ -222,9 +223,7 @@ func (p *Publisher) prepare(m *message.Message, stamper *stamper) Result {
 		return Result{Status: NotAuthorized, Fault: fault}
 	}
 	m.Address, m.Terms = p.to.name, ""
-	if c.hub.reflects && m.Position.Seq == 0 {
-		m.Position.Stream = c.origin // for NoLocal
-	}
+	p.markOrigin(m)
 	if !p.to.temporary {
 		return Result{}
 	}

@@ -72,7 +72,6 @@ func (q *queue) add(e *entry) {
 
 // adopt adds a message that no route waits for.
 func (q *queue) adopt(e *entry) *item {
-	e.expires = expiration(e.message)
 	it := &e.first
 	*it = item{entry: e, kept: true, listed: true}
 	q.kept, q.keptBytes = q.kept+1, q.keptBytes+e.size
@@ -127,7 +126,7 @@ func (q *queue) answer(it *item) {
 		if !e.detached {
 			e.message, e.name, e.detached = detach(e.message), strings.Clone(e.name), true
 		}
-		it.entry = &entry{message: e.message, name: e.name, sink: e.sink, seq: e.seq, size: e.size, expires: e.expires}
+		it.entry = &entry{message: e.message, name: e.name, sink: e.sink, seq: e.seq, size: e.size, handling: e.handling}
 	}
 	q.hub.finish(e)
 }

@@ -6,7 +6,6 @@ import (
 	"net"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/message"
@@ -14,12 +13,12 @@ import (
 
 // entry is a message on its way to clients.
 type entry struct {
-	message  *message.Message
-	name     string // of the queue or topic, as clients see it
-	sink     string // the ID of the route's Publication
-	seq      uint64
-	size     int
-	expires  int64   // in Unix milliseconds; 0 is never
+	message *message.Message
+	name    string // of the queue or topic, as clients see it
+	sink    string // the ID of the route's Publication
+	seq     uint64
+	size    int
+	handling
 	outlet   *outlet // nil if no route waits for the outcome
 	fault    *message.Fault
 	first    item  // saves an allocation
@@ -30,6 +29,12 @@ type entry struct {
 	replay   bool // it is a retained message, sent to a new subscription
 	detached bool // its message shares no buffer with others
 	done     bool
+}
+
+// handling is what the hub keeps beside a message, on disk too.
+type handling struct {
+	expires int64 // in Unix milliseconds; 0 is never
+	qos     QoS
 }
 
 // outlet is a route's sink.
@@ -82,7 +87,6 @@ func (o *outlet) Offer(_ context.Context, batch []bridge.Outbound) error {
 	}
 	h := o.hub
 	entries := make([]entry, len(batch))
-	now := time.Now().UnixMilli()
 	var at place
 	var fault *message.Fault
 	for i := range batch {
@@ -91,8 +95,8 @@ func (o *outlet) Offer(_ context.Context, batch []bridge.Outbound) error {
 		}
 		e := &entries[i]
 		e.message, e.name, e.topic, e.size, e.outlet, e.fault = batch[i].Message, at.name, at.topic, batch[i].Message.Size(), o, fault
-		if expires := expiration(e.message); expires > now-forwardedAfter {
-			e.expires = expires
+		if e.expires = batch[i].Expires; o.reflected {
+			e.qos, _ = origin(e.message)
 		}
 		if e.sink = o.id; h.setup.TopicPrefix != "" {
 			e.message = h.unprefixed(e.message)

@@ -23,9 +23,10 @@ func (h *Hub) fanOut(e *entry) {
 		e.saved, e.fault = true, h.retain(e)
 	}
 	wanted := false
+	_, publisher := origin(e.message)
 	for _, m := range matches {
 		sub := m.queue.sub
-		local := m.noLocal && e.outlet.reflected && e.message.Position.Stream == sub.Origin
+		local := m.noLocal && e.outlet.reflected && publisher == sub.Origin
 		if e.fault == nil && !local && (sub.selects == nil || sub.selects(e.message)) {
 			wanted = true
 			m.queue.add(e)
@@ -50,7 +51,7 @@ func (h *Hub) serveWaiting(filter string) {
 type retained struct {
 	message *message.Message
 	size    int
-	expires int64
+	handling
 }
 
 // retain makes e its topic's retained message. An empty one clears the topic's.
@@ -62,7 +63,7 @@ func (h *Hub) retain(e *entry) *message.Fault {
 		h.retainedBytes -= old.size
 	} else {
 		var err error
-		if data, err = e.message.AppendBinary(nil); err != nil {
+		if data, err = e.appendRecord(nil); err != nil {
 			return message.AsFault(err, message.ReasonFormat)
 		}
 		if !had && len(h.retained) >= h.setup.MaxRetained || int64(h.retainedBytes-old.size+len(e.name)+len(data)) > int64(h.setup.MaxRetainedBytes) {
@@ -80,12 +81,12 @@ func (h *Hub) retain(e *entry) *message.Fault {
 }
 
 func (h *Hub) setRetained(topic string, data []byte) error {
-	m, err := message.ParseBinary(data, nil)
+	m, how, err := parseRecord(data)
 	if err == nil {
 		size := len(topic) + len(data)
 		h.retainedBytes += size - h.retained[topic].size
-		h.retained[topic] = retained{&m, size, expiration(&m)}
-		h.sweepBy(expiration(&m))
+		h.retained[topic] = retained{m, size, how}
+		h.sweepBy(how.expires)
 	}
 	return err
 }
@@ -118,7 +119,7 @@ func (q *queue) sendRetained(filter string) error {
 			continue
 		}
 		if q.sub.selects == nil || q.sub.selects(r.message) {
-			q.adopt(&entry{message: r.message, name: topic, seq: h.nextSeq(), size: r.size, replay: true})
+			q.adopt(&entry{message: r.message, name: topic, seq: h.nextSeq(), size: r.size, handling: r.handling, replay: true})
 		}
 	}
 	q.dispatch()
