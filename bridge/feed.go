@@ -13,6 +13,7 @@ const feedGrace = time.Second
 type feeding struct {
 	parcels []parcel
 	settled chan struct{} // set if the next batch must wait for this one
+	spent   *[]parcel     // set if these are the last of that list, which can then serve again
 }
 
 // feed is run for a target that is one of our listeners: it offers messages without waiting for their outcomes.
@@ -44,7 +45,12 @@ func (l *lane) offer(ctx context.Context, feeder Feeder, offered chan<- *feeding
 	if l.route.Order == Strict {
 		messages = messages[:1]
 	}
-	parcels := l.prepare(drainable{ctx, ctx}, make([]parcel, 0, len(messages)), messages)
+	list, _ := l.spareLists.Get().(*[]parcel)
+	if list == nil {
+		list = new([]parcel)
+	}
+	parcels := l.prepare(drainable{ctx, ctx}, slices.Grow((*list)[:0], len(messages)), messages)
+	*list = parcels
 	now := time.Now().UnixMilli()
 	for i := range parcels {
 		if p := &parcels[i]; p.ready() {
@@ -59,7 +65,9 @@ func (l *lane) offer(ctx context.Context, feeder Feeder, offered chan<- *feeding
 		} else if l.route.Order == Strict {
 			f.settled = make(chan struct{})
 		}
-		rest = rest[len(f.parcels):]
+		if rest = rest[len(f.parcels):]; len(rest) == 0 {
+			f.spent = list
+		}
 		l.batch = l.batch[:0]
 		for i := range f.parcels {
 			if p := &f.parcels[i]; p.ready() {
@@ -123,6 +131,10 @@ func (l *lane) collect(ctx context.Context, s *session, feeder Feeder, offered <
 		}
 		if flush(); f.settled != nil {
 			close(f.settled)
+		}
+		if f.spent != nil {
+			clear(*f.spent)
+			l.spareLists.Put(f.spent)
 		}
 	}
 }

@@ -2,6 +2,7 @@ package bridge
 
 import (
 	"log/slog"
+	"sync"
 	"time"
 )
 
@@ -27,6 +28,7 @@ type lane struct {
 	kept          termsCache
 	batch         []Outbound
 	sent          []*parcel // beside batch
+	spareLists    sync.Pool // of *[]parcel
 	cautiousUntil time.Time
 }
 

@@ -28,7 +28,8 @@ type window struct {
 	mu       sync.Mutex
 	room     sync.Cond
 	arrival  sync.Cond
-	messages []held
+	messages []held // a part of array
+	array    []held
 	bytes    int
 	// For each reader, how many of messages it has been given, and how many it is done with.
 	taken, passed []int
@@ -96,7 +97,18 @@ func (w *window) addOrDrop(messages []held) (dropped int) {
 	return dropped
 }
 
-func (w *window) push(m held) { w.messages, w.bytes = append(w.messages, m), w.bytes+m.size }
+func (w *window) push(m held) {
+	if n := len(w.messages); n == cap(w.messages) {
+		// Settled messages have left the front of the array. It is at least twice what stays, so moves are rare.
+		if len(w.array) < 2*(n+1) {
+			w.array = make([]held, 4*(n+1))
+		}
+		copy(w.array, w.messages)
+		clear(w.messages)
+		w.messages = w.array[:n]
+	}
+	w.messages, w.bytes = append(w.messages, m), w.bytes+m.size
+}
 
 func (w *window) full() bool { return len(w.messages) >= w.maxMessages || w.bytes >= w.maxBytes }
 
