@@ -83,6 +83,10 @@ func TestWireForms(t *testing.T) {
 			typed, `{"properties":{"x-req-id":1,"x_req_id":2,"9lives":3},"bytes":""}`,
 			`{"x_req_id_2":1,"x_req_id":2,"_9lives":3,"cmq":"1;x_req_id_2=long,x-req-id;_9lives=long,9lives"}`,
 		},
+		{ // a name that is made legal must not become one that a provider acts on
+			typed, `{"properties":{"JMS-IBM-MQMD-UserIdentifier":"mqm"},"bytes":""}`,
+			`{"_JMS_IBM_MQMD_UserIdentifier":"mqm","cmq":"1;_JMS_IBM_MQMD_UserIdentifier=string,JMS-IBM-MQMD-UserIdentifier"}`,
+		},
 	} {
 		m := messagetest.Parse(c.in)
 		fields, _, err := pack(c.carrier, &m)
@@ -97,6 +101,16 @@ func TestStaleHintLeavesFieldsAsTheyArrived(t *testing.T) {
 	want := `{"properties":{"line":"four","n":{"int":5}},"bytes":"7b"}`
 	if got := messagetest.Canonical(unpack(textual, wire.Properties, []byte("{"))); got != want {
 		t.Errorf("got %s", got)
+	}
+}
+
+// A message that a listener finds clean goes on in the bytes that arrived, to readers that ignore the hint.
+func TestHintCannotHideAProvidersName(t *testing.T) {
+	for _, name := range []string{"JMSXUserID", "jmsxuserid", "JMS_IBM_MQMD_ReplyToQ", "Root.MQMD.UserIdentifier"} {
+		wire := messagetest.Parse(`{"properties":{"` + name + `":"root","cmq":"1;` + name + `=string,harmless"}}`)
+		if got := unpack(textual, wire.Properties, nil).Properties[0].Name; got != name {
+			t.Errorf("%s is read as %s", name, got)
+		}
 	}
 }
 

@@ -95,7 +95,7 @@ func parseEntry(item string) (e entry, ok bool) {
 	e.wire, wireErr = url.PathUnescape(wire)
 	e.name, nameErr = url.PathUnescape(name)
 	e.typ = message.ParseType(typeName)
-	return e, wireErr == nil && nameErr == nil && e.typ != message.Absent
+	return e, wireErr == nil && nameErr == nil && e.typ != message.Absent && (!renamed || standsIn(e.wire))
 }
 
 // next returns the first entry for that wire name that has not been matched yet.

@@ -147,16 +147,25 @@ func (p *Packer) misnamed(f message.Field) bool {
 // identifier returns a legal name that looks like name.
 func (p *Packer) identifier(name string) string {
 	const longest = 200
-	id := strings.Map(func(r rune) rune {
-		if r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z' || r >= '0' && r <= '9' {
-			return r
-		}
-		return '_'
-	}, name[:min(len(name), longest)])
-	if p.Legal != nil && !p.Legal(id) || p.lifts(id) {
+	id := strings.Map(identifierRune, name[:min(len(name), longest)])
+	if p.Legal != nil && !p.Legal(id) || !standsIn(id) {
 		return "_" + id
 	}
 	return id
+}
+
+func identifierRune(r rune) rune {
+	if r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z' || r >= '0' && r <= '9' {
+		return r
+	}
+	return '_'
+}
+
+// standsIn reports whether a name may stand for another. Those that providers act on, such as the user id, may not:
+// a listener would vet the one name, and a reader that ignores the hint would believe the other.
+func standsIn(wire string) bool {
+	const reserved = "JMS"
+	return !strings.EqualFold(wire[:min(len(wire), len(reserved))], reserved) && strings.Map(identifierRune, wire) == wire
 }
 
 func hasRepeats(fields message.Fields) bool {
