@@ -29,6 +29,7 @@ func TestEnvelopesCannotForge(t *testing.T) {
 		for _, m := range []message.Message{
 			{Headers: message.Fields{field(message.ReplyTo, "queue:///theirs")}},
 			{Properties: message.Fields{field("JMS_IBM_MQMD_ReplyToQ", "theirs")}},
+			{Properties: message.Fields{field(message.ReplyTo, "theirs")}},
 		} {
 			equal(t, vouch("ann", &m).Reason, message.ReasonNotAuthorized)
 		}

@@ -31,10 +31,11 @@ func forbidden(name string) bool {
 	return len(name) >= len(reservedPrefix) && name[3] == '_' && strings.EqualFold(name[:len(reservedPrefix)], reservedPrefix) && name != keyProperty
 }
 
-// namesReplyQueue reports whether a property sets an MQMD's ReplyToQ, in place of JMSReplyTo.
+// namesReplyQueue reports whether a property sets an MQMD's ReplyToQ in place of JMSReplyTo, or passes for
+// JMSReplyTo among the headers of Kafka and MQTT.
 func namesReplyQueue(name string) bool {
 	const ibm, root = "JMS_IBM_MQMD_ReplyToQ", "Root.MQMD.ReplyToQ"
-	return len(name) == len(ibm) && strings.EqualFold(name, ibm) || len(name) == len(root) && strings.EqualFold(name, root)
+	return name == message.ReplyTo || len(name) == len(ibm) && strings.EqualFold(name, ibm) || len(name) == len(root) && strings.EqualFold(name, root)
 }
 
 // stamper is the memory for stamping. Publishers borrow one for each batch, so that idle ones hold none.
