@@ -233,6 +233,39 @@ func TestAMQPUnsettledMessagesStayInOrderAndUncounted(t *testing.T) {
 	})
 }
 
+// This quorum queue drops a message on its third return. Stopping accounts for one.
+func TestAMQPWaitingRouteReturnsMessagesOnlyOnStopping(t *testing.T) {
+	t.Parallel()
+	for name, rest := range map[string]string{"target refuses": `to: "rabbit:%[1]s.missing"`, "held": `to: "rabbit:%[1]s.missing", convert: {ccsid: 500}`} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newAMQPRig(t, lab.Get(t).RabbitMQ, netx.Peer{})
+			queue := r.queue(map[string]any{"x-queue-type": "quorum", "x-delivery-limit": 2})
+			messages := append([]message.Message{{Body: message.Binary([]byte("no text"))}}, amqpNumbered(0, 3000)...)
+			r.put(queue, messages...)
+			p := lab.Run(t, fmt.Sprintf(`{name: %[1]s, drain_timeout: 1s, endpoints: {rabbit: {connect: %[2]q}}, routes: {r: {from: "rabbit:%[1]s", `+rest+`}}}`, queue, r.url))
+			p.WaitLog("source connected", 1)
+			time.Sleep(5 * time.Second) // several rounds of retries
+			p.Stop()
+			r.equal(strings.Count(p.Log(), "source connected"), 1)
+			r.equal(amqpBodies(r.take(r.source(bridge.Subscription{Address: queue}), len(messages), true)), amqpBodies(messages))
+		})
+	}
+}
+
+func TestAMQPGetLeavesTheRestUntouched(t *testing.T) {
+	onAMQPBrokers(t, func(r amqpRig) {
+		queue := r.queue(map[string]any{"x-queue-type": "quorum", "x-delivery-limit": 0})
+		r.put(queue, amqpNumbered(0, 100)...)
+		for range 5 {
+			r.equal(strings.Count(lab.Crossmq(r.TB, "", "get", r.url, queue, "-n", "3"), "\n"), 3)
+		}
+		rest := r.take(r.source(bridge.Subscription{Address: queue}), 85, true)
+		r.equal(amqpBodies(rest), amqpBodies(amqpNumbered(15, 100)))
+		r.equal(rest[0].Properties.Get(message.DeliveryCount).Present(), false)
+	})
+}
+
 func TestAMQPAtMostOnce(t *testing.T) {
 	onAMQPBrokers(t, func(r amqpRig) {
 		sub := bridge.Subscription{Address: r.queue(nil), AtMostOnce: true}

@@ -213,6 +213,7 @@ public class JmsListenerApp {
         producer.send(session.createTextMessage("after"));
         session.commit();
         equal(next(consumer) instanceof BytesMessage m ? m.getBodyLength() : null, 30_000_000L);
+        session.commit(); // it fills the route's window
         expect(consumer, "after");
         session.commit();
     }
