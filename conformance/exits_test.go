@@ -21,6 +21,7 @@ import (
 
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/exits/host"
+	"github.com/crossmq/crossmq/internal/heapfloor"
 	"github.com/crossmq/crossmq/internal/messagetest"
 	"github.com/crossmq/crossmq/message"
 )
@@ -194,6 +195,7 @@ func TestExitPythonOtherKinds(t *testing.T) {
 // BenchmarkExit passes messages of 1 KiB with 8 properties through exits that edit each one. cpu-µs/msg is the user
 // and system time of host and exits together, the exits' start included.
 func BenchmarkExit(b *testing.B) {
+	heapfloor.Keep() // as the binary does
 	program := filepath.Join(b.TempDir(), "edit")
 	if out, err := exec.CommandContext(b.Context(), "go", "-C", "..", "build", "-o", program, "./exits/host/testdata/edit").CombinedOutput(); err != nil {
 		b.Fatalf("%v\n%s", err, out)

@@ -17,7 +17,7 @@ import (
 )
 
 func main() {
-	heapfloor.Keep(28 << 20)
+	heapfloor.Keep()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	if err := newRoot().ExecuteContext(ctx); err != nil {

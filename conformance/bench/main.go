@@ -36,7 +36,7 @@ func main() {
 	flag.StringVar(&o.backlogPair, "backlog-pair", "kafka-kafka", "the pair of the memory test")
 	flag.IntVar(&o.native, "native", 1_000_000, "messages in a run of the native protocol beside nats-server; 0 leaves it out")
 	flag.IntVar(&o.requests, "requests", 50_000, "requests in a run of request and reply; 0 leaves it out")
-	flag.BoolVar(&o.micro, "micro", true, "run the Go benchmarks of rfh2, codec and selectors")
+	flag.BoolVar(&o.micro, "micro", true, "run the Go benchmarks of rfh2, codec, selectors, exits and a 5 GiB disk backlog")
 	flag.BoolVar(&o.mqttListener, "mqtt-listener", true, "compare the MQTT listener with Mosquitto, and measure its idle connections")
 	flag.BoolVar(&o.amqpListener, "amqp-listener", true, "compare the AMQP listener with RabbitMQ")
 	flag.BoolVar(&o.mainframe, "mainframe", true, "measure convert beside iconv, and on 2 GiB of records")
@@ -149,9 +149,18 @@ func goBenchmarks(ctx context.Context) error {
 	}
 	fmt.Println("\n```")
 	defer fmt.Println("```")
-	cmd := exec.CommandContext(ctx, "go", "test", "-p", "1", "-run", "^$", "-bench", ".", "-benchmem", "-benchtime", "300ms", "./rfh2", "./codec", "./internal/selector")
-	cmd.Dir, cmd.Stdout, cmd.Stderr = root, os.Stdout, os.Stderr
-	return cmd.Run()
+	for _, args := range []string{
+		"-bench . -benchmem -benchtime 300ms ./rfh2 ./codec ./internal/selector",
+		"-bench OpenBacklog -benchtime 3x ./adapters/local",
+		"-C conformance -tags lab -bench Exit -benchtime 2s .",
+	} {
+		cmd := exec.CommandContext(ctx, "go", append(append([]string{"test"}, strings.Fields(args)...), "-p", "1", "-run", "^$")...)
+		cmd.Dir, cmd.Stdout, cmd.Stderr = root, os.Stdout, os.Stderr
+		if err := cmd.Run(); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 type pair struct{ from, to broker }

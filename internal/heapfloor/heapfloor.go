@@ -11,9 +11,12 @@ import (
 	"runtime/metrics"
 )
 
-// Keep lets the heap reach floor bytes, or one and a half times what is live, before each collection.
+// floor leaves a bridge with a full window well under 64 MiB.
+const floor = 28 << 20
+
+// Keep lets the heap reach the floor, or one and a half times what is live, before each collection.
 // It does nothing if the user has set GOGC.
-func Keep(floor uint64) {
+func Keep() {
 	if os.Getenv("GOGC") == "" {
 		pace(floor)
 	}
