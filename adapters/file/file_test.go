@@ -77,7 +77,7 @@ func (f folder) expect(all []message.Message, want string) {
 	}
 }
 
-func lines(texts string) (file string) {
+func linesOf(texts string) (file string) {
 	for _, r := range texts {
 		file += `{"text":"` + string(r) + "\"}\r\n\r\n"
 	}
@@ -102,15 +102,15 @@ func TestBothFormatsKeepEveryField(t *testing.T) {
 func TestResumesOnlyWhatIsUnchanged(t *testing.T) {
 	f := newFolder(t)
 	f.UseDataDir(t.TempDir())
-	f.save("in", "\uFEFF"+lines("abcde"))
+	f.save("in", "\uFEFF"+linesOf("abcde"))
 	first, second := f.read("in", 3), f.read("in", 2)
 	if f.expect(second, "de"); second[0].Position != first[3].Position || first[3].Position.Seq != 4 {
 		t.Errorf("%v, then %v", first[3].Position, second[0].Position)
 	}
 	f.expect(f.read("in", 0), "")
-	f.save("in", lines("abcdef"))
+	f.save("in", linesOf("abcdef"))
 	f.expect(f.read("in", 0), "f")
-	f.save("in", lines("abcdeX")) // a target may have committed the sixth
+	f.save("in", linesOf("abcdeX")) // a target may have committed the sixth
 	changed := f.read("in", 0)
 	if f.expect(changed, "abcdeX"); changed[0].Position.Stream == first[0].Position.Stream {
 		t.Error("a changed file keeps its stream")
@@ -122,7 +122,7 @@ func TestResumesOnlyWhatIsUnchanged(t *testing.T) {
 
 func TestABadLineIsAFaultyMessage(t *testing.T) {
 	f := newFolder(t)
-	f.save("in", lines("a")+"{oops\n"+lines("b"))
+	f.save("in", linesOf("a")+"{oops\n"+linesOf("b"))
 	got := f.read("in", 0)
 	if f.expect(got, "a{oopsb"); got[1].Fault == nil || !strings.Contains(got[1].Fault.Text, "line 3") {
 		t.Errorf("fault: %v", got[1].Fault)
@@ -131,8 +131,8 @@ func TestABadLineIsAFaultyMessage(t *testing.T) {
 
 func TestOnlyOurOwnTornWriteIsRemoved(t *testing.T) {
 	for _, c := range []struct{ atCrash, later, want string }{
-		{lines("a"), lines("a") + `{"te`, "az"},
-		{lines("a"), lines("b") + `{"text":"c"}`, "bcz"}, // another file took the name
+		{linesOf("a"), linesOf("a") + `{"te`, "az"},
+		{linesOf("a"), linesOf("b") + `{"text":"c"}`, "bcz"}, // another file took the name
 	} {
 		f := newFolder(t)
 		f.save("out.jsonl", c.atCrash)
@@ -158,7 +158,7 @@ func TestRefusals(t *testing.T) {
 		}
 	}
 	f.must(os.Symlink(outside, filepath.Join(f.dir, "link")))
-	f.save("other.dump", lines("a"))
+	f.save("other.dump", linesOf("a"))
 	for _, name := range []string{"link", "other.dump"} {
 		if status, err := f.send(name, `{}`); status == bridge.Accepted || err == nil {
 			t.Errorf("%s: status %d, %v", name, status, err)

@@ -46,6 +46,19 @@ func wholeSize(f, intents *os.File) (int64, error) {
 	return in.Start, err
 }
 
+// readableSize is wholeSize for a reader, which holds no lock. An append that ends between the look at the size and
+// that at the intent would pass for whole at its half, so the answer must come twice.
+func readableSize(f *os.File, root *os.Root, name string) (int64, error) {
+	for last := int64(-1); ; {
+		intents, _ := root.Open(intentName(name)) // most files have none
+		size, err := wholeSize(f, intents)
+		if _ = intents.Close(); err != nil || size == last {
+			return size, err
+		}
+		last = size
+	}
+}
+
 func syncDir(dir string) error {
 	if runtime.GOOS == "windows" { // which cannot
 		return nil

@@ -3,8 +3,8 @@ package file
 import (
 	"bufio"
 	"bytes"
-	"cmp"
 	"errors"
+	"fmt"
 	"io"
 	"slices"
 	"time"
@@ -12,6 +12,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/crossmq/crossmq/internal/lines"
 	"github.com/crossmq/crossmq/mapping/dump"
 	"github.com/crossmq/crossmq/mapping/mq"
 	"github.com/crossmq/crossmq/message"
@@ -21,13 +22,11 @@ import (
 // A message that cannot be read has a Fault.
 type reader func() (m message.Message, identity []byte, err error)
 
-func decoded(f *io.SectionReader) io.Reader {
-	return transform.NewReader(io.NewSectionReader(f, 0, f.Size()), unicode.BOMOverride(transform.Nop))
-}
+func fromStart(f *io.SectionReader) io.Reader { return io.NewSectionReader(f, 0, f.Size()) }
 
 // formatOf tells a file's format by its first character. It is Auto for a file that has none.
 func formatOf(f *io.SectionReader) Format {
-	for in := bufio.NewReader(decoded(f)); ; {
+	for in := bufio.NewReader(transform.NewReader(fromStart(f), unicode.BOMOverride(transform.Nop))); ; {
 		switch b, err := in.ReadByte(); {
 		case err != nil:
 			return Auto
@@ -44,9 +43,9 @@ func newReader(f *io.SectionReader, format Format) reader {
 		format = formatOf(f)
 	}
 	if format == JSONLines {
-		return lineReader(decoded(f))
+		return lineReader(fromStart(f))
 	}
-	return dumpReader(decoded(f))
+	return dumpReader(fromStart(f))
 }
 
 func faulty(data []byte, fault *message.Fault) (message.Message, []byte, error) {
@@ -72,21 +71,23 @@ func dumpReader(r io.Reader) reader {
 
 // lineReader differs from message.LineReader in going on after a bad line.
 func lineReader(r io.Reader) reader {
-	lines, number := bufio.NewScanner(r), 0
-	lines.Buffer(make([]byte, 64<<10), message.MaxLine)
+	in, number := lines.NewScanner(r, message.MaxLine), 0
 	return func() (message.Message, []byte, error) {
-		for lines.Scan() {
+		for in.Scan() {
 			number++
-			if len(bytes.TrimSpace(lines.Bytes())) == 0 {
+			if len(bytes.TrimSpace(in.Bytes())) == 0 {
 				continue
 			}
-			line := slices.Clone(lines.Bytes())
+			line := slices.Clone(in.Bytes())
 			m, err := message.ParseJSON(line)
 			if err != nil {
 				return faulty(line, message.Faultf(message.ReasonFormat, "line %d, %v", number, err))
 			}
 			return m, line, nil
 		}
-		return message.Message{}, nil, cmp.Or(lines.Err(), io.EOF)
+		if err := in.Err(); err != nil {
+			return message.Message{}, nil, fmt.Errorf("line %d: %w", number+1, err)
+		}
+		return message.Message{}, nil, io.EOF
 	}
 }

@@ -58,9 +58,7 @@ func openSource(e *Endpoint, sub bridge.Subscription) (*source, error) {
 		return nil, err
 	}
 	s := &source{Subscription: sub, file: f, format: e.options.Format, digest: sha256.New()}
-	intents, _ := root.Open(intentName(sub.Address)) // most files have none
-	defer intents.Close()
-	size, err := wholeSize(f, intents)
+	size, err := readableSize(f, root, sub.Address)
 	if s.content = io.NewSectionReader(f, 0, size); err == nil && !sub.Temporary {
 		id := sha256.Sum256([]byte(sub.ID))
 		s.path = filepath.Join(e.positions, fmt.Sprintf(".%s.%x.position", sub.Address, id[:8]))

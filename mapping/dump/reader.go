@@ -11,9 +11,7 @@ import (
 	"io"
 	"slices"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
+	"github.com/crossmq/crossmq/internal/lines"
 	"github.com/crossmq/crossmq/rfh2"
 )
 
@@ -41,20 +39,9 @@ type Reader struct {
 
 // NewReader returns a reader of r.
 func NewReader(r io.Reader) *Reader {
-	lines := bufio.NewScanner(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))
-	lines.Buffer(make([]byte, 64<<10), MaxText)
-	lines.Split(splitLines)
 	md := rfh2.NewMD()
 	initial, _ := md.Append(nil, plain)
-	return &Reader{lines: lines, initial: initial}
-}
-
-func splitLines(data []byte, atEOF bool) (advance int, line []byte, err error) {
-	end := bytes.IndexAny(data, "\r\n")
-	if end >= 0 && end+1 < len(data) && data[end] == '\r' && data[end+1] != '\n' {
-		return end + 1, data[:end], nil
-	}
-	return bufio.ScanLines(data, atEOF)
+	return &Reader{lines: lines.NewScanner(r, MaxText), initial: initial}
 }
 
 // draft is a message that is being read.
@@ -90,7 +77,7 @@ func (r *Reader) Read() ([]byte, error) {
 	}
 	switch err := r.lines.Err(); {
 	case err != nil:
-		return nil, fmt.Errorf("after line %d: %w", r.line, err)
+		return nil, fmt.Errorf("line %d: %w", r.line, err)
 	case !d.started:
 		return nil, io.EOF
 	case !d.hasData:
