@@ -9,12 +9,10 @@ import (
 	"fmt"
 	"io"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/codec"
 	"github.com/crossmq/crossmq/codec/copybook"
+	"github.com/crossmq/crossmq/internal/lines"
 	"github.com/crossmq/crossmq/message"
 )
 
@@ -96,7 +94,8 @@ func (s *Stream) converter() (converter, error) {
 			return append(dst, '\n'), substituted, err
 		}, nil
 	}
-	to, err := layout.Codec(s.to().CCSID, cmp.Or(codec.Encoding(s.Encoding), from.Encoding()))
+	// A file has no label, so with no encoding given it gets the one that it would be read in.
+	to, err := layout.Codec(s.to().CCSID, codec.Encoding(cmp.Or(s.Encoding, s.FromEncoding)))
 	return s.framed(to, func(dst, record []byte) ([]byte, int, error) {
 		record, substituted, err := from.Recode(record, to)
 		return append(dst, record...), substituted, err
@@ -133,19 +132,21 @@ func (s *Stream) framed(to *copybook.Codec, convert converter) converter {
 	}
 }
 
-func (s *Stream) each(w *bufio.Writer, r io.Reader, convert converter) (substituted int, err error) {
-	lines := s.To == "record"
-	if lines {
-		r = transform.NewReader(r, unicode.BOMOverride(transform.Nop))
+func (s *Stream) scanner(r io.Reader) *bufio.Scanner {
+	if s.To == "record" {
+		return lines.NewScanner(r, message.MaxLine)
 	}
 	in := bufio.NewScanner(r)
-	in.Buffer(make([]byte, bufferSize), message.MaxLine)
+	in.Buffer(make([]byte, bufferSize), copybook.MaxRecord)
+	in.Split(s.split)
+	return in
+}
+
+func (s *Stream) each(w *bufio.Writer, r io.Reader, convert converter) (substituted int, err error) {
+	in, inLines := s.scanner(r), s.To == "record"
 	var number, offset int
-	if !lines {
-		in.Split(s.split)
-	}
 	place := func(err error) error {
-		if lines {
+		if inLines {
 			return fmt.Errorf("line %d: %w", number, err)
 		}
 		return fmt.Errorf("record %d, which starts at byte %d: %w", number, offset, err)
@@ -153,10 +154,10 @@ func (s *Stream) each(w *bufio.Writer, r io.Reader, convert converter) (substitu
 	var out []byte
 	for number = 1; in.Scan(); number++ {
 		item := in.Bytes()
-		if lines && len(bytes.TrimSpace(item)) == 0 {
+		if inLines && len(bytes.TrimSpace(item)) == 0 {
 			continue
 		}
-		if !lines && s.RDW {
+		if !inLines && s.RDW {
 			item = item[rdwLength:]
 		}
 		var n int

@@ -1,6 +1,7 @@
 package inspect
 
 import (
+	"cmp"
 	"encoding/hex"
 	"fmt"
 	"reflect"
@@ -69,7 +70,14 @@ func fieldsOf(s any) (fields []field) {
 func examine(data []byte) (f finding) {
 	md, own, at, err := rfh2.ParseMD(data)
 	if err != nil {
-		return finding{rest: data, err: err}
+		f = finding{rest: data, err: err}
+		f.addCut("MQMD", data, 0, func(data []byte) []field {
+			if md, _, _, err := rfh2.ParseMD(data); err == nil {
+				return fieldsOf(md)
+			}
+			return nil
+		})
+		return f
 	}
 	f.structures = []structure{{"MQMD", 0, fieldsOf(md)}}
 	f.walk(data, at, md.Next.Within(own))
@@ -110,13 +118,16 @@ func (f *finding) decode(data []byte, envelope mq.Envelope) {
 
 func (f *finding) walk(data []byte, at int, form rfh2.Form) {
 	for f.err == nil && rfh2.IsHeader(form.Format) && len(f.structures) <= mq.MaxHeaders {
+		s := structure{name: cmp.Or(headerNames[form.Format], form.Format), offset: at}
 		var h rfh2.Header
 		if h, f.err = rfh2.ParseHeader(data, at, form); f.err != nil {
+			f.addCut(s.name, data, at, func(data []byte) (fields []field) {
+				if h, err := rfh2.ParseHeader(data, at, form); err == nil {
+					fields, _ = headerFields(h) // the fault is known
+				}
+				return fields
+			})
 			break
-		}
-		s := structure{name: headerNames[form.Format], offset: at}
-		if s.name == "" {
-			s.name = form.Format
 		}
 		s.fields, f.err = headerFields(h)
 		if f.structures = append(f.structures, s); f.err == nil {

@@ -3,10 +3,13 @@ package inspect_test
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
+	"unicode"
 
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/inspect"
@@ -60,12 +63,17 @@ func TestShow(t *testing.T) {
 func FuzzShow(f *testing.F) {
 	f.Add(deadLetter(), rfh2.FormatDLH)
 	f.Add([]byte("A FMT MQSTR\nT text"), "")
+	f.Add([]byte("A FMT MQSTR\nA CCS 1208\nA PAN \x1bc\nX 1BC29B7F\nA FMT MQH\x1bc\nX 00"), "")
 	f.Fuzz(func(t *testing.T, data []byte, format string) {
 		var out bytes.Buffer
 		form := rfh2.Form{Encoding: 785, CCSID: 500, Format: format}
-		_ = inspect.Show(&out, bytes.NewReader(data), inspect.Options{Form: form})
-		out.Reset()
-		_ = inspect.Show(&out, bytes.NewReader(data), inspect.Options{Form: form, JSON: true})
+		for _, asJSON := range []bool{false, true} {
+			out.Reset()
+			err := inspect.Show(&out, bytes.NewReader(data), inspect.Options{Form: form, JSON: asJSON})
+			if shown := fmt.Sprint(&out, err); strings.ContainsFunc(shown, func(r rune) bool { return unicode.IsControl(r) && r != '\n' && r != '\t' }) {
+				t.Fatalf("%q has a control character", shown)
+			}
+		}
 		for line := range bytes.Lines(out.Bytes()) {
 			if !json.Valid(line) {
 				t.Fatalf("%s is not JSON", line)
@@ -100,4 +108,40 @@ func TestConvertRecordsOfText(t *testing.T) {
 	if _, err := inspect.Convert(&out, strings.NewReader("\x00\x05\x00\x00\xc1\x00\x04\x00\x00"), s); err != nil || out.String() != "A\n\n" {
 		t.Errorf("%q, %v", out.String(), err)
 	}
+}
+
+func TestShowReadsUpToTheCut(t *testing.T) {
+	m := messagetest.Parse(`{"properties":{"first":"one","second":"two"},"text":"hi"}`)
+	whole := must(mq.Append(nil, &m, mq.Defaults(), time.Now()))
+	show := func(length int) string {
+		var out strings.Builder
+		if inspect.Show(&out, bytes.NewReader(whole[:length]), inspect.Options{}) == nil {
+			t.Errorf("%d bytes pass", length)
+		}
+		fields, _, _ := strings.Cut(out.String(), "Stopped")
+		return fields
+	}
+	const withinPriority = 42
+	if got := show(withinPriority); !strings.HasSuffix(got, "MQHRF2\n\n") {
+		t.Errorf("the last whole field is Format, in:\n%s", got)
+	}
+	expectAll(t, show(bytes.Index(whole, []byte("two"))), "MQRFH2 at offset", "<mcd>", "<first>one</first><second>\n")
+	for length := 4; length < len(whole)-len("hi"); length++ {
+		show(length)
+	}
+}
+
+func TestRewrittenFloatsAreReadBackByDefault(t *testing.T) {
+	book := filepath.Join(t.TempDir(), "float.cpy")
+	if err := os.WriteFile(book, []byte("01 F COMP-1."), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	data := "\x42\x64\x00\x00"
+	for _, step := range [][2]bridge.CCSID{{37, 819}, {819, 0}} {
+		var out strings.Builder
+		c := bridge.Conversion{FromCCSID: step[0], CCSID: step[1], Records: bridge.Records{Copybook: book}}
+		must(inspect.Convert(&out, strings.NewReader(data), inspect.Stream{Conversion: c}))
+		data = out.String()
+	}
+	expectAll(t, data, `{"F":100}`)
 }

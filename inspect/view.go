@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/codec"
@@ -104,8 +105,20 @@ func quoted(text string) string {
 	return message.StringValue(strings.ToValidUTF8(text, "\uFFFD")).String()
 }
 
-// appendJSON writes the message's JSON form, with its MQMD and headers under "mq".
+// appendJSON also escapes the controls that JSON allows as they are, since a terminal acts on some.
 func appendJSON(dst []byte, f *finding) []byte {
+	for _, r := range string(appendObject(nil, f)) {
+		if r > '~' && unicode.IsControl(r) {
+			dst = fmt.Appendf(dst, `\u%04x`, r)
+		} else {
+			dst = utf8.AppendRune(dst, r)
+		}
+	}
+	return dst
+}
+
+// appendObject writes the message's JSON form, with its MQMD and headers under "mq".
+func appendObject(dst []byte, f *finding) []byte {
 	if f.message == nil {
 		dst = fmt.Appendf(dst, `{"error":%s,"rest":"%s",`, quoted(f.err.Error()), hex.EncodeToString(f.rest))
 	} else if dst = bridge.Readable(f.message).AppendJSON(dst); dst[len(dst)-2] == '{' {

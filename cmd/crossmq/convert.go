@@ -39,7 +39,7 @@ func (a *app) convert() *cobra.Command {
 	textFlag(cmd, &s.FromCCSID, "from-ccsid", "the `CCSID` of the input")
 	textFlag(cmd, &s.CCSID, "to-ccsid", "the `CCSID` of the output")
 	textFlag(cmd, &s.FromEncoding, "from-encoding", "the MQ `encoding` of the input's numbers (default 785 in EBCDIC, else 273)")
-	textFlag(cmd, &s.Encoding, "to-encoding", "the MQ `encoding` of the output's numbers")
+	textFlag(cmd, &s.Encoding, "to-encoding", "the MQ `encoding` of the output's numbers (default: --from-encoding, else 785 in EBCDIC, else 273)")
 	textFlag(cmd, &s.Newline, "newline", "the `rule` for EBCDIC's line ends: nl_to_lf (default), swap or table")
 	choiceFlag(cmd, &s.Unmappable, "unmappable", "a character that the output lacks", "error", "substitute")
 	choiceFlag(cmd, &s.BlankNumbers, "blank-numbers", "a number of blanks or low values", "error", "as_null")
