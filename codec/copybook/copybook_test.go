@@ -91,6 +91,8 @@ func TestSourceForms(t *testing.T) {
 		"\uFEFF01 r. *> it's free\r\n\t05 AMOUNT pic is s9(3) usage is computational-3, value zero.\r\n\x1a",
 		"       01 R.\n      * don't\n       EJECT\n           05 AMOUNT PIC S999\n      /\n              COMP-3.",
 		"       01 R.\n" + strings.Repeat(" ", 52) + "05 AMOUNT PIC S9(3) COMP-3.",
+		"01 R.*> it's tight\n05 AMOUNT PIC S999 COMP-3 VALUE 1,5.\n88 A VALUES 1,2,-3.\n88 B VALUE 'A','*>',X'00'.",
+		"       01 R.\n*>     05 OLD PIC X.\n       05 AMOUNT PIC S999 COMP-3.",
 		card("000100 01  R.", "CHG001     05  AMO", "000300-        UNT PIC S9(3) COMP-3.", "000400     88 X VALUE 'long. text", "000500-    'goes on'."),
 	} {
 		if got, _, err := codecOf(t, source, options{}, 37, 0).AppendJSON(nil, unhex("123d")); string(got) != `{"AMOUNT":-123}` {
@@ -103,6 +105,7 @@ func TestBadCopybooksNameLineAndClause(t *testing.T) {
 	for source, want := range map[string]string{
 		"01 R.\n05 A USAGE POINTER.":                  `line 2: the clause "POINTER" is not supported`,
 		"000100 01 R.\n000200 05 A PIC 9 COMP-X.":     `line 2: the clause "COMP-X"`,
+		"       05 A PIC X.\n*NEW*  05 B PIC X.":      "line 2: it is a comment in free form",
 		"01 R.\nCOPY OTHER.":                          "line 2: COPY is not supported",
 		"01 R.\n05 A PIC X\n05 B PIC X.":              "line 3: level 05 stands inside an entry",
 		"01 R.\n05 A PIC X(0).":                       "line 2: A: PICTURE",
@@ -227,4 +230,11 @@ func BenchmarkFortyFields(b *testing.B) {
 			out, _, _ = c.AppendRecord(out[:0], object)
 		}
 	})
+}
+
+func TestRulesRefuseAnAmbiguousComma(t *testing.T) {
+	for _, picture := range []string{"999", "XXX"} {
+		_, err := copybook.Parse([]byte("01 R. 05 T PIC "+picture+". 88 C VALUE 1,2. 05 A PIC X. 05 B REDEFINES A PIC 9."), rules("B", "C"))
+		expectError(t, picture, err, `"1,2"`)
+	}
 }

@@ -116,18 +116,7 @@ func Parse(source []byte, o Options) (*Layout, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Sequence numbers and continuations are errors in free form, so no text is sound in both with different meanings.
-	lines := splitLines(decoded)
-	entries, err := parseEntries(freeForm(lines))
-	if err != nil {
-		fixed, fixedErr := fixedForm(lines)
-		if fixedErr == nil {
-			entries, fixedErr = parseEntries(fixed)
-		}
-		if fixedErr == nil || looksFixed(lines) {
-			err = fixedErr
-		}
-	}
+	entries, err := readEntries(splitLines(decoded))
 	if err != nil {
 		return nil, err
 	}

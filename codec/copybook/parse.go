@@ -58,6 +58,8 @@ const renamesLevel, conditionLevel = 66, 88
 var (
 	dataName = regexp.MustCompile(`^[\pL\pN_:#@$-]*\pL[\pL\pN_:#@$-]*$`)
 	number   = regexp.MustCompile(`^[+-]?(\d+|\d*\.\d+)([Ee][+-]?\d{1,3})?$`)
+	// numbers also matches 1,5: a list, or a number with a decimal comma. Only a rule needs to know, and refuses it.
+	numbers = regexp.MustCompile(`^[+-]?[.,]?\d[\d.,+-]*([Ee][+-]?\d{1,3})?$`)
 	// reserved matches the words that start a clause, supported or not, and so are no names.
 	reserved = regexp.MustCompile(`^(PIC|PICTURE|USAGE|SIGN|LEADING|TRAILING|REDEFINES|RENAMES|OCCURS|DEPENDING|ASCENDING|DESCENDING|` +
 		`INDEXED|SYNC|SYNCHRONI[SZ]ED|JUST|JUSTIFIED|BLANK|VALUES?|EXTERNAL|GLOBAL|VOLATILE|IS|INDEX|(\w+-)?POINTER|OBJECT|GROUP-USAGE|` +
@@ -268,7 +270,7 @@ func (p *parser) occurs(e *entry) {
 
 func (p *parser) atLiteral() bool {
 	word := p.peek()
-	return word == "'" || word == "ALL" || number.MatchString(word) || figurative.MatchString(word)
+	return word == "'" || word == "ALL" || numbers.MatchString(word) || figurative.MatchString(word)
 }
 
 func (p *parser) literal() token {

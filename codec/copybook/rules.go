@@ -208,6 +208,8 @@ func (l *Layout) bindCondition(when *condition, c *Codec) (m matcher, err error)
 				return m, fmt.Errorf("%s is a number, and %q is not", f.name, t.text)
 			case numeric:
 				numbers[i], _ = new(big.Rat).SetString(t.text)
+			case !t.literal && strings.Contains(t.text, ","):
+				return m, fmt.Errorf("%q needs a blank after each comma", t.text)
 			case c != nil:
 				if texts[i], err = c.literal(f, t); err != nil {
 					return m, fmt.Errorf("a value in the rule on %s: %w", f.name, err)

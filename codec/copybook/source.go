@@ -46,6 +46,30 @@ func splitLines(text string) []string {
 	return lineEnd.Split(strings.ReplaceAll(strings.TrimRight(text, "\x1a"), "\u00a0", " "), -1)
 }
 
+// readEntries tries the free form first, in which sequence numbers and continuations are errors.
+func readEntries(lines []string) ([]entry, error) {
+	free, freeErr := parseEntries(freeForm(lines))
+	var fixed []entry
+	text, err := fixedForm(lines)
+	if err == nil {
+		fixed, err = parseEntries(text)
+	}
+	switch {
+	case freeErr != nil && (err == nil || looksFixed(lines)):
+		return fixed, err
+	case freeErr != nil || err != nil:
+		return free, freeErr
+	}
+	// Only a star in the sequence area, as in the change mark *NEW*, is sound in both forms with different meanings.
+	for _, line := range text {
+		if start := strings.TrimSpace(lines[line.number-1]); start[0] == '*' && !strings.HasPrefix(start, "*>") {
+			return nil, lineError(line.number, "it is a comment in free form, and program text in fixed form: "+
+				"start a comment with *> or in column 7, or else blank columns 1 to 6")
+		}
+	}
+	return free, nil
+}
+
 func freeForm(lines []string) (out []sourceLine) {
 	for i, line := range lines {
 		if text := strings.TrimSpace(line); !strings.HasPrefix(text, "*") && !listing.MatchString(text) {
@@ -123,20 +147,19 @@ func openQuote(text string, quote byte) byte {
 	return quote
 }
 
-// lexeme matches a comment, a literal with its prefix, or a word.
-var lexeme = regexp.MustCompile(`\*>.*|([A-Za-z]{0,2})('(?:[^']|'')*'|"(?:[^"]|"")*")|\S+`)
+// lexeme matches a comment, a literal with its prefix, or a word. Compilers let the blank be missing in 'A','B'.
+var lexeme = regexp.MustCompile(`\*>.*|[,;]?([A-Za-z]{0,2})('(?:[^']|'')*'|"(?:[^"]|"")*")|\S*?\*>.*|\S+`)
 
 func tokenize(lines []sourceLine) (tokens []token, err error) {
 	for _, line := range lines {
 		for _, match := range lexeme.FindAllStringSubmatch(line.text, -1) {
-			word, quoted := match[0], match[2]
-			switch {
-			case strings.HasPrefix(word, "*>"):
+			word, _, _ := strings.Cut(match[0], "*>")
+			switch quoted := match[2]; {
 			case quoted != "":
 				text := strings.ReplaceAll(quoted[1:len(quoted)-1], quoted[:1]+quoted[:1], quoted[:1])
 				tokens = append(tokens, token{text, line.number, true, strings.EqualFold(match[1], "X")})
 			case strings.ContainsAny(word, `'"`):
-				return nil, lineError(line.number, "a literal has no closing quote")
+				return nil, lineError(line.number, "a literal has no closing quote, or no blank before it")
 			default:
 				word, ends := strings.CutSuffix(word, ".")
 				if !ends {
