@@ -50,8 +50,14 @@ func differingBytes(t *testing.T, ccsid int, theirs string) (differing string) {
 	return differing
 }
 
+// notInICU is ISO 8859-16, which Java has.
+const notInICU = 28606
+
+func icuName(ccsid int) string {
+	return cmp.Or(map[int]string{873: "ISO-8859-11", 919: "ISO-8859-10", 28604: "ISO-8859-14"}[ccsid], "ibm-"+strconv.Itoa(ccsid))
+}
+
 func TestCCSIDsAgreeWithICU(t *testing.T) {
-	names := map[int]string{873: "ISO-8859-11", 919: "ISO-8859-10", 28604: "ISO-8859-14"}
 	known := map[int]string{
 		// IBM's PC pages rotate three control characters; Windows and Java do not.
 		437: "1a1c7fe6", 850: "1a1c7f", 858: "1a1c7f", 874: "1a1c7fa0dbdcdddefcfdfeff",
@@ -60,10 +66,10 @@ func TestCCSIDsAgreeWithICU(t *testing.T) {
 		1256: "808a8f989a9f", 5352: "8a8f989a9f", 1257: "808d8e8f9d9e", 5353: "8d8e8f9d9e", 1258: "80",
 	}
 	for _, ccsid := range singleByteCCSIDs() {
-		if ccsid == 28606 {
-			continue // ICU has no ISO 8859-16; Java has
+		if ccsid == notInICU {
+			continue
 		}
-		cmd := exec.CommandContext(t.Context(), "uconv", "--from-callback", "escape-unicode", "-t", "utf-8", "-f", cmp.Or(names[ccsid], "ibm-"+strconv.Itoa(ccsid)))
+		cmd := exec.CommandContext(t.Context(), "uconv", "--from-callback", "escape-unicode", "-t", "utf-8", "-f", icuName(ccsid))
 		cmd.Stdin = bytes.NewReader(everyByte())
 		out, err := cmd.Output()
 		if err != nil {

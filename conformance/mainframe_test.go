@@ -52,6 +52,14 @@ func newlineOf(ccsid int) string {
 	return "\n"
 }
 
+// writtenOtherwise holds the bytes behind the differences that docs/ccsids.md lists.
+var writtenOtherwise = map[int]string{
+	437: "1a1c7fe6", 850: "1a1c7f", 858: "1a1c7f", 874: "1a1c7f808182838485868788898a8b8c8d8e8f909192939495969798999a9b9c9d9e9fa0fcfdfeff",
+	813: "a4a5aab4b7", 4909: "a5aab4b7", 916: "afb7fdfe", 1250: "80", 1251: "88", 1252: "808e9e", 1253: "80aa", 5349: "aa", 1254: "80",
+	1255: "80a1aab8babfcad7d8", 5351: "a1aab8babfcad7d8", 9447: "ca", 1256: "808a8f989a9faac0ff", 5352: "8a8f989a9faac0ff",
+	1257: "808d8e8f9d9eb4ff", 5353: "8d8e8f9d9eb4ff", 1258: "80",
+}
+
 func TestEveryCodePointIsWrittenAsICUDoes(t *testing.T) {
 	t.Parallel()
 	var all []string
@@ -62,10 +70,8 @@ func TestEveryCodePointIsWrittenAsICUDoes(t *testing.T) {
 	}
 	lower := slices.Index(all, "\U00010000")
 	upper := strings.Join(all[lower:], "")
-	// docs/ccsids.md lists how these differ, or ICU has them under no such number.
-	differ := []int{437, 850, 858, 874, 813, 4909, 916, 1250, 1251, 1252, 1253, 1254, 1255, 1256, 1257, 1258, 5349, 5351, 5352, 5353, 9447, 873, 919, 28604, 28606}
 	for _, ccsid := range codec.CCSIDs() {
-		if ccsid == codec.UTF8 || codec.IsUTF16(ccsid) || slices.Contains(differ, ccsid) {
+		if ccsid == codec.UTF8 || codec.IsUTF16(ccsid) || ccsid == notInICU {
 			continue
 		}
 		chars := all
@@ -73,20 +79,20 @@ func TestEveryCodePointIsWrittenAsICUDoes(t *testing.T) {
 			// One question covers the upper planes, of which a single-byte page has nothing.
 			chars = all[:lower]
 			_, lacking, _ := codec.Convert(nil, []byte(upper), unicodeText, codec.Charset{CCSID: ccsid}, codec.Options{Substitute: true})
-			if theirs := uconvEach(t, []string{upper}, "utf-8", "ibm-"+strconv.Itoa(ccsid), "\n", newlineOf(ccsid))[0]; theirs != "" || lacking != len(all)-lower {
+			if theirs := uconvEach(t, []string{upper}, "utf-8", icuName(ccsid), "\n", newlineOf(ccsid))[0]; theirs != "" || lacking != len(all)-lower {
 				t.Errorf("CCSID %d lacks %d characters above U+FFFF, and ICU writes %x", ccsid, lacking, theirs)
 			}
 		}
-		c, wrong := converter(t, unicodeText, codec.Charset{CCSID: ccsid}), 0
-		var ours []byte
-		for i, theirs := range uconvEach(t, chars, "utf-8", "ibm-"+strconv.Itoa(ccsid), "\n", newlineOf(ccsid)) {
-			r, _ := utf8.DecodeRuneInString(chars[i])
-			ours, _, _ = c.Append(ours[:0], []byte(chars[i]))
-			if string(ours) != theirs {
-				if wrong++; wrong <= 3 {
-					t.Errorf("CCSID %d writes %U as %x, and ICU as %x", ccsid, r, ours, theirs)
-				}
+		c := converter(t, unicodeText, codec.Charset{CCSID: ccsid})
+		var ours, differing []byte
+		for i, theirs := range uconvEach(t, chars, "utf-8", icuName(ccsid), "\n", newlineOf(ccsid)) {
+			if ours, _, _ = c.Append(ours[:0], []byte(chars[i])); string(ours) != theirs {
+				differing = append(append(differing, ours...), theirs...)
 			}
+		}
+		slices.Sort(differing)
+		if got := hex.EncodeToString(slices.Compact(differing)); got != writtenOtherwise[ccsid] {
+			t.Errorf("CCSID %d and ICU write different characters as the bytes %q, want %q", ccsid, got, writtenOtherwise[ccsid])
 		}
 	}
 }
@@ -208,6 +214,29 @@ func TestRecordsAgreeWithGnuCOBOL(t *testing.T) {
 		}
 		if got, _, err := c.AppendRecord(nil, []byte(want)); string(got) != record {
 			t.Errorf("%s signs: wrote\n%x, %v; GnuCOBOL wrote\n%x", sign, got, err, record)
+		}
+	}
+}
+
+// IBM's class cuts off the bits that a short S/390 float has no room for, so crossmq may write the next value up.
+func TestShortFloatsRoundWhereIBMCuts(t *testing.T) {
+	t.Parallel()
+	random := rand.New(rand.NewPCG(3, 4))
+	var values []float64
+	var questions []string
+	for range 1000 {
+		value := math.Ldexp(float64(1<<23+random.Int64N(1<<23)), random.IntN(200)-120)
+		values, questions = append(values, value), append(questions, fmt.Sprint("785 float ", value))
+	}
+	answers := strings.Fields(lab.RunJava(t, strings.Join(questions, "\n"), "IbmNumbers"))
+	for i, value := range values {
+		theirs, _ := hex.DecodeString(answers[i])
+		ours := make([]byte, 4)
+		err := codec.Mainframe.PutFloat(ours, value)
+		steps := codec.Mainframe.Int(ours) - codec.Mainframe.Int(theirs)
+		nearer := math.Abs(codec.Mainframe.Float(ours)-value) <= value-codec.Mainframe.Float(theirs)
+		if err != nil || steps < 0 || steps > 1 || !nearer {
+			t.Errorf("%g: %x, %v, and IBM writes %x", value, ours, err, theirs)
 		}
 	}
 }
