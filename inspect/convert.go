@@ -12,7 +12,7 @@ import (
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/codec"
 	"github.com/crossmq/crossmq/codec/copybook"
-	"github.com/crossmq/crossmq/internal/lines"
+	"github.com/crossmq/crossmq/codec/lines"
 	"github.com/crossmq/crossmq/message"
 )
 

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"github.com/crossmq/crossmq/internal/lines"
+	"github.com/crossmq/crossmq/codec/lines"
 	"github.com/crossmq/crossmq/mapping/dump"
 	"github.com/crossmq/crossmq/mapping/mq"
 	"github.com/crossmq/crossmq/message"

@@ -11,7 +11,7 @@ import (
 	"io"
 	"slices"
 
-	"github.com/crossmq/crossmq/internal/lines"
+	"github.com/crossmq/crossmq/codec/lines"
 	"github.com/crossmq/crossmq/rfh2"
 )
 

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"testing/iotest"
 
-	"github.com/crossmq/crossmq/internal/lines"
+	"github.com/crossmq/crossmq/codec/lines"
 )
 
 func readAll(r io.Reader, longest int) (all []string, err error) {
