@@ -92,7 +92,7 @@ func (c *client) read(batch []packet) (err error) {
 			return err
 		}
 		if pace.worthPausing(batch, now) {
-			time.Sleep(pause)
+			c.conn.Pause(pause)
 		}
 		batch, err = c.in.next()
 	}

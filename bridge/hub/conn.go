@@ -8,10 +8,12 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"runtime"
 	"sync"
 	"time"
 
 	"github.com/crossmq/crossmq/internal/access"
+	"github.com/crossmq/crossmq/internal/netx"
 )
 
 // Why the hub ends a connection: see Conn.Context.
@@ -104,6 +106,15 @@ func (c *Conn) unlessEnded(set func(time.Time) error, t time.Time) error {
 
 // Socket returns the accepted connection, below any TLS, for setting its options.
 func (c *Conn) Socket() net.Conn { return c.raw }
+
+// Pause lets input collect for a while. Only the goroutine that reads may call it.
+func (c *Conn) Pause(d time.Duration) {
+	below := c.Conn
+	if secured, ok := below.(*tls.Conn); ok {
+		below = secured.NetConn()
+	}
+	netx.Pause(below, d)
+}
 
 // Log returns a logger that names the client's address. It allocates.
 func (c *Conn) Log() *slog.Logger { return c.hub.log.With("client", c.raw.RemoteAddr().String()) }
@@ -269,6 +280,7 @@ func (w *Writer) Wake() {
 
 func (w *Writer) run() {
 	defer w.idle.Done()
+	growStack()
 	for {
 		w.mu.Lock()
 		again := w.due && !w.stopped
@@ -279,6 +291,14 @@ func (w *Writer) run() {
 		}
 		w.flush()
 	}
+}
+
+// growStack gives a new goroutine the stack that a flush needs in one step, while there are hardly any frames to move.
+//
+//go:noinline
+func growStack() {
+	var room [4 << 10]byte
+	runtime.KeepAlive(&room)
 }
 
 // Stop waits for a flush that is running, and lets no other start. Call End first, so that the wait is bounded.

@@ -2,6 +2,7 @@ package netx
 
 import (
 	"net"
+	"sync"
 	"syscall"
 	"time"
 	"unsafe"
@@ -16,6 +17,8 @@ const (
 	// the peer was probably waiting for us, and restReads pass before the next try.
 	poorNaps  = 3
 	restReads = 256
+	// floodReads in a row that each fill their buffer show that the reader may never have to wait.
+	floodReads = 4
 )
 
 // gathering reads from a peer that writes each small packet by itself. Waking for every one costs more than all
@@ -25,7 +28,11 @@ type gathering struct {
 	*net.TCPConn
 	raw syscall.RawConn
 
+	in, out transfer
+	writing sync.Mutex // guards out
+
 	drained  bool // the last read took all there was
+	full     int  // reads in a row that did not
 	streak   int  // busy reads in a row; negative while resting
 	packet   int  // the smallest of them
 	on       bool // the socket's low-water mark is raised
@@ -38,16 +45,48 @@ func gather(conn *net.TCPConn) net.Conn {
 	if err != nil {
 		return conn
 	}
-	return &gathering{TCPConn: conn, raw: raw}
+	g := &gathering{TCPConn: conn, raw: raw}
+	g.in.init(syscall.SYS_READ)
+	g.out.init(syscall.SYS_WRITE)
+	return g
+}
+
+func (g *gathering) Write(p []byte) (int, error) {
+	if len(p) == 0 || len(p) > 2*chunk {
+		return g.TCPConn.Write(p)
+	}
+	g.writing.Lock()
+	defer g.writing.Unlock()
+	return g.out.run("write", g.raw.Write, p)
+}
+
+func (g *gathering) read(p []byte) (int, error) {
+	if g.full >= floodReads || len(p) == 0 {
+		return g.TCPConn.Read(p) // the monitor must be awake to share the processors out
+	}
+	return g.in.run("read", g.raw.Read, p)
+}
+
+// pause keeps the packets that come meanwhile from each waking Go's poller.
+func (g *gathering) pause(d time.Duration) {
+	if !g.on {
+		_ = g.raw.Control(func(fd uintptr) { setOption(fd, syscall.SOL_SOCKET, syscall.SO_RCVLOWAT, chunk) })
+	}
+	time.Sleep(d)
+	_ = g.raw.Control(func(fd uintptr) { setOption(fd, syscall.SOL_SOCKET, syscall.SO_RCVLOWAT, 1) })
+	g.on, g.streak = false, min(g.streak, 0)
 }
 
 func (g *gathering) Read(p []byte) (int, error) {
-	if g.drained || g.on {
+	if g.streak == busyReads || g.on {
 		_ = g.raw.Control(g.prepare) // the read meets the same failure
 	}
 	start := time.Now()
-	n, err := g.TCPConn.Read(p)
+	n, err := g.read(p)
 	g.drained, g.gathered = n < len(p), g.gathered+n
+	if g.full++; g.drained {
+		g.full = 0
+	}
 	switch {
 	case g.on || !g.drained:
 	case g.streak < 0:
@@ -64,14 +103,9 @@ func (g *gathering) Read(p []byte) (int, error) {
 
 // prepare returns with bytes waiting, or else with the socket set to wake a reader for a single byte.
 func (g *gathering) prepare(fd uintptr) {
-	if g.drained {
-		// A peer without TCP_NODELAY, like Mosquitto by default, holds its packets until we acknowledge
-		// the last one, which Linux would put off for 40 ms.
-		_ = syscall.SetsockoptInt(int(fd), syscall.IPPROTO_TCP, syscall.TCP_QUICKACK, 1)
-	}
 	if g.streak == busyReads {
 		g.on, g.streak, g.gathered, g.poor = true, 0, 0, -1
-		_ = syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_RCVLOWAT, chunk)
+		setOption(fd, syscall.SOL_SOCKET, syscall.SO_RCVLOWAT, chunk)
 	}
 	enough := 1
 	if g.drained {
@@ -86,12 +120,13 @@ func (g *gathering) prepare(fd uintptr) {
 			return
 		}
 		g.gathered = 0
+		acknowledge(fd)
 		nap(fd)
 	}
 }
 
 func (g *gathering) stop(fd uintptr) {
-	_ = syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_RCVLOWAT, 1)
+	setOption(fd, syscall.SOL_SOCKET, syscall.SO_RCVLOWAT, 1)
 	if g.on = false; g.gathered > 0 {
 		g.streak = -restReads
 	}
@@ -111,6 +146,6 @@ func nap(fd uintptr) {
 // waiting returns how many bytes can be read.
 func waiting(fd uintptr) int {
 	var n int32
-	_, _, _ = syscall.Syscall(syscall.SYS_IOCTL, fd, syscall.TIOCINQ, uintptr(unsafe.Pointer(&n)))
+	_, _, _ = syscall.RawSyscall(syscall.SYS_IOCTL, fd, syscall.TIOCINQ, uintptr(unsafe.Pointer(&n)))
 	return int(n)
 }
