@@ -131,8 +131,9 @@ type Publication struct {
 // Sink is one connection to a target. It serves one goroutine.
 type Sink interface {
 	// Send writes the whole batch in order, with as many in flight as the peer allows, waits for the peer's answers,
-	// and sets each Outcome. It must not keep the batch or change a message. An error means that the connection is
-	// of no more use: outcomes that were set still count, and the engine closes the sink and opens another.
+	// and sets each Outcome. It must not change a message, or keep the batch, a message or its lists of fields.
+	// An error means that the connection is of no more use: outcomes that were set still count, and the engine
+	// closes the sink and opens another.
 	Send(ctx context.Context, batch []Outbound) error
 	// Close disconnects, giving up when ctx ends.
 	Close(ctx context.Context) error

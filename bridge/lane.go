@@ -26,6 +26,7 @@ type lane struct {
 
 	deadLetters   map[string]*target
 	kept          termsCache
+	drafts        drafts
 	batch         []Outbound
 	sent          []*parcel // beside batch
 	spareLists    sync.Pool // of *[]parcel
@@ -77,6 +78,9 @@ func (l *lane) run(s session) {
 	var parcels []parcel
 	l.eachBatch(&s, func(messages []held) int {
 		defer func() { clear(parcels) }()
+		if l.target.SendExits == nil { // one that was given up on may still be reading
+			defer l.drafts.reuse()
+		}
 		parcels = l.prepare(s.drainable, parcels[:0], messages)
 		return l.deliver(&s, parcels)
 	})

@@ -19,11 +19,11 @@ type parcel struct {
 	address string
 	fault   *message.Fault
 
-	token     *token // set if the message is a request
+	token     token // if it asks
 	attempts  int
 	notBefore time.Time // with order: key
 
-	done, delivered, owesReports, wasHeld bool
+	done, delivered, asks, owesReports, wasHeld bool
 }
 
 func (p *parcel) ready() bool { return !p.done && p.fault == nil }
@@ -95,7 +95,7 @@ func (l *lane) pack(life drainable, parcels []parcel) []parcel {
 	if requests != nil {
 		if err := requests.save(); err != nil {
 			for i := range parcels {
-				if p := &parcels[i]; p.ready() && p.token != nil {
+				if p := &parcels[i]; p.ready() && p.asks {
 					p.fault = message.Faultf(message.ReasonPutInhibited, "the request cannot be recorded: %v", err)
 				}
 			}
@@ -112,7 +112,7 @@ func (l *lane) dispatch(p *parcel, now time.Time) bool {
 		return true
 	}
 	if answers := l.route.answers; answers != nil {
-		p.fault = answers.answer(p, to, now)
+		p.fault = answers.answer(p, &l.drafts, to, now)
 	} else if p.address = p.redirect; p.address == "" {
 		p.message, p.address, p.fault = addressed(p.message, &l.route.From, to)
 	}
@@ -168,7 +168,7 @@ func (l *lane) ask(p *parcel, replyTo string, now time.Time) bool {
 	if p.fault = l.bridge.checkReplyAddress(l.route, replyTo); p.fault != nil {
 		return true
 	}
-	registered, err := l.route.requests.register(p, now)
+	registered, err := l.route.requests.register(p, &l.drafts, now)
 	if err != nil {
 		p.fault = message.AsFault(err, message.ReasonPutInhibited)
 	}
@@ -179,7 +179,7 @@ func (l *lane) ask(p *parcel, replyTo string, now time.Time) bool {
 func (l *lane) refresh(s *session, parcels []parcel) bool {
 	for i := range parcels {
 		p := &parcels[i]
-		timed := p.token != nil || l.target.Envelope != nil && p.letter.Headers.Get(message.Expiration).Present()
+		timed := p.asks || l.target.Envelope != nil && p.letter.Headers.Get(message.Expiration).Present()
 		if p.ready() && timed && len(l.pack(s.drainable, parcels[i:i+1])) == 0 {
 			return false
 		}

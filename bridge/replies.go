@@ -4,7 +4,6 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
-	"slices"
 	"strings"
 	"time"
 
@@ -62,67 +61,27 @@ func (rs *requests) newToken(a *asker, packed []byte) (t token) {
 
 // register makes the parcel's message a request that is answered at the route's own reply address.
 // It reports false if too many are pending.
-func (rs *requests) register(p *parcel, now time.Time) (bool, error) {
+func (rs *requests) register(p *parcel, d *drafts, now time.Time) (bool, error) {
 	m := p.message
 	a := asker{m.Headers.Get(message.ReplyTo), m.Headers.Get(message.MessageID), m.Headers.Get(message.CorrelationID)}
 	packed := a.append(make([]byte, 0, 256))
-	if p.token == nil {
-		p.token = new(rs.newToken(&a, packed))
+	if !p.asks {
+		p.token, p.asks = rs.newToken(&a, packed), true
 	}
-	r := request{token: *p.token, deadline: now.UnixMilli() + rs.route.ReplyTimeout.Milliseconds()}
+	r := request{token: p.token, deadline: now.UnixMilli() + rs.route.ReplyTimeout.Milliseconds()}
 	if added, err := rs.add(r, packed, now.UnixMilli()); !added {
 		return false, err
 	}
 
 	id, correlation := r.token.ids()
-	p.message = new(m.Edit())
-	p.message.Headers = replaced(m.Headers,
-		message.Field{Name: message.ReplyTo, Value: rs.replyTo}, message.Field{Name: message.MessageID, Value: id},
-		message.Field{Name: message.CorrelationID, Value: correlation})
-	p.message.Properties = replaced(m.Properties, message.Field{Name: askedID, Value: a.id}, message.Field{Name: askedCorrelation, Value: a.correlation})
+	p.message = d.of(m,
+		message.Fields{{Name: message.ReplyTo, Value: rs.replyTo}, {Name: message.MessageID, Value: id}, {Name: message.CorrelationID, Value: correlation}},
+		message.Fields{{Name: askedID, Value: a.id}, {Name: askedCorrelation, Value: a.correlation}})
 	return true, nil
 }
 
-// replaced returns fields with these changes at the end, where an absent value removes. It copies them once at most.
-func replaced(fields message.Fields, changes ...message.Field) message.Fields {
-	changed := func(f *message.Field) bool {
-		for i := range changes {
-			if changes[i].Name == f.Name {
-				return true
-			}
-		}
-		return false
-	}
-	kept, added := 0, 0
-	for i := range fields {
-		if !changed(&fields[i]) {
-			kept++
-		}
-	}
-	for i := range changes {
-		if changes[i].Value.Present() {
-			added++
-		}
-	}
-	if kept == len(fields) && added == 0 {
-		return fields
-	}
-	result := slices.Grow(message.Fields(nil), kept+added)
-	for i := range fields {
-		if !changed(&fields[i]) {
-			result = append(result, fields[i])
-		}
-	}
-	for i := range changes {
-		if changes[i].Value.Present() {
-			result = append(result, changes[i])
-		}
-	}
-	return slices.Clip(result)
-}
-
 // answer addresses the parcel's message to the asker, under the id that the asker waits for.
-func (rs *requests) answer(p *parcel, to *Port, now time.Time) *message.Fault {
+func (rs *requests) answer(p *parcel, d *drafts, to *Port, now time.Time) *message.Fault {
 	m := p.message
 	t, role, ok := parseToken(m.Headers.Get(message.CorrelationID))
 	packed, deadline, err := rs.find(t, ok && !isReport(m), now.UnixMilli())
@@ -145,8 +104,6 @@ func (rs *requests) answer(p *parcel, to *Port, now time.Time) *message.Fault {
 	if expiry, _ := m.Headers.Get(message.Expiration).Int(); expiry == 0 && to.serves() { // or it would wait for an asker who has left
 		changes = append(changes, message.Field{Name: message.Expiration, Value: message.LongValue(deadline)})
 	}
-	p.message, p.address = new(m.Edit()), to.addressOf(a.replyTo.Str())
-	p.message.Headers = replaced(m.Headers, changes...)
-	p.message.Properties = replaced(m.Properties, message.Field{Name: askedID}, message.Field{Name: askedCorrelation})
+	p.message, p.address = d.of(m, changes, message.Fields{{Name: askedID}, {Name: askedCorrelation}}), to.addressOf(a.replyTo.Str())
 	return nil
 }

@@ -197,7 +197,7 @@ func (c *connection) Send(_ context.Context, batch []bridge.Outbound) (err error
 			}
 			if stored {
 				m := *o.Message
-				m.Terms = o.Terms
+				m.Headers, m.Properties, m.Terms = slices.Clone(m.Headers), slices.Clone(m.Properties), o.Terms
 				c.store(o.Address, m)
 				c.marks[c.publication.ID+o.Mark.Stream] = o.Mark.Seq
 			}
