@@ -25,6 +25,8 @@ const (
 	maxLinks    = 16384 // of a connection
 	// writeSize is how much is gathered for one write. A reader that has more to say waits until the client takes it.
 	writeSize = 256 << 10
+	// batchSize bounds the messages that are decoded before the hub can hold the reader back.
+	batchSize = 256
 )
 
 // Server holds what a listener's connections share. Its fields must not change once it serves.
@@ -148,21 +150,26 @@ func (c *connection) beat(interval time.Duration) (timer *time.Timer) {
 
 // read handles frames until the connection is over, and says why it is.
 func (c *connection) read(frames *wire.FrameReader) error {
-	var f wire.Frame
+	var (
+		f    wire.Frame
+		pace pacer
+	)
 	for {
 		_ = c.client.SetReadDeadline(time.Now().Add(c.IdleTimeout))
 		err := frames.Next(&f)
 		if errors.Is(err, os.ErrDeadlineExceeded) {
 			return failf(resourceLimit, "the client was silent for %v (idle_timeout)", c.IdleTimeout)
 		}
+		now, start := time.Now(), c.offset
 		c.mu.Lock()
-		for now := time.Now().UnixMilli(); err == nil; err = frames.Next(&f) {
-			if err = c.take(&f, now); err != nil || !frames.Ready() {
+		for ; err == nil; err = frames.Next(&f) {
+			if err = c.take(&f, now.UnixMilli()); err != nil || !frames.Ready() || len(c.arrived) >= batchSize {
 				break
 			}
 		}
 		c.verdicts.flush()
 		unwritten := len(c.out)
+		streams := len(c.transactions) == 0 && pace.worthPausing(len(c.arrived), c.offset-start, now) && !frames.Ready()
 		c.mu.Unlock()
 		if unwritten > 0 {
 			c.writer.Wake()
@@ -172,6 +179,8 @@ func (c *connection) read(frames *wire.FrameReader) error {
 		}
 		if unwritten > writeSize {
 			c.flush()
+		} else if streams {
+			c.client.Pause(pause)
 		}
 	}
 }
@@ -218,8 +227,7 @@ func (c *connection) publish() {
 
 // emptied returns a list that pins nothing, for use again.
 func emptied[T any](list []T) []T {
-	const kept = 256
-	if clear(list); cap(list) > kept {
+	if clear(list); cap(list) > 2*batchSize {
 		return nil
 	}
 	return list[:0]
