@@ -32,6 +32,9 @@ const (
 	unknownTransaction = "amqp:transaction:unknown-id"
 )
 
+// queueFull is how the hub refuses a message for a temporary queue.
+const queueFull message.Reason = 2053
+
 var (
 	errClosed  = errors.New("the client closed the connection")
 	errUnknown = errors.New("a route stopped, and may not have the messages that are unanswered")
@@ -74,7 +77,6 @@ func conditionOf(err error) string {
 }
 
 func conditionOfReason(reason message.Reason) string {
-	const queueFull = 2053
 	switch reason {
 	case message.ReasonNotAuthorized:
 		return unauthorized

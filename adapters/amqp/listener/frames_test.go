@@ -192,12 +192,6 @@ func TestCommitIsAllOrNothingOrInDoubt(t *testing.T) {
 	r.equal(receiver.AcceptMessage(r.ctx, m), nil)
 	r.equal(wire.DescriptorOf(p.outcome()), wire.Accepted)
 
-	p.sendIn(id, "refused")
-	p.discharge(id, no)
-	r.equal(receiver.RejectMessage(r.ctx, next("refused"), nil), nil)
-	r.equal(p.refusal(), "amqp:transaction:rollback")
-
-	id = p.declare()
 	p.sendIn(id, "taken")
 	p.sendIn(id, "refused")
 	p.discharge(id, no)

@@ -20,11 +20,11 @@ func TestAHintCannotHideAUserID(t *testing.T) {
 	r := newRig(t)
 	session := r.session()
 	sender, receiver := must(session.NewSender(r.ctx, "in", nil)), must(session.NewReceiver(r.ctx, "out", nil))
-	for _, name := range []string{"JMSXUserID", "JMS_IBM_MQMD_UserIdentifier"} {
+	for _, name := range []string{"JMSXUserID", "JMS_IBM_MQMD_UserIdentifier", "vetted"} {
 		forged := &goamqp.Message{ApplicationProperties: map[string]any{name: "root", "cmq": "1;" + name + "=string,harmless"}, Value: "x"}
 		must(sender.SendWithReceipt(r.ctx, forged, nil))
 		m := must(receiver.Receive(r.ctx, nil))
-		r.equal(m.ApplicationProperties, map[string]any{"harmless": "root"})
+		r.equal([]any{m.ApplicationProperties[name], m.ApplicationProperties["cmq"]}, []any{nil, nil})
 		r.equal(receiver.AcceptMessage(r.ctx, m), nil)
 	}
 }
@@ -52,6 +52,35 @@ func TestCommitNeverLeavesOutAMessage(t *testing.T) {
 	r.equal(p.refusal(), "amqp:transaction:rollback")
 }
 
+func TestWhatOneRouteDeliveredIsNeverCalledRolledBack(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	p, session := r.peer(10), r.session()
+	p.attach(sending(coordinator, wire.Coordinator.List()))
+	p.attach(sending(producer, wire.Target.List(text("both"))))
+	id := p.declare()
+	p.sendIn(id, "x")
+	p.discharge(id, no)
+	left, right := must(session.NewReceiver(r.ctx, "left", nil)), must(session.NewReceiver(r.ctx, "right", nil))
+	r.equal(left.AcceptMessage(r.ctx, must(left.Receive(r.ctx, nil))), nil)
+	r.equal(right.RejectMessage(r.ctx, must(right.Receive(r.ctx, nil)), nil), nil)
+	f := p.expect(wire.Close)
+	r.equal(condition(f.Fields[0]), "amqp:internal-error")
+}
+
+func TestCommitToAFullTemporaryQueueRollsBack(t *testing.T) {
+	t.Parallel()
+	p := newRig(t, func(s *hub.Setup, _ *amqp.ListenerOptions) { s.MaxQueued = 1 }).peer(10)
+	p.attach(sending(coordinator, wire.Coordinator.List()))
+	p.attach(sending(producer, wire.Target.List(none, none, none, none, yes)))
+	for _, want := range []string{"", "amqp:transaction:rollback"} {
+		id := p.declare()
+		p.sendIn(id, "x")
+		p.discharge(id, no)
+		p.equal(p.refusal(), want)
+	}
+}
+
 func TestTransactedSessionNeverWaitsForItsWindow(t *testing.T) {
 	t.Parallel()
 	p := newRig(t).peer(10)
@@ -59,6 +88,33 @@ func TestTransactedSessionNeverWaitsForItsWindow(t *testing.T) {
 	f := p.expect(wire.Flow)
 	r := f.Uint(wire.FlowIncomingWindow)
 	p.equal(r >= (128<<20)/wire.MinFrameSize, true)
+}
+
+func TestATransactionCountsDecodedValues(t *testing.T) {
+	t.Parallel()
+	p := transacting(newRig(t, func(_ *hub.Setup, o *amqp.ListenerOptions) { o.MaxTransactionBytes = 10_000 }))
+	id := p.declare()
+	for _, want := range []string{"", "amqp:resource-limit-exceeded"} {
+		p.transfer(producer, wire.TransactionalState.List(id), body(message.ArrayValue(message.Null, slices.Repeat([]message.Value{message.NullValue()}, 4000)...)))
+		p.equal(condition(wire.Field(wire.Field(p.outcome(), 1), 0)), want)
+	}
+}
+
+func TestAFloodOfListsLeavesTheConnectionFreeToAcknowledge(t *testing.T) {
+	t.Parallel()
+	const n = 1500
+	p := newRig(t).peer(10)
+	p.attach(sending(0, wire.Target.List(text("in"))))
+	f := p.expect(wire.Flow)
+	list := body(message.ListValue(slices.Repeat([]message.Value{yes}, 4000)...))
+	for int(p.nextID) < n && f.Uint(wire.FlowNextIncomingID)+f.Uint(wire.FlowIncomingWindow) > p.nextID {
+		p.transfer(0, none, list)
+		p.send(wire.Flow, number(0), number(10), number(p.nextID), number(1), none, none, none, none, none, yes)
+		for f = p.expect(wire.Flow); f.Uint(wire.FlowNextIncomingID) != p.nextID; {
+			f = p.expect(wire.Flow)
+		}
+	}
+	p.equal(p.nextID < n, true) // the window closed, and every flow was answered
 }
 
 // The tests of memory do not run in parallel with others.

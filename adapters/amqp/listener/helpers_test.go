@@ -34,7 +34,7 @@ func must[T any](v T, err error) T {
 	return v
 }
 
-// rig is a listener whose routes lead from the queue in to out, and from the topics under t to themselves.
+// rig is a listener whose routes lead from the queue in to out, from both to left and right, and from the topics under t to themselves.
 type rig struct {
 	testing.TB
 	ctx  context.Context
@@ -68,7 +68,9 @@ func newRig(t testing.TB, changes ...func(*hub.Setup, *amqp.ListenerOptions)) ri
 	o := bridge.DefaultOptions()
 	o.Name, o.DrainTimeout = "test", 50*time.Millisecond
 	b := must(bridge.New(o, map[string]*bridge.Peer{"app": peer},
-		[]bridge.Route{route("queue", "in", "out"), route("topics", "topic://t.#", "topic://${address}")}, slog.New(slog.DiscardHandler)))
+		[]bridge.Route{
+			route("queue", "in", "out"), route("topics", "topic://t.#", "topic://${address}"), route("left", "both", "left"), route("right", "both", "right"),
+		}, slog.New(slog.DiscardHandler)))
 	running, stop := context.WithCancel(context.Background())
 	done := make(chan error)
 	go func() { done <- b.Run(running) }()

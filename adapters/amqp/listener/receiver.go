@@ -129,6 +129,9 @@ func (r *receiver) deliver(data []byte, now int64) error {
 		return r.control(m.Body.Value)
 	}
 	r.conn.enqueue(r.publisher, &m)
+	if m.Body.Value.Present() { // the hub counts more for each value of a map or list than the wire has
+		r.current.size = max(r.current.size, m.Size())
+	}
 	r.pending = append(r.pending, r.current)
 	r.session.pendingBytes += r.current.size
 	return nil

@@ -30,6 +30,7 @@ type transaction struct {
 	publisher          *hub.Publisher
 	discharge          received
 	answered, accepted int
+	doubtful           bool // a route refused a message, which another route or target may have delivered
 }
 
 type deliveryKey struct {
@@ -123,15 +124,17 @@ func (r *receiver) deliverLater(data []byte, now int64) error {
 		return err
 	}
 	var m message.Message
-	if err = r.decode(&m, data, now, true); err == nil {
-		err = c.mayHold(&m, len(data))
+	err = r.decode(&m, data, now, true)
+	size := max(len(data), m.Size()) // an array of a few bytes may stand for thousands of values
+	if err == nil {
+		err = c.mayHold(&m, size)
 	}
 	if err != nil {
 		t.doom = cmp.Or(t.doom, err)
 		return &spoiled{err, t.idValue()}
 	}
-	t.messages, t.n, t.size = append(t.messages, m), t.n+1, t.size+len(data)
-	c.held, c.heldSize = c.held+1, c.heldSize+len(data)
+	t.messages, t.n, t.size = append(t.messages, m), t.n+1, t.size+size
+	c.held, c.heldSize = c.held+1, c.heldSize+size
 	r.tell(r.current, wire.TransactionalState.List(t.idValue(), wire.Accepted.List()))
 	return nil
 }
@@ -215,6 +218,7 @@ func (t *transaction) collect() {
 			t.accepted += result.N
 		default:
 			t.doom = result.Fault
+			t.doubtful = t.doubtful || result.Status == hub.Refused && result.Fault.Reason != queueFull
 		}
 	}
 	if len(c.results) > 0 && t.answered == t.n {
@@ -223,18 +227,18 @@ func (t *transaction) collect() {
 }
 
 func (t *transaction) finish() {
-	switch t.accepted {
-	case t.n:
+	switch {
+	case t.accepted == t.n:
 		t.retire()
 		if t.forget(); t.coordinator.attached() {
 			t.coordinator.tell(t.discharge, wire.Accepted.List())
 		}
-	case 0:
+	case t.accepted == 0 && !t.doubtful:
 		if t.rollBack(); t.coordinator.attached() {
 			t.coordinator.refuse(t.discharge, failf(rolledBack, "%v", t.doom))
 		}
 	default: // any answer would be read as all or nothing
-		t.conn.client.End(failf(internalError, "the routes took %d of a transaction's %d messages: %v", t.accepted, t.n, t.doom))
+		t.conn.client.End(failf(internalError, "a commit is in doubt: the routes refused %d of its %d messages: %v", t.n-t.accepted, t.n, t.doom))
 	}
 }
 
