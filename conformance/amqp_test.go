@@ -615,3 +615,24 @@ func TestAMQPAMessageCannotChooseTheKind(t *testing.T) {
 		r.check(s.Close(t.Context()))
 	}
 }
+
+func TestAMQPAddressesFromMessagesStayPlain(t *testing.T) {
+	onAMQPBrokers(t, func(r amqpRig) {
+		queue, prefix, barred := r.queue(nil), "", []string{"activemq.management", "queue:///ActiveMQ.notifications", "a::b", "$sys.a", "a.#"}
+		address := queue
+		if r.onRabbitMQ() {
+			prefix, address, barred = "/exchanges/amq.direct/", "a/b c"+queue, nil
+			r.check(r.lab.ManageRabbitMQ(r.Context(), "POST", "/bindings",
+				map[string]any{"source": "amq.direct", "destination_queue": queue, "binding_key": address, "arguments": map[string]any{}}))
+		}
+		s, err := r.endpoint.OpenSink(r.Context(), bridge.Publication{ID: lab.Name("writer"), Prefix: prefix})
+		r.check(err)
+		defer s.Close(r.Context())
+		for _, to := range append(barred, prefix+address) {
+			outcomes, err := r.send(s, to, amqpNumbered(0, 1)...)
+			r.check(err)
+			r.equal([]any{to, outcomes[0].Status == bridge.Rejected}, []any{to, to != prefix+address})
+		}
+		r.equal(amqpBodies(r.take(r.source(bridge.Subscription{Address: queue}), 1, true)), []string{"0"})
+	})
+}
