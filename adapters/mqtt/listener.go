@@ -6,6 +6,7 @@ import (
 	"math"
 	"net/url"
 	"sync"
+	"time"
 
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/bridge/hub"
@@ -58,7 +59,8 @@ func Listen(s hub.Setup, o ListenerOptions) (*hub.Hub, error) {
 		}
 	}
 	return hub.New(s, hub.Protocol{
-		Describe: l.describe, Wildcards: access.Slashes(), AllTopics: true, Check: mapping.CheckTopic, Gather: true, Serve: l.serve,
+		Describe: l.describe, Wildcards: access.Slashes(), AllTopics: true, Check: mapping.CheckTopic, Gather: true,
+		StallLimit: 10 * time.Second, Serve: l.serve,
 	})
 }
 

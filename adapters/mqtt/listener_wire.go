@@ -59,7 +59,7 @@ func codeOf(err error) byte {
 		{hub.ErrShutdown, packets.DisconnectServerShuttingDown}, {hub.ErrTakenOver, packets.DisconnectSessionTakenOver},
 		{hub.ErrTokenExpired, packets.DisconnectMaximumConnectTime}, {hub.ErrNotAuthorized, packets.DisconnectNotAuthorized},
 		{hub.ErrLimit, packets.DisconnectQuotaExceeded}, {hub.ErrInUse, packets.DisconnectImplementationSpecificError},
-		{hub.ErrAddress, packets.DisconnectTopicFilterInvalid},
+		{hub.ErrAddress, packets.DisconnectTopicFilterInvalid}, {hub.ErrStalled, packets.DisconnectQuotaExceeded},
 	} {
 		if errors.Is(err, known.error) {
 			return known.code

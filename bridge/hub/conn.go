@@ -22,6 +22,7 @@ var (
 	ErrTakenOver        = errors.New("another connection has taken over the client id")
 	ErrHandshakeTimeout = errors.New("the client did not log in within handshake_timeout")
 	ErrTokenExpired     = errors.New("the client's token has expired")
+	ErrStalled          = errors.New("the client's acknowledgements are stuck behind its messages for a blocked route: publish fewer at a time, or on another connection")
 )
 
 // Why the hub refuses a request. Test with errors.Is; the text is fit for the client.
@@ -65,7 +66,7 @@ type Conn struct {
 }
 
 // Context ends when the connection does. Its context.Cause is what End was given: ErrShutdown, ErrTakenOver,
-// ErrHandshakeTimeout and ErrTokenExpired come from the hub.
+// ErrHandshakeTimeout, ErrTokenExpired and ErrStalled come from the hub.
 func (c *Conn) Context() context.Context { return c.ctx }
 
 // End makes every read fail from now on, and leaves two seconds for last writes. It does not block.

@@ -120,6 +120,10 @@ type Protocol struct {
 	// Gather makes reads from a busy connection wait a moment for more, as netx.Gathering does.
 	// It suits protocols whose clients write each small packet by itself.
 	Gather bool
+	// StallLimit, if set, ends a connection whose Publish has been blocked for so long while it has unsettled deliveries.
+	// It is for protocols that cannot limit what a client sends: the route may be waiting for acknowledgements
+	// that are behind the unread messages.
+	StallLimit time.Duration
 	// Serve speaks the protocol on one connection, after TLS, on a goroutine of its own. It must return soon after a
 	// read fails. The hub then closes what it left open. A WebSocket is layered on the Conn here.
 	Serve func(c *Conn)

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/crossmq/crossmq/message"
 )
@@ -296,6 +297,9 @@ func (p *Publisher) waitForRoom(r *run) error {
 		defer in.mu.Unlock()
 		in.room.Broadcast()
 	})()
+	if limit := p.conn.hub.protocol.StallLimit; limit > 0 {
+		defer p.conn.watchStall(limit)()
+	}
 	for p.blocked(r) {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
@@ -303,6 +307,35 @@ func (p *Publisher) waitForRoom(r *run) error {
 		in.room.Wait()
 	}
 	return nil
+}
+
+// watchStall applies Protocol.StallLimit until stop is called. Neither waits for a lock.
+func (c *Conn) watchStall(limit time.Duration) (stop func()) {
+	ctx, stop := context.WithCancel(c.ctx)
+	var check func()
+	check = func() {
+		switch {
+		case ctx.Err() != nil:
+		case c.owesVerdicts():
+			c.End(ErrStalled)
+		default:
+			time.AfterFunc(limit, check)
+		}
+	}
+	first := time.AfterFunc(limit, check)
+	context.AfterFunc(ctx, func() { first.Stop() })
+	return stop
+}
+
+func (c *Conn) owesVerdicts() bool {
+	c.hub.mu.Lock()
+	defer c.hub.mu.Unlock()
+	for consumer := range c.consumers {
+		if consumer.unsettled > 0 {
+			return true
+		}
+	}
+	return false
 }
 
 // Results appends to dst the outcomes that have come since the last call, in the order of publishing and without a

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/internal/access"
@@ -198,4 +199,20 @@ func TestDescribe(t *testing.T) {
 	traits := must(r.Describe(bridge.Reading, "topic://a/#"))
 	equal(t, traits.Topic && traits.Overlaps("topic://+/b") && !traits.Overlaps("a/b"), true)
 	equal(t, strings.Contains(failure(r.Describe(bridge.Reading, "a/#/b")).Error(), "last level"), true)
+}
+
+func TestStalledPublisherThatOwesVerdictsIsEnded(t *testing.T) {
+	r := start(t, Local("app"), read("stuck"))
+	r.protocol.StallLimit = time.Millisecond
+	c := r.client("")
+	consumer, p := subscribe(c, Subscription{Address: "q", Window: 9}), c.NewPublisher(nothing)
+	ok(t, p.Publish([]message.Message{{Address: "stuck", Body: message.Binary(make([]byte, MaxPendingBytes))}}))
+	done := make(chan error)
+	go func() { done <- p.Publish(texts("stuck", "next")) }()
+	time.Sleep(20 * time.Millisecond)
+	ok(t, c.Context().Err())
+
+	r.sink(false).offer("q", "1")
+	equal(t, consumer.words(), "1")
+	is(t, await(t, done), ErrStalled)
 }
