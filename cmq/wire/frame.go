@@ -3,6 +3,7 @@
 package wire
 
 import (
+	"bytes"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -73,6 +74,7 @@ type Exit func(ctx context.Context, transmission []byte) ([]byte, error)
 type Reader struct {
 	conn        net.Conn
 	buf         []byte // what is unread; its spare capacity takes the next read
+	allocated   int    // the size of the memory that buf points into
 	limit       int
 	ahead       int
 	patience    time.Duration
@@ -105,7 +107,9 @@ func (r *Reader) Next() (Frame, error) {
 		return Frame{}, err
 	}
 	raw := r.buf[:size:size]
-	r.buf = r.buf[size:]
+	if r.buf = r.buf[size:]; r.allocated > 2*r.ahead && size < r.allocated/16 {
+		raw = bytes.Clone(raw) // a message that waits must not pin another conversation's large frame
+	}
 	f, err := parse(raw)
 	if err == nil && r.patience > 0 && (f.Type == typeWrapped || r.exit != nil) {
 		f, err = r.unwrap(f, raw)
@@ -138,7 +142,7 @@ func (r *Reader) unwrap(f Frame, raw []byte) (_ Frame, err error) {
 
 func (r *Reader) fill(n int) error {
 	if cap(r.buf) < n {
-		r.buf = append(make([]byte, 0, n+r.ahead), r.buf...)
+		r.buf, r.allocated = append(make([]byte, 0, n+r.ahead), r.buf...), n+r.ahead
 	}
 	for len(r.buf) < n {
 		if r.patience > 0 {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"net"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -216,4 +217,27 @@ func FuzzPayload(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestASmallFramePinsNoLargeOne(t *testing.T) {
+	_, reader, writer := ends(NoCompression)
+	var kept [][]byte
+	var before, after runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&before)
+	for large := make([]byte, MaxPayload); len(kept) < 200; {
+		err := writer.Write(Frame{Type: TypeSegment, Payload: large}, Frame{Type: TypeData, Payload: large[:500]})
+		_, largeErr := reader.Next()
+		small, smallErr := reader.Next()
+		if err := errors.Join(err, largeErr, smallErr); err != nil {
+			t.Fatal(err)
+		}
+		kept = append(kept, small.Payload)
+	}
+	runtime.GC()
+	runtime.ReadMemStats(&after)
+	if grown := int64(after.HeapAlloc) - int64(before.HeapAlloc); grown > 4<<20 {
+		t.Errorf("%d frames of 500 bytes hold %d bytes", len(kept), grown)
+	}
+	runtime.KeepAlive(kept)
 }
