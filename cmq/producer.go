@@ -27,7 +27,7 @@ type ProducerOptions struct {
 	ExactlyOnce bool
 	// Direct messages get no answer and are never sent again. Calls return once they are queued.
 	Direct bool
-	// Halt ends the producer with ErrHalted, in place of passing messages on after one that the listener refuses.
+	// Halt ends the producer with ErrHalted, in place of passing messages on after one that has no route or no authority.
 	Halt bool
 
 	// Window is the most messages that may be unanswered, up to 32,768. They also take at most about 8 MiB.

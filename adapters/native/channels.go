@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"sync"
 	"time"
+	"unicode/utf8"
 
 	"github.com/crossmq/crossmq/cmq/wire"
 	"github.com/crossmq/crossmq/internal/store"
@@ -71,6 +72,12 @@ func (cs *Channels) table() (*store.Table, error) {
 		return nil, err
 	}
 	return s.Table(channelTable)
+}
+
+// onDisk reports whether the bridge has a data directory.
+func (cs *Channels) onDisk() bool {
+	_, err := cs.table()
+	return err == nil
 }
 
 // Status lists the channels, by listener, user and name.
@@ -189,6 +196,8 @@ func (c *claim) take() (older *claim, err error) {
 		return older, nil
 	case len(c.Name) > maxChannelName || !found && len(c.table.Keys(c.owner())) >= maxChannels:
 		return nil, wire.Errorf(wire.Unavailable, "a user has at most %d channels, whose names take at most %d bytes", maxChannels, maxChannelName)
+	case !utf8.ValidString(c.Name): // it would not survive in JSON, so no operator could reset it
+		return nil, wire.Errorf(wire.BadAddress, "a channel's name must be UTF-8")
 	case !found:
 		err = renew(c.table, &stored, 0)
 	}

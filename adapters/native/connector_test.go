@@ -182,3 +182,26 @@ func TestTwoRoutesFromOneStreamAreNoRepeatsToAReader(t *testing.T) {
 		t.Errorf("the positions are %v and %v", got[0].Position, got[1].Position)
 	}
 }
+
+func TestAMessageTooBigForAReaderIsNotLaterTakenForARepeat(t *testing.T) {
+	ctx, source := bounded(t), bridgetest.New(bridge.Traits{Positions: true})
+	want := []string{"first", strings.Repeat("x", 101), "third"}
+	for _, text := range want {
+		source.Publish("q", message.Message{Body: message.Text(text)})
+	}
+	b := start(t, cmqtest.Config{Peers: map[string]bridge.Endpoint{"source": source}, Routes: []cmqtest.Route{{From: "source:q", To: "app:out"}}})
+	var got []message.Message
+	for _, turn := range []struct{ limit, upTo int }{{100, 1}, {101, 3}} {
+		e := connector(b, func(o *native.Options) { o.MaxMessageSize = turn.limit })
+		reader := must(e.OpenSource(ctx, bridge.Subscription{Address: "out", Window: 10, ExactlyOnce: true}))
+		for len(got) < turn.upTo {
+			messages := must(reader.Receive(ctx))
+			reader.Settle(len(messages))
+			got = append(got, messages...)
+		}
+		must(0, reader.Close(ctx))
+		if !slices.Equal(bodies(got), want[:turn.upTo]) {
+			t.Fatalf("with a limit of %d bytes: %.10q", turn.limit, bodies(got))
+		}
+	}
+}

@@ -23,6 +23,7 @@ type outflow struct {
 	packer               wire.Packer
 	said                 int // how many of the packer's chunks
 	deliveries           []hub.Delivery
+	stuck                bool   // at a message that nothing may pass
 	name, full           string // the last address, as the hub and as the client spell it
 	sink, stream, scoped string // the last position's origin, and its stream as the client sees it
 
@@ -188,7 +189,7 @@ func (out *outflow) speak(s *session) (closed bool) {
 	case granted:
 		s.say(wire.Make(wire.TypeOpened, out.id, &wire.Opened{}))
 	}
-	for ready && out.said == len(out.packer.Chunks) && out.pack() {
+	for ready && !out.stuck && out.said == len(out.packer.Chunks) && out.pack() {
 	}
 	if out.said < len(out.packer.Chunks) {
 		chunk := &out.packer.Chunks[out.said]
@@ -225,12 +226,19 @@ func (out *outflow) pack() bool {
 		if out.has(wire.ExactlyOnce) {
 			r.Position = out.position(d)
 		}
-		if size, fault := out.packer.Add(&r); fault != nil {
-			out.consumer.Reject(d.Tag, d.Tag, fault)
-			out.raised = true
-		} else {
+		size, fault := out.packer.Add(&r)
+		if fault == nil {
 			out.credit.Messages, out.credit.Bytes = out.credit.Messages-1, out.credit.Bytes-size
+			continue
 		}
+		// With no disk for a dead letter it may be offered again, and would then pass for a repeat of a later one.
+		if out.stuck = r.Position.Seq != 0 && fault.Reason == message.ReasonTooBig && !out.session.channels.onDisk(); out.stuck {
+			out.session.conn.Log().Error("an exactly-once receiver waits at a message that is too big for it: raise its size limit",
+				"address", out.request.Address, "error", fault)
+			break
+		}
+		out.consumer.Reject(d.Tag, d.Tag, fault)
+		out.raised = true
 	}
 	if out.packer.Seal(); out.has(wire.Direct) {
 		out.consumer.Settle(taken[0].Tag, taken[len(taken)-1].Tag, hub.Ack)

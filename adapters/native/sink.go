@@ -121,7 +121,7 @@ func (s *sink) round(ctx context.Context, batch []bridge.Outbound) (refused bool
 		}
 	}
 	for _, r := range refusals {
-		for number := r.First; number <= r.Last; number++ {
+		for number := max(first, r.First); number <= r.Last; number++ {
 			batch[number-first].Outcome = bridge.Outcome{Status: bridge.Rejected, Cause: r.Fault}
 		}
 	}
