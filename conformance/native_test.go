@@ -4,12 +4,14 @@ package conformance
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"testing"
@@ -17,7 +19,9 @@ import (
 
 	"github.com/segmentio/kafka-go"
 
+	"github.com/crossmq/crossmq/cmq"
 	"github.com/crossmq/crossmq/conformance/lab"
+	"github.com/crossmq/crossmq/message"
 )
 
 func nativeFreeAddr(t *testing.T) string {
@@ -25,6 +29,21 @@ func nativeFreeAddr(t *testing.T) string {
 	mustSucceed(t, err)
 	defer free.Close()
 	return free.Addr().String()
+}
+
+// nativeBroker starts a bridge whose listener has a disk queue behind each of a few addresses.
+func nativeBroker(t *testing.T) suiteBroker {
+	const queues = 3
+	b := suiteBroker{name: "Native", listener: "cmq://" + nativeFreeAddr(t), reading: takenFromQueue, made: make(chan string, queues)}
+	config := fmt.Sprintf("name: broker\ndata_dir: %q\nendpoints: {app: {listen: %q}}\nroutes:\n", t.TempDir(), b.listener)
+	for range queues {
+		name := lab.Name("suite")
+		config += fmt.Sprintf("  %[1]s-in: {from: 'app:%[1]s', to: 'local:%[1]s'}\n  %[1]s-out: {from: 'local:%[1]s', to: 'app:%[1]s'}\n", name)
+		b.made <- name
+	}
+	close(b.made)
+	lab.Run(t, config).WaitConnected(2 * queues)
+	return b
 }
 
 // A program sends through a sidecar that stores, to a second bridge, to Kafka. Each of the three is killed at random
@@ -115,4 +134,56 @@ func nativeLogEnd(t *testing.T, l *lab.Lab, topic string) func() int64 {
 		mustSucceed(t, err)
 		return end
 	}
+}
+
+func TestNativeChannelCommands(t *testing.T) {
+	t.Parallel()
+	dir, url := filepath.Join(t.TempDir(), "data"), "cmq://"+nativeFreeAddr(t)
+	run := func() *lab.Process {
+		return runConnected(t, fmt.Sprintf(`name: channels
+data_dir: %q
+endpoints: {app: {listen: %q}}
+routes:
+  in: {from: "app:in", to: "local:q", delivery: exactly_once}
+`, dir, url))
+	}
+	open := func(next uint64) *cmq.Producer {
+		t.Helper()
+		client, err := cmq.Dial(t.Context(), url, cmq.Options{Reconnect: cmq.ReconnectNothing})
+		mustSucceed(t, err)
+		t.Cleanup(func() { _ = client.Close(t.Context()) })
+		p, err := client.NewProducer(t.Context(), cmq.ProducerOptions{Address: "in", Channel: "ledger", ExactlyOnce: true})
+		if mustSucceed(t, err); p.Next() != next {
+			t.Fatalf("the channel goes on at %d, want %d", p.Next(), next)
+		}
+		for range 3 {
+			mustSucceed(t, p.Send(t.Context(), &message.Message{Body: message.Text("paid")}))
+		}
+		return p
+	}
+	expect := func(command, want string) {
+		t.Helper()
+		out, _ := lab.Command(t, append(strings.Fields(command), "--data-dir", dir)...).CombinedOutput()
+		if !regexp.MustCompile(want).Match(out) {
+			t.Errorf("%s printed %q, want %s", command, out, want)
+		}
+	}
+
+	bridge := run()
+	p := open(1)
+	expect("channel status", `ledger +app +- +3 +3 +\S+ +127\.0\.0\.1:`)
+	expect("channel reset other", `there is no channel "other"`)
+	expect("channel reset ledger", "the next message is number 1\n")
+	if err := p.Send(t.Context(), new(message.Message)); !errors.Is(err, cmq.ErrChannelReset) {
+		t.Errorf("the sender was told %v", err)
+	}
+	open(1)
+	bridge.Stop()
+
+	expect("channel status ledger --json", `"answered":3,`)
+	expect("channel reset ledger --next 0", "must be from 1")
+	expect("channel reset ledger --next 2", "the next message is number 2\n")
+	run()
+	open(2)
+	expect("queue list --json", `"name":"q","messages":9,`) // no number after a reset was taken for a repeat
 }

@@ -18,6 +18,7 @@ type suiteBroker struct {
 	settings string // the endpoint's settings, as a URL query
 	reading  readingStyle
 	declare  func(t *testing.T, name string) // nil if addresses need no making
+	made     chan string                     // the unused addresses of a broker that cannot make more
 	outsider outsider
 	// stamp is a field that the protocol always has, and stampValue how its value starts if none was sent.
 	stamp, stampValue string
@@ -60,10 +61,19 @@ func suiteBrokers(t *testing.T) []suiteBroker {
 	}
 }
 
-// onEveryBroker runs test once for each broker, in parallel.
+// onEveryBroker runs test once for each of the lab's brokers, and for a bridge that serves as one.
 func onEveryBroker(t *testing.T, test func(*testing.T, suiteBroker)) {
+	onEach(t, suiteBrokers(t), test)
+	t.Run("Native", func(t *testing.T) {
+		t.Parallel()
+		test(t, nativeBroker(t))
+	})
+}
+
+// onEach runs test once for each broker, in parallel.
+func onEach(t *testing.T, brokers []suiteBroker, test func(*testing.T, suiteBroker)) {
 	t.Parallel()
-	for _, b := range suiteBrokers(t) {
+	for _, b := range brokers {
 		t.Run(b.name, func(t *testing.T) {
 			t.Parallel()
 			test(t, b)
@@ -75,6 +85,13 @@ func (b suiteBroker) url() string { return strings.TrimSuffix(b.listener+"?"+b.s
 
 // address returns a new, empty queue or topic.
 func (b suiteBroker) address(t *testing.T) string {
+	if b.made != nil {
+		name, ok := <-b.made
+		if !ok {
+			t.Fatal("the broker has no more queues")
+		}
+		return name
+	}
 	name := lab.Name("suite")
 	if b.declare != nil {
 		b.declare(t, name)

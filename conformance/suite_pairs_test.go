@@ -18,7 +18,7 @@ func TestSuiteEveryPair(t *testing.T) {
 	for n := range 10 {
 		orders = append(orders, plainOrder{fmt.Sprintf("[%d] Zoë paid £12!", n), fmt.Sprintf("REQ-%d", n), fmt.Sprintf("nörth-%d", n)})
 	}
-	onEveryBroker(t, func(t *testing.T, source suiteBroker) {
+	onEach(t, suiteBrokers(t), func(t *testing.T, source suiteBroker) {
 		for _, target := range suiteBrokers(t) {
 			t.Run("to_"+target.name, func(t *testing.T) {
 				t.Parallel()
