@@ -241,3 +241,23 @@ func TestKeyWindowHoldsExactlyTheLastKeys(t *testing.T) {
 		t.Fatalf("%d pages are kept", len(pages))
 	}
 }
+
+func TestARestoredDirectoryGivesNewMessagesNewPositions(t *testing.T) {
+	original, backup := t.TempDir(), t.TempDir()
+	positions := func(dir string, from, to int) (all []message.Position) {
+		writer[0]++ // another process
+		e := open(t, small(dir), nil)
+		send(t, sinkOf(e, bridge.Publication{}), numbered("q", from, to))
+		for _, m := range receive(must(e.OpenSource(ctx, bridge.Subscription{Address: "q"})), to) {
+			all = append(all, m.Position)
+		}
+		check(t, e.Close())
+		return all
+	}
+	positions(original, 1, 1)
+	check(t, os.CopyFS(backup, os.DirFS(original)))
+	first, second := positions(original, 2, 2), positions(backup, 2, 2)
+	if first[0] != second[0] || first[1] == second[1] {
+		t.Errorf("the old message must keep its position, and the new ones differ: %v, %v", first, second)
+	}
+}

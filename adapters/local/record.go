@@ -3,7 +3,9 @@ package local
 import (
 	"bytes"
 	"encoding/binary"
+	"encoding/hex"
 	"errors"
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -15,12 +17,20 @@ import (
 // A record holds, in order (numbers are varints):
 //
 //	8 bytes        when it was stored, in milliseconds since 1970, little-endian
+//	8 bytes        the writer
 //	length, bytes  the terms
 //	1 byte         the index in originalFormats of the form that the message came in
 //	length, bytes  the message in that form
 //	number         where the body is
 //	the rest       the message's binary form
-const timeSize = 8
+const (
+	timeSize  = 8
+	stampSize = timeSize + len(writer)
+)
+
+// writer tells this process's records from any other's. It is part of their stream's name, since a restored or copied
+// directory gives sequence numbers out again, and a target would take its new messages for repeats.
+var writer = [8]byte(binary.LittleEndian.AppendUint64(nil, rand.Uint64()))
 
 var originalFormats = []string{"", string(mq.MQ), string(mq.RFH2)}
 
@@ -35,6 +45,7 @@ var errRecord = errors.New("its record is malformed")
 
 func appendRecord(dst []byte, m *message.Message, terms string, now time.Time) ([]byte, error) {
 	dst = binary.LittleEndian.AppendUint64(dst, uint64(now.UnixMilli()))
+	dst = append(dst, writer[:]...)
 	dst = append(binary.AppendUvarint(dst, uint64(len(terms))), terms...)
 	format := slices.Index(originalFormats, m.Original.Format)
 	if format <= 0 {
@@ -81,7 +92,8 @@ func decodeAll(log *store.Log, records []store.Record) []message.Message {
 		d.slab = new(message.Slab)
 	}
 	name := log.Name()
-	stream := "local/" + log.Incarnation()
+	var stream string
+	var streamWriter []byte
 	messages := make([]message.Message, len(records))
 	for i, r := range records {
 		m := &messages[i]
@@ -91,6 +103,9 @@ func decodeAll(log *store.Log, records []store.Record) []message.Message {
 				Fault: message.Faultf(message.ReasonFormat, "message %d of disk queue %q: %v", r.From.Seq, name, err),
 			}
 		}
+		if w := r.Data[min(timeSize, len(r.Data)):min(stampSize, len(r.Data))]; stream == "" || !bytes.Equal(w, streamWriter) {
+			stream, streamWriter = "local/"+log.Incarnation()+"/"+hex.EncodeToString(w), w
+		}
 		if m.Position = (message.Position{Stream: stream, Seq: r.From.Seq}); m.Address == "" {
 			m.Address = name
 		}
@@ -99,7 +114,7 @@ func decodeAll(log *store.Log, records []store.Record) []message.Message {
 }
 
 func (d *decoder) decode(m *message.Message, record []byte) (err error) {
-	terms, rest := cutField(record[min(timeSize, len(record)):])
+	terms, rest := cutField(record[min(stampSize, len(record)):])
 	if len(rest) == 0 || int(rest[0]) >= len(originalFormats) {
 		return errRecord
 	}
