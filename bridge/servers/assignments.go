@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/crossmq/crossmq/bridge"
+	"github.com/crossmq/crossmq/message"
 )
 
 // Remembered is how many of the most recently used assignments are sure to be kept. At most twice as many are.
@@ -17,6 +18,10 @@ type digest [16]byte
 func digestOf(name string) digest {
 	sum := sha256.Sum256([]byte(name))
 	return digest(sum[:len(digest{})])
+}
+
+func requestDigest(replyAddress string, id message.Value) digest {
+	return digestOf(replyAddress + "\x00" + id.Text())
 }
 
 // assignments ties names to servers, on disk if there is one. Its user holds the lock from load to save.

@@ -371,6 +371,18 @@ func TestSources(t *testing.T) {
 		later()
 		f.expect(bodies("asker#", f.on...), "1|2")
 	}, rank{}, rank{})
+	onFarm(t, "also when askers on two servers name one address", func(f *farm) {
+		f.Replies = "answers"
+		f.run(bridge.Reading)
+		for i := range 4 {
+			f.send(f.on[i%2], 1, `"headers":{"JMSReplyTo":"queue:///asker","JMSMessageID":"%d"},`, 10)
+		}
+		for _, m := range f.other.Messages("out") {
+			f.other.Publish("answers", message.Message{Headers: m.Headers.Without(message.ReplyTo), Body: m.Body})
+		}
+		later()
+		f.expect(bodies("asker", f.on...), "1 3|2 4")
+	}, rank{}, rank{})
 }
 
 func TestCheckRefuses(t *testing.T) {

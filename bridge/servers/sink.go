@@ -1,6 +1,7 @@
 package servers
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -185,7 +186,8 @@ func (s *sink) findAskers(batch []bridge.Outbound, servers []*server) error {
 		return err
 	}
 	for i := range batch {
-		servers[i] = s.askers.get(digestOf(batch[i].Address))
+		address, id := batch[i].Address, batch[i].Message.Headers.Get(message.CorrelationID)
+		servers[i] = cmp.Or(s.askers.get(requestDigest(address, id)), s.askers.get(digestOf(address)))
 	}
 	return nil
 }

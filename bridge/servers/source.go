@@ -1,6 +1,7 @@
 package servers
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -229,16 +230,32 @@ func (s *source) noteAskers(from *server, messages []message.Message) error {
 		if s.traits.AddressOf != nil {
 			address = s.traits.AddressOf(place)
 		}
-		name := digestOf(address)
-		if before := s.askers.get(name); before != from {
-			s.askers.put(name, from)
-			moved = moved || before != nil
-		}
+		moved = s.noteAsker(from, address, &messages[i]) || moved
 	}
 	if moved {
-		s.log.Warn("a reply address was named on another server before; its answers go to this one from now on", "server", from.id)
+		s.log.Warn("a request without an id names a reply address of another server; answers to it go to this one from now on", "server", from.id)
 	}
 	return s.askers.save()
+}
+
+// noteAsker ties an address to the first server that names it, and requests from other servers to theirs by their ids.
+// Only one without an id has to move the address, which it reports.
+func (s *source) noteAsker(from *server, address string, m *message.Message) (moved bool) {
+	name := digestOf(address)
+	home, identified := s.askers.get(name), false
+	for _, header := range [...]string{message.MessageID, message.CorrelationID} {
+		if id := m.Headers.Get(header); id.Present() && home != nil {
+			request := requestDigest(address, id)
+			if identified = true; cmp.Or(s.askers.get(request), home) != from {
+				s.askers.put(request, from)
+			}
+		}
+	}
+	if home != from && !identified {
+		s.askers.put(name, from)
+		return home != nil
+	}
+	return false
 }
 
 func (s *source) Receive(ctx context.Context) ([]message.Message, error) {
