@@ -41,7 +41,7 @@ func TestAChangedTimeToLiveLeavesStoredMessagesAlone(t *testing.T) {
 		r, began := route("r", in.at("q"), out.at("x")), time.Now()
 		r.Store, r.TTL = bridge.Yes, time.Hour
 		first := startWith(t, &disk, r)
-		in.publish("q", `{"headers":{"JMSExpiration":1}}`)
+		in.publish("q", fmt.Sprintf(`{"headers":{"JMSExpiration":%d}}`, began.Add(time.Minute).UnixMilli()))
 		expect(t, "stop", first.stop(), nil)
 		out.SetDown(false)
 		r.TTL = time.Second

@@ -20,7 +20,7 @@ func (p Port) reads(address string) bool {
 // feeds reports whether c may read what a route writes to a port. It errs towards yes, and sure says that it did not.
 func feeds(r *Route, to Port, c *consumer) (may, sure bool) {
 	from := c.from
-	if to.Location == "" || to.Location != from.Location || c.internal() || r.answers != nil {
+	if !to.sharesBroker(from.Peer) || c.internal() || r.answers != nil {
 		return false, false
 	}
 	if !to.varies() {
@@ -90,6 +90,12 @@ func (b *Bridge) guardCycles() error {
 			if !c.origin.traits.Topic && b.returns(l, c, true, map[*consumer]bool{}) {
 				return &RouteError{l.route.Name, "from", fmt.Errorf(
 					"%s is a queue that these routes also fill, so the bridge would take back what it has delivered: use a queue for each direction", c.origin)}
+			}
+			for _, next := range b.fed(l, true) {
+				if l.onward == nil && next.from.Location != l.target.Location && b.returns(l, c, true, map[*consumer]bool{}) {
+					return &RouteError{l.route.Name, "to", fmt.Errorf(
+						"%s and %s share only some servers, so an echo in this loop could not be recognized: give both the same servers", l.target.Port, next.from)}
+				}
 			}
 			if l.onward == nil {
 				b.guard(l)

@@ -37,10 +37,16 @@ func (d *drafts) replaced(fields, changes message.Fields) message.Fields {
 		}
 		return false
 	}
-	if !slices.ContainsFunc(changes, func(f message.Field) bool { return f.Value.Present() || fields.Get(f.Name).Present() }) {
+	added := 0
+	for i := range changes {
+		if changes[i].Value.Present() {
+			added++
+		}
+	}
+	if added == 0 && !slices.ContainsFunc(fields, func(f message.Field) bool { return changed(f.Name) }) {
 		return fields
 	}
-	result := d.fields.take(len(fields) + len(changes))[:0]
+	result := d.fields.take(len(fields) + added)[:0]
 	for i := range fields {
 		if !changed(fields[i].Name) {
 			result = append(result, fields[i])

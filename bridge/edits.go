@@ -53,7 +53,8 @@ func (r *Route) edited(m *message.Message, now time.Time) (*message.Message, *me
 	for _, name := range r.Edits.Remove {
 		e.set(name, message.Value{})
 	}
-	if expiry, _ := e.Headers.Get(message.Expiration).Int(); r.TTL > 0 {
+	expiry, _ := e.Headers.Get(message.Expiration).Int()
+	if alive := expiry == 0 || expiry > now.UnixMilli() || r.Expired == Forward; r.TTL > 0 && alive {
 		e.set(message.Expiration, message.LongValue(now.Add(r.TTL).UnixMilli()))
 	} else if r.DefaultTTL > 0 && expiry == 0 {
 		e.set(message.Expiration, message.LongValue(now.Add(r.DefaultTTL).UnixMilli()))
@@ -110,6 +111,9 @@ func (e *editor) set(name string, v message.Value) {
 	if header != message.Absent {
 		fields = &e.Headers
 	}
+	for _, rival := range rivalsOf(name) {
+		e.set(rival, message.Value{})
+	}
 	switch {
 	case name == KeyField && v.Present():
 		e.Key = []byte(v.Text())
@@ -119,6 +123,26 @@ func (e *editor) set(name string, v message.Value) {
 		*fields = fields.With(name, v)
 	default:
 		*fields = fields.Without(name)
+	}
+}
+
+// rivalsOf returns the properties that would win over a header field in an MQMD, and so undo a change to it.
+func rivalsOf(header string) []string {
+	switch header {
+	case message.MessageID:
+		return []string{mqmdPrefix + "MsgId"}
+	case message.CorrelationID:
+		return []string{mqmdPrefix + "CorrelId"}
+	case message.ReplyTo:
+		return []string{mqmdPrefix + "ReplyToQ", mqmdPrefix + "ReplyToQMgr"}
+	case message.Priority:
+		return []string{mqmdPrefix + "Priority"}
+	case message.DeliveryMode:
+		return []string{mqmdPrefix + "Persistence"}
+	case message.Expiration:
+		return []string{mqmdPrefix + "Expiry"}
+	default:
+		return nil
 	}
 }
 

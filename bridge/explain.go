@@ -53,6 +53,7 @@ func (l *lane) forecast(m *message.Message, now time.Time) Forecast {
 		dry.selectAndEdit(&p, now)
 	}
 	if p.ready() {
+		l.leaveReportsToFirst(&p)
 		p.stage, p.letter = Routed, p.message
 		dry.dispatch(&p, now)
 	}

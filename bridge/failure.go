@@ -46,7 +46,7 @@ func (l *lane) policy(p *parcel) (Policy, *atomic.Int64) {
 	switch {
 	case p.fault.Reason == message.ReasonExpired:
 		return p.terms.Expired, &l.counters.expired
-	case l.route.Reports && number(p.letter, discardOption) != 0:
+	case l.route.Reports && discardOption.of(p.letter) != 0:
 		return Log, &l.counters.discarded // the sender asked for that
 	default:
 		return p.terms.Failed, &l.counters.discarded

@@ -27,11 +27,16 @@ func keyOf(m *message.Message) orderKey {
 // held waits alone, for as long as the window has room behind it.
 func (l *lane) runByKey(s *session) {
 	var pending, round []parcel
-	var from []int // where in pending each parcel of the round is
+	var from []int      // where in pending each parcel of the round is
+	var messages []held // taken, and not yet prepared
+	open := true
 	seen := map[orderKey]struct{}{}
 	for wake := (time.Time{}); ; {
-		messages, open := s.window.takeBy(s.reader, wake, nil)
-		for len(messages) > 0 {
+		if len(messages) == 0 {
+			messages, open = s.window.takeBy(s.reader, wake, nil)
+		}
+		// Requests that are ready must leave before another waits for the room that their answers make.
+		for len(messages) > 0 && !(l.route.requests.crowded() && slices.ContainsFunc(pending, func(p parcel) bool { return p.ready() && p.asks })) {
 			parcels := l.prepare(s.drainable, nil, messages)
 			if len(parcels) == 0 {
 				return
@@ -60,6 +65,8 @@ func (l *lane) runByKey(s *session) {
 		}
 		if len(round) > 0 {
 			wake = now
+		} else if len(messages) > 0 && !sleep(s.patient, time.Until(wake)) {
+			return
 		}
 		ok := l.sendRound(s, round)
 		for i, at := range from {
@@ -75,7 +82,7 @@ func (l *lane) runByKey(s *session) {
 			return
 		}
 		s.pass(front)
-		if pending = slices.Delete(pending, 0, front); !ok || !open && len(from) == 0 && s.window.untaken(s.reader) == 0 {
+		if pending = slices.Delete(pending, 0, front); !ok || !open && len(from)+len(messages) == 0 && s.window.untaken(s.reader) == 0 {
 			return
 		}
 	}
@@ -107,10 +114,13 @@ func (l *lane) sendRound(s *session, round []parcel) bool {
 	}
 	setback := l.target.connect(s.alive)
 	if setback == nil {
+		if !l.refresh(s, round) {
+			return false
+		}
 		setback = l.send(s, round)
 	}
 	if setback != nil && l.target.sink == nil {
-		return l.target.recover(s.patient, setback) && l.refresh(s, round)
+		return l.target.recover(s.patient, setback)
 	}
 	for i := range round {
 		if p := &round[i]; p.ready() && setback != nil {

@@ -22,6 +22,7 @@ type parcel struct {
 	token     token // if it asks
 	attempts  int
 	notBefore time.Time // with order: key
+	packed    int64     // when message was made, in Unix milliseconds
 
 	done, delivered, asks, owesReports, wasHeld bool
 }
@@ -37,6 +38,9 @@ func (l *lane) prepare(life drainable, parcels []parcel, messages []held) []parc
 	parcels = l.routed(life, parcels, time.Now())
 	for i := range parcels {
 		if p := &parcels[i]; p.ready() {
+			if p.stage == Admitted {
+				l.leaveReportsToFirst(p)
+			}
 			p.stage, p.letter = Routed, p.message
 			if p.terms == l.terms.persistent && nonPersistent(p.letter) {
 				p.terms = l.terms.nonPersistent
@@ -82,7 +86,7 @@ func (l *lane) pack(life drainable, parcels []parcel) []parcel {
 		if !p.ready() {
 			continue
 		}
-		if p.message, p.address = p.letter, l.target.Address; l.onward != nil || l.dispatch(p, now) {
+		if p.message, p.address, p.packed = p.letter, l.target.Address, now.UnixMilli(); l.onward != nil || l.dispatch(p, now) {
 			continue
 		}
 		// Too many requests are pending. Those before this one must leave, for their answers to make room.
@@ -177,10 +181,12 @@ func (l *lane) ask(p *parcel, replyTo string, now time.Time) bool {
 
 // refresh packs parcels anew after a wait, if they hold a time that has been running. It reports false in a drain.
 func (l *lane) refresh(s *session, parcels []parcel) bool {
+	const fresh = 20 * time.Millisecond
+	stale := time.Now().Add(-fresh).UnixMilli()
 	for i := range parcels {
 		p := &parcels[i]
 		timed := p.asks || l.target.Envelope != nil && p.letter.Headers.Get(message.Expiration).Present()
-		if p.ready() && timed && len(l.pack(s.drainable, parcels[i:i+1])) == 0 {
+		if p.ready() && timed && p.packed < stale && len(l.pack(s.drainable, parcels[i:i+1])) == 0 {
 			return false
 		}
 	}

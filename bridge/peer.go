@@ -2,6 +2,7 @@ package bridge
 
 import (
 	"io"
+	"strings"
 	"time"
 
 	"github.com/crossmq/crossmq/message"
@@ -14,12 +15,28 @@ const AddressVariable = "${address}"
 type Peer struct {
 	Name     string
 	Endpoint Endpoint
-	// Location is the same for peers that are the same broker. It is empty where what is written is never read back.
+	// Location lists the hosts, between commas or spaces. It is empty where what is written is never read back.
 	Location string
 	// Envelope and the exits are nil if there are none. Going out, the envelope comes first; coming in, last.
 	Envelope                Envelope
 	SendExits, ReceiveExits Exit
 	PeerOptions
+}
+
+// sharesBroker reports whether what is written to one peer may be read from the other.
+func (p *Peer) sharesBroker(other *Peer) bool {
+	if p.Location == other.Location {
+		return p.Location != ""
+	}
+	between := func(r rune) bool { return r == ',' || r == ' ' }
+	for mine := range strings.FieldsFuncSeq(p.Location, between) {
+		for theirs := range strings.FieldsFuncSeq(other.Location, between) {
+			if mine == theirs {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // Envelope puts whole messages into the payload of others. It is safe for concurrent use.

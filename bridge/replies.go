@@ -76,7 +76,9 @@ func (rs *requests) register(p *parcel, d *drafts, now time.Time) (bool, error) 
 	id, correlation := r.token.ids()
 	p.message = d.of(m,
 		message.Fields{{Name: message.ReplyTo, Value: rs.replyTo}, {Name: message.MessageID, Value: id}, {Name: message.CorrelationID, Value: correlation}},
-		message.Fields{{Name: askedID, Value: a.id}, {Name: askedCorrelation, Value: a.correlation}})
+		message.Fields{{Name: askedID, Value: a.id}, {Name: askedCorrelation, Value: a.correlation},
+			// The rivals of those header fields.
+			{Name: mqmdPrefix + "MsgId"}, {Name: mqmdPrefix + "CorrelId"}, {Name: mqmdPrefix + "ReplyToQ"}, {Name: mqmdPrefix + "ReplyToQMgr"}})
 	return true, nil
 }
 
@@ -98,12 +100,13 @@ func (rs *requests) answer(p *parcel, d *drafts, to *Port, now time.Time) *messa
 	}
 	changes := append(make(message.Fields, 0, 4),
 		message.Field{Name: message.CorrelationID, Value: awaited}, message.Field{Name: message.Destination, Value: a.replyTo})
+	removed := append(make(message.Fields, 0, 4), message.Field{Name: askedID}, message.Field{Name: askedCorrelation}, message.Field{Name: mqmdPrefix + "CorrelId"})
 	if id, _, isToken := parseToken(m.Headers.Get(message.MessageID)); isToken && id == t {
-		changes = append(changes, message.Field{Name: message.MessageID, Value: a.id})
+		changes, removed = append(changes, message.Field{Name: message.MessageID, Value: a.id}), append(removed, message.Field{Name: mqmdPrefix + "MsgId"})
 	}
 	if expiry, _ := m.Headers.Get(message.Expiration).Int(); expiry == 0 && to.serves() { // or it would wait for an asker who has left
 		changes = append(changes, message.Field{Name: message.Expiration, Value: message.LongValue(deadline)})
 	}
-	p.message, p.address = d.of(m, changes, message.Fields{{Name: askedID}, {Name: askedCorrelation}}), to.addressOf(a.replyTo.Str())
+	p.message, p.address = d.of(m, changes, removed), to.addressOf(a.replyTo.Str())
 	return nil
 }

@@ -30,8 +30,13 @@ func (b *Bridge) checkReplies(r *Route) error {
 		return errors.New("needs a reply address and a correlation id, and MQTT 3.1.1 has those only in an envelope")
 	case !r.From.answerable():
 		return fmt.Errorf("nobody waits for an answer at %s", r.From)
-	case r.replyPort.same(r.To[0]) || slices.ContainsFunc(b.consumers, func(c *consumer) bool { return c.from.same(r.replyPort) }):
+	case r.replyPort.same(r.To[0]) || slices.ContainsFunc(b.consumers, func(c *consumer) bool {
+		return c.from.Address == r.Replies && (c.from.Peer == r.replyPort.Peer || c.from.sharesBroker(r.replyPort.Peer))
+	}):
 		return fmt.Errorf("%s must serve this route's answers alone", r.replyPort)
+	}
+	if r.DeadLetter == nil && b.disk == nil && r.Failed != Discard && r.Failed != Log {
+		b.warn(r, "one answer that is late, or from before a restart, would hold up all others: set dead_letter, data_dir or failed: log")
 	}
 	r.requests = newRequests(r)
 	return nil
@@ -48,6 +53,7 @@ func replyRoute(r *Route) *Route {
 		DeadLetter: r.DeadLetter, RouteOptions: DefaultRouteOptions(), answers: r.requests,
 	}
 	back.AcceptLoss, back.Store, back.Reports = r.AcceptLoss, No, false
+	back.Failed, back.Expired = r.Failed, r.Expired
 	return back
 }
 
@@ -100,8 +106,8 @@ func (b *Bridge) checkReplyAddress(r *Route, replyTo string) *message.Fault {
 	if len(r.ReplyTo) > 0 && !allowed {
 		return message.Faultf(message.ReasonNotAuthorized, "JMSReplyTo is %.200q, which reply_to does not list", name)
 	}
-	if !allowed && r.From.Location != "" && slices.ContainsFunc(b.consumers, func(c *consumer) bool {
-		return c.from.Location == r.From.Location && c.from.reads(address)
+	if !allowed && slices.ContainsFunc(b.consumers, func(c *consumer) bool {
+		return c.from.sharesBroker(r.From.Peer) && c.from.reads(address)
 	}) {
 		return message.Faultf(message.ReasonNotAuthorized, "JMSReplyTo is %.200q, which this bridge reads from, and reply_to does not list it", name)
 	}

@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"cmp"
 	"crypto/rand"
 	"encoding/hex"
 	"slices"
@@ -26,16 +27,37 @@ var (
 	exceptionReport  = reportKind{"JMS_IBM_Report_Exception", 0x1000000, 0x3000000, 0x7000000, 0}
 )
 
+// reportOption is some bits of the MQMD's Report field, and the property that stands for them, if there is one.
+type reportOption struct {
+	property string
+	bits     int64
+}
+
+var (
+	passMessageID        = reportOption{"JMS_IBM_Report_Pass_Msg_ID", 0x80}
+	passCorrelation      = reportOption{"JMS_IBM_Report_Pass_Correl_ID", 0x40}
+	discardOption        = reportOption{"JMS_IBM_Report_Discard_Msg", 0x8000000}
+	passDiscardAndExpiry = reportOption{bits: 0x4000}
+)
+
+// of returns the bits that m sets. The whole field wins over the option's own property, as it does in an MQMD.
+func (o reportOption) of(m *message.Message) int64 {
+	if o.property == "" || m.Properties.Get(mqmdPrefix+"Report").Present() {
+		return number(m, mqmdPrefix+"Report") & o.bits
+	}
+	return number(m, o.property) & o.bits
+}
+
 const (
-	passMessageID   = "JMS_IBM_Report_Pass_Msg_ID"
-	passCorrelation = "JMS_IBM_Report_Pass_Correl_ID"
-	discardOption   = "JMS_IBM_Report_Discard_Msg"
-	reportPrefix    = "JMS_IBM_Report_"
-	typeProperty    = "JMS_IBM_MsgType"
-	typeReport      = 4
+	mqmdPrefix   = "JMS_IBM_MQMD_"
+	reportPrefix = "JMS_IBM_Report_"
+	typeProperty = "JMS_IBM_MsgType"
+	typeReport   = 4
 	// reportedProperty holds the options that an earlier hop has answered, which leaves the request itself as it was.
 	reportedProperty = "JMS_CMQ_Reported"
 	partOfData       = 100
+	// expirationReportLife stands in for the life that an expiration report cannot inherit.
+	expirationReportLife = time.Minute
 )
 
 // number reads a whole-number property, which a protocol without types delivers as text.
@@ -48,12 +70,14 @@ func number(m *message.Message, name string) int64 {
 	return n
 }
 
-func isReport(m *message.Message) bool { return number(m, typeProperty) == typeReport }
+func isReport(m *message.Message) bool {
+	return cmp.Or(number(m, mqmdPrefix+"MsgType"), number(m, typeProperty)) == typeReport
+}
 
 // wanted returns the level at which m still asks for the report, or 0.
 func (k *reportKind) wanted(m *message.Message) int64 {
-	level := number(m, k.property) & k.withFullData &^ number(m, reportedProperty)
-	if level&k.plain == 0 || isReport(m) {
+	level := reportOption{k.property, k.withFullData}.of(m)
+	if level&k.plain == 0 || number(m, reportedProperty)&k.plain != 0 || isReport(m) {
 		return 0
 	}
 	return level
@@ -77,15 +101,31 @@ func (l *lane) successReports() []*reportKind {
 
 // claimReports tells later hops which reports this one makes.
 func (l *lane) claimReports(p *parcel) {
-	claimed := int64(0)
-	for _, kind := range l.successReports() {
-		claimed |= kind.wanted(p.letter)
+	p.message, p.owesReports = markReported(p.message, l.successReports()...)
+}
+
+// leaveReportsToFirst keeps each copy of a message but the first from causing a COA or a COD, here or further on.
+func (l *lane) leaveReportsToFirst(p *parcel) {
+	earlier := l.consumer.lanes[:slices.Index(l.consumer.lanes, l)]
+	if len(earlier) > 0 && l.mayReport(p.message) && slices.ContainsFunc(earlier, func(other *lane) bool {
+		return other.route.Reports && (other.route.Selector == nil || other.route.Selector.Match(p.letter))
+	}) {
+		p.message, _ = markReported(p.message, &arrivalReport, &deliveryReport)
 	}
-	if claimed != 0 {
-		e := editor{Message: p.message}
-		e.set(reportedProperty, message.IntValue(int32(claimed|number(p.letter, reportedProperty))))
-		p.message, p.owesReports = e.Message, l.terms.persistent.Target == l.route.To[0].String()
+}
+
+// markReported returns m asking for none of these reports, and whether it did ask.
+func markReported(m *message.Message, kinds ...*reportKind) (*message.Message, bool) {
+	levels := int64(0)
+	for _, kind := range kinds {
+		levels |= kind.wanted(m)
 	}
+	if levels == 0 {
+		return m, false
+	}
+	e := editor{Message: m}
+	e.set(reportedProperty, message.IntValue(int32(levels|number(m, reportedProperty))))
+	return e.Message, true
 }
 
 // reportSuccess sends the reports for delivered parcels. It reports false if it had to give up.
@@ -139,7 +179,7 @@ func (k *reportKind) report(m *message.Message, level int64, feedback message.Re
 	e := editor{Message: &message.Message{Address: m.Address}, copied: true}
 	if level != k.plain {
 		e.Properties = slices.DeleteFunc(slices.Clone(m.Properties), func(f message.Field) bool {
-			return strings.HasPrefix(f.Name, reportPrefix) || strings.HasPrefix(f.Name, "JMS_IBM_MQMD_") || strings.HasPrefix(f.Name, "JMS_CMQ_") || f.Name == message.Retain
+			return strings.HasPrefix(f.Name, reportPrefix) || strings.HasPrefix(f.Name, mqmdPrefix) || strings.HasPrefix(f.Name, "JMS_CMQ_") || f.Name == message.Retain
 		})
 		e.Body = m.Body
 	}
@@ -149,20 +189,28 @@ func (k *reportKind) report(m *message.Message, level int64, feedback message.Re
 	var id [24]byte
 	rand.Read(id[:])
 	e.set(message.MessageID, message.StringValue("ID:"+hex.EncodeToString(id[:])))
-	if number(m, passMessageID) != 0 {
+	if passMessageID.of(m) != 0 {
 		e.set(message.MessageID, m.Headers.Get(message.MessageID))
 	}
 	e.set(message.CorrelationID, m.Headers.Get(message.MessageID))
-	if number(m, passCorrelation) != 0 || !m.Headers.Get(message.MessageID).Present() {
+	if passCorrelation.of(m) != 0 || !m.Headers.Get(message.MessageID).Present() {
 		e.set(message.CorrelationID, m.Headers.Get(message.CorrelationID))
 	}
 	e.set(message.Destination, m.Headers.Get(message.ReplyTo))
 	e.set(message.Priority, m.Headers.Get(message.Priority))
 	e.set(message.DeliveryMode, m.Headers.Get(message.DeliveryMode))
+	if passDiscardAndExpiry.of(m) != 0 {
+		if e.set(message.Expiration, m.Headers.Get(message.Expiration)); k == &expirationReport {
+			e.set(message.Expiration, message.LongValue(time.Now().Add(expirationReportLife).UnixMilli()))
+		}
+		if discard := discardOption.of(m); discard != 0 {
+			e.set(discardOption.property, message.IntValue(int32(discard)))
+		}
+	}
 	e.set(message.SentTime, message.LongValue(time.Now().UnixMilli()))
 	e.set(typeProperty, message.IntValue(typeReport))
 	e.set("JMS_IBM_Feedback", message.IntValue(int32(feedback)))
-	e.set("JMS_IBM_MQMD_OriginalLength", message.IntValue(int32(len(payload(m.Body)))))
+	e.set(mqmdPrefix+"OriginalLength", message.IntValue(int32(len(payload(m.Body)))))
 	return e.Message
 }
 
@@ -198,6 +246,11 @@ func (l *lane) sendReports(s *session, reports []parcel) bool {
 		}
 		if r.fault == nil {
 			l.counters.reports.Add(1)
+			continue
+		}
+		if discardOption.of(r.letter) != 0 {
+			l.counters.discarded.Add(1)
+			l.log.Warn("a report is discarded", r.cause()...)
 			continue
 		}
 		buried, ok := l.toDeadLetters(s, r)

@@ -192,6 +192,16 @@ func (rs *requests) add(r request, asker []byte, now int64) (bool, error) {
 	return true, nil
 }
 
+// crowded reports whether another request might have to wait for room. rs may be nil.
+func (rs *requests) crowded() bool {
+	if rs == nil {
+		return false
+	}
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	return len(rs.byToken) >= rs.route.MaxPending && rs.oldest(answeredList) == answeredList
+}
+
 // find returns the token's packed asker, or "", and its deadline. answers says that the request waits no longer.
 func (rs *requests) find(t token, answers bool, now int64) (asker string, deadline int64, err error) {
 	rs.mu.Lock()

@@ -64,6 +64,7 @@ func (b *Bridge) addLeftoversOf(c *consumer, routes []*Route, selectors leftover
 		}
 		rest.AcceptLoss, rest.Overrun, rest.MaxInFlight, rest.MaxInFlightBytes = named.AcceptLoss, named.Overrun, named.MaxInFlight, named.MaxInFlightBytes
 		rest.Delivery, rest.NonPersistentDelivery = named.Delivery, named.NonPersistentDelivery
+		rest.Reports, rest.ReplyTo, rest.Expired = named.Reports, named.ReplyTo, named.Expired
 		return errors.Unwrap(b.add(&rest))
 	case named != nil || c.from.traits.Topic && !c.from.serves():
 		return nil

@@ -35,7 +35,7 @@ func TestEdits(t *testing.T) {
 		}
 		r.Reports = false
 		start(t, r)
-		in.publish("plant/b2", `{"headers":{"JMSReplyTo":"queue://QM2/APP.REPLY"},"properties":{"line":{"int":4},"card":"1"},"key":"ord-5"}`, `{"text":"a"}`)
+		in.publish("plant/b2", `{"headers":{"JMSReplyTo":"queue://QM2/APP.REPLY"},"properties":{"line":{"int":4},"card":"1","JMS_IBM_MQMD_Persistence":0},"key":"ord-5"}`, `{"text":"a"}`)
 		expect(t, "target", out.lines("x"),
 			`{"headers":{"JMSCorrelationID":"ord-5","JMSDeliveryMode":2,"JMSPriority":2,"JMSReplyTo":"queue://QM2/APP.REPLY"},`+
 				`"properties":{"row":{"int":4},"site":"b2/4"},"key":"queue://QM2/APP.REPLY"}`+"\n"+
@@ -52,6 +52,12 @@ func TestEdits(t *testing.T) {
 		in.publish("q", `{"text":"m"}`)
 		expect(t, "delivered", out.bodies("site/#")+", "+out.bodies("site/b2/in"), "m, m")
 		expect(t, "dead letters", len(out.Messages("dead")), 9)
+	})
+	bubble(t, "a fallback may be any text", func(t *testing.T) {
+		in, out := queues("in"), topics("out")
+		start(t, route("r", in.at("q"), out.at("site/${field:site|un/known}")))
+		in.publish("q", `{"text":"1"}`)
+		expect(t, "delivered", out.bodies("site/un/known"), "1")
 	})
 	if _, err := bridge.ParseTemplate("a/${field:}"); err == nil || !strings.Contains(err.Error(), "column 3") {
 		t.Errorf("got %v", err)
@@ -205,6 +211,44 @@ func TestRequestAndReply(t *testing.T) {
 		answer(service, 2, message.CorrelationID)
 		expect(t, "answers and dead letters", askers.bodies("a")+", "+service.bodies("dead"), "0 1 4, 2 3")
 	})
+	bubble(t, "with order: key, requests leave while others wait for room", func(t *testing.T) {
+		askers, service := queues("askers"), topics("service")
+		r := asking(askers, service)
+		r.MaxPending, r.Order = 2, bridge.ByKey
+		for i := range 4 {
+			askers.publish("q", fmt.Sprintf(`{"headers":{"JMSReplyTo":"a"},"text":"%d"}`, i))
+		}
+		start(t, r)
+		expect(t, "asked", service.bodies("svc"), "0 1")
+		answer(service, 0, message.CorrelationID)
+		time.Sleep(2 * time.Second)
+		answer(service, 2, message.CorrelationID)
+		expect(t, "answers", askers.bodies("a"), "0 1 2 3")
+	})
+	bubble(t, "with order: key, the timeout starts when a request leaves", func(t *testing.T) {
+		askers, service := queues("askers"), topics("service")
+		r := asking(askers, service)
+		r.ReplyTimeout, r.Order = 30*time.Second, bridge.ByKey
+		service.on("0", -1, false, full, nil)
+		start(t, r)
+		askers.publish("q", `{"headers":{"JMSReplyTo":"a"},"text":"0"}`, `{"headers":{"JMSReplyTo":"a"},"text":"1"}`)
+		later()
+		service.SetJudge(nil)
+		time.Sleep(10 * time.Second)
+		answer(service, 0, message.CorrelationID)
+		expect(t, "answers", askers.bodies("a"), "0 1")
+	})
+	bubble(t, "failed applies to answers, and MQMD properties do not undo the rewriting", func(t *testing.T) {
+		askers, service := queues("askers"), topics("service")
+		r := asking(askers, service)
+		r.DeadLetter, r.Failed = nil, bridge.Log
+		start(t, r)
+		service.publish("answers", `{"text":"stray"}`)
+		askers.publish("q", `{"headers":{"JMSReplyTo":"a"},"properties":{"JMS_IBM_MQMD_ReplyToQ":"a","JMS_IBM_MQMD_MsgId":{"bytes":"01"}},"text":"0"}`)
+		expect(t, "the request's properties", len(service.Messages("svc")[0].Properties), 0)
+		answer(service, 0, message.CorrelationID)
+		expect(t, "answers", askers.bodies("a"), "0")
+	})
 	bubble(t, "an asker cannot have answers sent into a route, or outside reply_to", func(t *testing.T) {
 		askers, service := queues("askers"), topics("service")
 		open, narrow := asking(askers, service), route("narrow", askers.at("q2"), service.at("svc"))
@@ -237,6 +281,43 @@ func TestReports(t *testing.T) {
 		expect(t, "reports", summary(a)+summary(b), "259/m/0 259/c/99 259/m/121 ")
 		expect(t, "passed on", c.Messages("q")[0].Properties.Get("JMS_IBM_Report_COD"), message.IntValue(2048))
 	})
+	bubble(t, "only the first copy of a message causes a COA or a COD", func(t *testing.T) {
+		a, b, c := queues("a"), queues("b"), newBroker("c", bridge.Traits{KeepsCCSID: true})
+		passing := route("passing", a.at("q"), b.at("never"))
+		passing.Selector = bodyIs("other")
+		start(t, passing, route("r", a.at("q"), b.at("1"), c.at("2")), route("s", a.at("q"), b.at("3")))
+		send(a, `"JMS_IBM_Report_COA":256,"JMS_IBM_Report_COD":2048`)
+		expect(t, "reports", summary(a), "259/m/0 ")
+		for want, m := range map[int32][]message.Message{256: b.Messages("1"), 2304: append(c.Messages("2"), b.Messages("3")...)} {
+			for _, m := range m {
+				expect(t, m.Address, m.Properties.Get("JMS_CMQ_Reported"), message.IntValue(want))
+			}
+		}
+	})
+	bubble(t, "the MQMD's own fields count", func(t *testing.T) {
+		in, out := queues("in"), queues("out")
+		r := route("r", in.at("q"), out.at("x"))
+		r.TTL = time.Hour
+		start(t, r)
+		send(in, fmt.Sprint(`"JMS_IBM_MQMD_Report":`, 0x100|0x40|0x4000|0x8000000))
+		send(in, `"JMS_IBM_Report_COA":256,"JMS_IBM_MQMD_MsgType":4`)
+		in.publish("q", fmt.Sprintf(`{"headers":{"JMSMessageID":"late","JMSReplyTo":"acks","JMSExpiration":1},"properties":{"JMS_IBM_MQMD_Report":%d}}`, 0x200000|0x4000))
+		expect(t, "reports", summary(in), "259/c/0 258/late/0 ")
+		expect(t, "delivered, without what had expired before ttl applied", len(out.Messages("x")), 2)
+		for i, life := range []time.Duration{time.Hour, time.Minute} {
+			report := in.Messages("acks")[i]
+			expect(t, "life", report.Headers.Get(message.Expiration), message.LongValue(time.Now().Add(life).UnixMilli()))
+			expect(t, "discard", report.Properties.Get("JMS_IBM_Report_Discard_Msg").Present(), i == 0)
+		}
+	})
+	bubble(t, "reply_to holds for unmatched messages", func(t *testing.T) {
+		in, out := queues("in"), queues("out")
+		r := route("r", in.at("q"), out.at("x"))
+		r.Selector, r.Unmatched, r.ReplyTo = bodyIs("other"), new(out.at("rest")), []string{"app.*"}
+		start(t, r)
+		send(in, `"JMS_IBM_Report_COA":256`)
+		expect(t, "messages and reports", fmt.Sprint(len(out.Messages("rest")), summary(in)), "1")
+	})
 	bubble(t, "exception and expiration", func(t *testing.T) {
 		in, out := queues("in"), queues("out")
 		r := route("r", in.at("q"), out.at("x"))
@@ -263,6 +344,18 @@ func TestReports(t *testing.T) {
 		expect(t, "dead letter", out.Messages("dead")[0].Properties.Get("JMS_IBM_Feedback"), message.IntValue(259))
 		expect(t, "settled", in.Settled("q"), 1)
 	})
+}
+
+func TestLoopsAcrossServerLists(t *testing.T) {
+	for want, kind := range map[string]func(string) broker{"take back": queues, "share only some servers": topics} {
+		list, one, far := kind("a:1 b:1"), kind("b:1"), kind("c:1")
+		if _, err := build("n", route("r", list.at("q"), far.at("q")), route("s", far.at("q"), one.at("q"))); !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+		if _, err := build("n", route("r", list.at("q"), far.at("q")), route("s", far.at("q"), kind("b:11").at("q"))); err != nil {
+			t.Error(err)
+		}
+	}
 }
 
 func TestRenameLosesNothing(t *testing.T) {

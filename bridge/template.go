@@ -130,7 +130,7 @@ func (t *Template) fill(m *message.Message, from *Port, origin string, fits func
 			if !v.Present() {
 				return "", message.Faultf(message.ReasonUnknownAddress, "the message has no field %s for %s", p.field, t.text)
 			}
-			if !fits(v.Text()) {
+			if configured := p.optional && v.Text() == p.literal; !configured && !fits(v.Text()) {
 				return "", message.Faultf(message.ReasonUnknownAddress,
 					"field %s cannot stand in an address: it must be letters, digits, '_', '-' and single dots between them", p.field)
 			}
