@@ -62,9 +62,8 @@ func (e *endpoint) greet(c *conn, h hello) (welcome, error) {
 	if err != nil {
 		return w, err
 	}
-	if err := c.write(request); err != nil {
-		return w, err
-	}
+	// If the write fails so does the read, with a better cause: TLS 1.3 refuses a certificate only after the handshake.
+	_ = c.write(request)
 	batch, err := c.in.next()
 	if err != nil {
 		return w, err

@@ -52,7 +52,7 @@ func gather(conn *net.TCPConn) net.Conn {
 }
 
 func (g *gathering) Write(p []byte) (int, error) {
-	if len(p) == 0 || len(p) > 2*chunk {
+	if len(p) == 0 || len(p) > 4*chunk {
 		return g.TCPConn.Write(p)
 	}
 	g.writing.Lock()

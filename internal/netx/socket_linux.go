@@ -26,15 +26,15 @@ func (t *transfer) init(trap uintptr) { t.trap, t.try = trap, t.call }
 func (t *transfer) call(fd uintptr) (done bool) {
 	for {
 		n, _, errno := syscall.RawSyscall(t.trap, fd, uintptr(unsafe.Pointer(&t.bytes[t.n])), uintptr(len(t.bytes)-t.n))
-		switch {
-		case errno == syscall.EINTR:
+		switch errno {
+		case syscall.EINTR:
 			continue
-		case errno == syscall.EAGAIN:
+		case syscall.EAGAIN:
 			if t.trap == syscall.SYS_READ {
 				acknowledge(fd)
 			}
 			return false
-		case errno == 0:
+		case 0:
 			t.n += int(n)
 		}
 		if t.errno = errno; errno != 0 || t.trap == syscall.SYS_READ || t.n == len(t.bytes) {
