@@ -1,5 +1,7 @@
 package bridge
 
+import "encoding/binary"
+
 // request is one that has been sent on.
 type request struct {
 	token    token
@@ -11,11 +13,11 @@ type request struct {
 // pending holds requests in two lists, each from the oldest to the newest. It does so in numbered slots without
 // pointers: tracing a hundred thousand requests cost the collector more than forwarding them did.
 type pending struct {
-	byToken map[token]int32
-	blocks  []*[slotsInBlock]slot
-	used    int32
-	free    []int32
-	long    map[int32][]byte // the askers that fit no slot
+	byHead map[uint64]int32 // by the start of the token, which is as good as random
+	blocks []*[slotsInBlock]slot
+	used   int32
+	free   []int32
+	long   map[int32][]byte // the askers that fit no slot
 }
 
 const slotsInBlock = 256
@@ -34,7 +36,7 @@ type slot struct {
 }
 
 func newPending() pending {
-	p := pending{byToken: map[token]int32{}, long: map[int32][]byte{}}
+	p := pending{byHead: map[uint64]int32{}, long: map[int32][]byte{}}
 	for range 2 {
 		head := p.newSlot()
 		p.at(head).older, p.at(head).newer = head, head
@@ -56,7 +58,7 @@ func (p *pending) newSlot() (n int32) {
 	return p.used - 1
 }
 
-// insert copies the packed asker. The token must be new.
+// insert copies the packed asker. The token's head must be new.
 func (p *pending) insert(r request, asker []byte) int32 {
 	n := p.newSlot()
 	s := p.at(n)
@@ -65,9 +67,19 @@ func (p *pending) insert(r request, asker []byte) int32 {
 	} else {
 		s.size = uint8(copy(s.asker[:], asker))
 	}
-	p.byToken[r.token] = n
+	p.byHead[r.token.head()] = n
 	p.link(n)
 	return n
+}
+
+func (t *token) head() uint64 { return binary.LittleEndian.Uint64(t[:]) }
+
+// slotOf tries the oldest waiting request first: most answers come in order, and the map is too large for the cache.
+func (p *pending) slotOf(t token) (n int32, known bool) {
+	if n = p.oldest(waitingList); n == waitingList || p.at(n).token != t {
+		n = p.byHead[t.head()]
+	}
+	return n, n != waitingList && p.at(n).token == t
 }
 
 // askerAt is valid until the request is removed.
@@ -80,7 +92,7 @@ func (p *pending) askerAt(n int32) []byte {
 
 func (p *pending) remove(n int32) {
 	p.unlink(n)
-	delete(p.byToken, p.at(n).token)
+	delete(p.byHead, p.at(n).token.head())
 	delete(p.long, n)
 	p.free = append(p.free, n)
 }

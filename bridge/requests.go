@@ -150,7 +150,7 @@ func (rs *requests) load() error {
 }
 
 func (rs *requests) forgetToken(t token) {
-	if n, known := rs.byToken[t]; known {
+	if n, known := rs.byHead[t.head()]; known {
 		rs.forget(n)
 	}
 }
@@ -171,7 +171,7 @@ func (rs *requests) add(r request, asker []byte, now int64) (bool, error) {
 		return false, err
 	}
 	rs.forgetToken(r.token)
-	full := func() bool { return len(rs.byToken) >= rs.route.MaxPending }
+	full := func() bool { return len(rs.byHead) >= rs.route.MaxPending }
 	for _, list := range [...]int32{waitingList, answeredList} {
 		for n := rs.oldest(list); n != list && (rs.at(n).deadline <= now || list == answeredList && full()); n = rs.oldest(list) {
 			rs.forget(n)
@@ -199,7 +199,7 @@ func (rs *requests) crowded() bool {
 	}
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
-	return len(rs.byToken) >= rs.route.MaxPending && rs.oldest(answeredList) == answeredList
+	return len(rs.byHead) >= rs.route.MaxPending && rs.oldest(answeredList) == answeredList
 }
 
 // find returns the token's packed asker, or "", and its deadline. answers says that the request waits no longer.
@@ -209,7 +209,7 @@ func (rs *requests) find(t token, answers bool, now int64) (asker string, deadli
 	if err := rs.load(); err != nil {
 		return "", 0, err
 	}
-	n, known := rs.byToken[t]
+	n, known := rs.slotOf(t)
 	r := rs.at(n)
 	if !known || r.deadline <= now {
 		return "", 0, nil

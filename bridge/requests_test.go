@@ -38,10 +38,10 @@ func TestTheLedgerHoldsJustWhatIsPending(t *testing.T) {
 		case now%500 == 499:
 			before := rs
 			rs = newRequests(route)
-			if before.save() != nil || rs.load() != nil || !maps.EqualFunc(before.byToken, rs.byToken, func(a, b int32) bool {
+			if before.save() != nil || rs.load() != nil || !maps.EqualFunc(before.byHead, rs.byHead, func(a, b int32) bool {
 				return before.at(a).request == rs.at(b).request && bytes.Equal(before.askerAt(a), rs.askerAt(b))
 			}) {
-				t.Fatalf("at %d, %d requests came back as %d, or changed", now, len(before.byToken), len(rs.byToken))
+				t.Fatalf("at %d, %d requests came back as %d, or changed", now, len(before.byHead), len(rs.byHead))
 			}
 		case random.IntN(2) == 0:
 			_, _, err = rs.find(name, true, now)
@@ -54,8 +54,8 @@ func TestTheLedgerHoldsJustWhatIsPending(t *testing.T) {
 				t.Fatalf("%v came back as %v", a, back)
 			}
 		}
-		if err != nil || len(rs.byToken) > route.MaxPending {
-			t.Fatalf("at %d: %v, with %d pending", now, err, len(rs.byToken))
+		if err != nil || len(rs.byHead) > route.MaxPending {
+			t.Fatalf("at %d: %v, with %d pending", now, err, len(rs.byHead))
 		}
 	}
 }
