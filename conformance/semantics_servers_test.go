@@ -3,7 +3,10 @@
 package conformance
 
 import (
+	"context"
 	"fmt"
+	"net"
+	"sync"
 	"testing"
 
 	"github.com/crossmq/crossmq/conformance/lab"
@@ -32,6 +35,73 @@ endpoints:
 routes:
   route: {from: %q, to: %q}
 `, lab.Name("bridge"), s.urls, settings, s.second.url(), from, to)
+}
+
+// takeFirstAway refuses connections to the first server, until the function that it returns is called.
+func (s twoServers) takeFirstAway(t *testing.T) (bringBack func()) {
+	s.proxy.listener.Close()
+	s.proxy.cut()
+	return func() {
+		listener, err := net.Listen("tcp", s.proxy.addr())
+		mustSucceed(t, err)
+		var running sync.WaitGroup
+		running.Go(func() {
+			for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
+				server, err := net.Dial("tcp", lab.Addr(s.first.listener))
+				if err != nil {
+					client.Close()
+					continue
+				}
+				stop := func() { client.Close(); server.Close() }
+				context.AfterFunc(t.Context(), stop)
+				running.Go(func() { s.proxy.forward(server, client, nil, nil) })
+				running.Go(func() { s.proxy.forward(client, server, nil, nil) })
+			}
+		})
+		t.Cleanup(func() { listener.Close(); running.Wait() })
+	}
+}
+
+func TestASourceReturnsToABetterTier(t *testing.T) {
+	t.Parallel()
+	s := newTwoServers(t, 2)
+	to := s.second.address(t)
+	bringBack := s.takeFirstAway(t)
+	s.first.put(t, s.queue, numbered(4, 6)...)
+	s.second.put(t, s.queue, numbered(1, 3)...)
+	runConnected(t, s.config("read: one", "list:"+s.queue, "other:"+to))
+	g := s.second.get(t, to)
+	g.expectExactly(1, 3)
+	bringBack()
+	g.expectExactly(4, 6)
+}
+
+func TestATargetReturnsToABetterTierAndStoredUnitsStay(t *testing.T) {
+	t.Parallel()
+	s := newTwoServers(t, 2)
+	from := s.second.address(t)
+	put := func(key string, n int) {
+		s.second.put(t, from, fmt.Sprintf(`{"key":%q,%s`, key, numbered(n, n)[0][1:]))
+	}
+	config := s.config("units: stored", "other:"+from, "list:"+s.queue) + fmt.Sprintf("data_dir: %q\n", t.TempDir())
+	onFirst, onSecond := s.first.get(t, s.queue), s.second.get(t, s.queue)
+	bridge := runConnected(t, config)
+	put("a", 1)
+	onFirst.expectExactly(1, 1)
+	bridge.Stop()
+
+	bringBack := s.takeFirstAway(t)
+	bridge = runConnected(t, config)
+	put("b", 2)
+	put("a", 3) // waits for its server
+	onSecond.expectExactly(2, 2)
+	bridge.WaitLog("which is down", 1)
+	bringBack()
+	onFirst.expectExactly(3, 3)
+	put("b", 4)
+	put("c", 5)
+	onSecond.expectExactly(4, 4)
+	onFirst.expectExactly(5, 5)
 }
 
 const serverLoad = loadSize / 2
