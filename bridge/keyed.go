@@ -13,12 +13,25 @@ type orderKey struct {
 	partition int32
 }
 
-func keyOf(m *message.Message) orderKey {
+// unitOfOrder is WebLogic's name for a group.
+const unitOfOrder = "JMS_BEA_UnitOfOrder"
+
+// UnitOf returns what a message shares with those that must keep to one path: its key, or else its group.
+func UnitOf(m *message.Message) (string, bool) {
 	if m.Key != nil {
-		return orderKey{name: message.View(m.Key), partition: -1}
+		return message.View(m.Key), true
 	}
-	if group := m.Properties.Get(message.GroupID); group.Present() {
-		return orderKey{name: group.Text(), partition: -1}
+	for _, name := range [...]string{message.GroupID, unitOfOrder} {
+		if unit := m.Properties.Get(name); unit.Type() > message.Null {
+			return unit.Text(), true
+		}
+	}
+	return "", false
+}
+
+func keyOf(m *message.Message) orderKey {
+	if unit, ok := UnitOf(m); ok {
+		return orderKey{name: unit, partition: -1}
 	}
 	return orderKey{m.Address, m.Partition}
 }

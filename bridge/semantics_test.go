@@ -98,9 +98,10 @@ func TestOrderByKey(t *testing.T) {
 			out.on("a2", -1, false, outcome, nil)
 			r := route("r", in.at("q"), out.at("x"))
 			r.Order = bridge.ByKey
+			unit := map[string]string{"refused": `"key":%q`, "held": `"properties":{"JMS_BEA_UnitOfOrder":%q}`}[name]
 			b := start(t, r)
 			for _, body := range strings.Fields("a1 b1 a2 a3 b2 b3") {
-				in.publish("q", fmt.Sprintf(`{"key":%q,"text":%q}`, body[:1], body))
+				in.publish("q", fmt.Sprintf(`{`+unit+`,"text":%q}`, body[:1], body))
 			}
 			later()
 			expect(t, "while a is blocked", out.bodies("x"), "a1 b1 b2 b3")

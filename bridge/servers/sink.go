@@ -13,9 +13,6 @@ import (
 	"github.com/crossmq/crossmq/message"
 )
 
-// unitOfOrder is WebLogic's name for a group.
-const unitOfOrder = "JMS_BEA_UnitOfOrder"
-
 // sink writes to the servers that were up when it was opened, and to better ones that return. When one of them fails
 // so does the sink, and the engine opens another.
 type sink struct {
@@ -204,7 +201,7 @@ func (s *sink) assignUnits(batch []bridge.Outbound, servers []*server) error {
 		s.log.Warn("units whose server has left the list are assigned anew", "units", orphans)
 	}
 	for i := range batch {
-		if unit, ok := unitOf(batch[i].Message); ok && servers[i] == nil {
+		if unit, ok := bridge.UnitOf(batch[i].Message); ok && servers[i] == nil {
 			name := digestOf(unit)
 			if servers[i] = s.units.get(name); servers[i] == nil {
 				servers[i] = s.nearest(batch[i].Message).server
@@ -235,7 +232,7 @@ func (s *sink) nearest(m *message.Message) *outlet {
 		return s.active[0]
 	}
 	draw := rand.Uint64()
-	if unit, ok := unitOf(m); ok {
+	if unit, ok := bridge.UnitOf(m); ok {
 		draw = hash(unit)
 	}
 	best, least := s.active[0], s.active[0].distance(draw)
@@ -246,19 +243,6 @@ func (s *sink) nearest(m *message.Message) *outlet {
 		}
 	}
 	return best
-}
-
-// unitOf returns what a message shares with those that must go to the same server.
-func unitOf(m *message.Message) (string, bool) {
-	if m.Key != nil {
-		return message.View(m.Key), true
-	}
-	for _, name := range [...]string{message.GroupID, unitOfOrder} {
-		if unit := m.Properties.Get(name); unit.Type() > message.Null {
-			return unit.Text(), true
-		}
-	}
-	return "", false
 }
 
 func (s *sink) Close(ctx context.Context) error {
