@@ -55,6 +55,7 @@ func New(o Options, peers map[string]*Peer, routes []Route, log *slog.Logger) (*
 	if err := b.addLeftovers(); err != nil {
 		return nil, err
 	}
+	b.findNeighbours()
 	if err := b.guardCycles(); err != nil {
 		return nil, err
 	}

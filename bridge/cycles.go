@@ -9,7 +9,7 @@ import (
 )
 
 // reads reports whether a source could get a message that is written to address on its broker.
-func (p Port) reads(address string) bool {
+func (p *Port) reads(address string) bool {
 	if p.traits.Overlaps != nil {
 		return p.traits.Overlaps(address)
 	}

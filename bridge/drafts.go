@@ -2,6 +2,7 @@ package bridge
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/crossmq/crossmq/message"
 )
@@ -11,25 +12,44 @@ import (
 type drafts struct {
 	messages reusable[message.Message]
 	fields   reusable[message.Field]
+	// The last draft is at most growth larger than its model.
+	last, model *message.Message
+	growth      int
 }
 
 // reuse ends the life of every draft.
 func (d *drafts) reuse() {
 	d.messages.reuse()
 	d.fields.reuse()
+	d.last, d.model = nil, nil
 }
 
 // of returns m with these changes to its header fields and properties.
 func (d *drafts) of(m *message.Message, headers, properties message.Fields) *message.Message {
 	draft := &d.messages.take(1)[0]
-	*draft = m.Edit()
+	*draft, d.last, d.model, d.growth = m.Edit(), draft, m, 0
 	draft.Headers, draft.Properties = d.replaced(m.Headers, headers), d.replaced(m.Properties, properties)
 	return draft
 }
 
-// replaced returns fields with these changes at the end, where an absent value removes. It copies them once at most.
+// sizeOf returns m's Size, or something larger that is still within the limit, to save counting a draft's fields again.
+func (d *drafts) sizeOf(m *message.Message, source held, limit ByteSize) int {
+	switch most := source.size + d.growth; {
+	case m == source.Message:
+		return source.size
+	case m == d.last && d.model == source.Message && ByteSize(most) <= limit:
+		return most
+	default:
+		return m.Size()
+	}
+}
+
+// replaced returns fields with these changes at the end, where an absent value removes. Their names start with JMS.
 func (d *drafts) replaced(fields, changes message.Fields) message.Fields {
 	changed := func(name string) bool {
+		if !strings.HasPrefix(name, "JMS") {
+			return false
+		}
 		for i := range changes {
 			if changes[i].Name == name {
 				return true
@@ -40,7 +60,8 @@ func (d *drafts) replaced(fields, changes message.Fields) message.Fields {
 	added := 0
 	for i := range changes {
 		if changes[i].Value.Present() {
-			added++
+			const scalar = 8
+			added, d.growth = added+1, d.growth+len(changes[i].Name)+scalar+len(changes[i].Value.Str())
 		}
 	}
 	if added == 0 && !slices.ContainsFunc(fields, func(f message.Field) bool { return changed(f.Name) }) {

@@ -134,10 +134,7 @@ func (l *lane) dispatch(p *parcel, now time.Time) bool {
 	if !p.ready() {
 		return true
 	}
-	size := p.source.size
-	if p.message != p.source.Message {
-		size = p.message.Size()
-	}
+	size := l.drafts.sizeOf(p.message, p.source, to.MaxMessageSize)
 	if p.fault = to.checkSize(p.message, size); p.fault == nil {
 		p.message, p.fault = to.enclose(p.message, now)
 	} else if size != p.source.size {
@@ -169,7 +166,7 @@ func (l *lane) ask(p *parcel, replyTo string, now time.Time) bool {
 	if l.route.requests == nil {
 		return true
 	}
-	if p.fault = l.bridge.checkReplyAddress(l.route, replyTo); p.fault != nil {
+	if p.fault = l.route.checkReplyAddress(replyTo); p.fault != nil {
 		return true
 	}
 	registered, err := l.route.requests.register(p, &l.drafts, now)

@@ -96,8 +96,19 @@ func (l *lane) retryAnswers(s *session, setback error) error {
 	return nil
 }
 
+// findNeighbours is called when every source is known.
+func (b *Bridge) findNeighbours() {
+	for _, r := range b.routes {
+		for _, c := range b.consumers {
+			if c.from.sharesBroker(r.From.Peer) {
+				r.neighbours = append(r.neighbours, &c.from)
+			}
+		}
+	}
+}
+
 // checkReplyAddress refuses a reply address that the asker may not have the bridge write to.
-func (b *Bridge) checkReplyAddress(r *Route, replyTo string) *message.Fault {
+func (r *Route) checkReplyAddress(replyTo string) *message.Fault {
 	address, name := r.From.addressOf(replyTo), message.ParsePlace(replyTo).Name
 	allowed := slices.ContainsFunc(r.ReplyTo, func(pattern string) bool {
 		prefix, wild := strings.CutSuffix(pattern, "*")
@@ -106,9 +117,7 @@ func (b *Bridge) checkReplyAddress(r *Route, replyTo string) *message.Fault {
 	if len(r.ReplyTo) > 0 && !allowed {
 		return message.Faultf(message.ReasonNotAuthorized, "JMSReplyTo is %.200q, which reply_to does not list", name)
 	}
-	if !allowed && slices.ContainsFunc(b.consumers, func(c *consumer) bool {
-		return c.from.sharesBroker(r.From.Peer) && c.from.reads(address)
-	}) {
+	if !allowed && slices.ContainsFunc(r.neighbours, func(source *Port) bool { return source.reads(address) }) {
 		return message.Faultf(message.ReasonNotAuthorized, "JMSReplyTo is %.200q, which this bridge reads from, and reply_to does not list it", name)
 	}
 	return nil

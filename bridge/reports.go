@@ -70,8 +70,18 @@ func number(m *message.Message, name string) int64 {
 	return n
 }
 
+// hasIBMProperties spares most messages the search for each of them.
+func hasIBMProperties(m *message.Message) bool {
+	for i := range m.Properties {
+		if strings.HasPrefix(m.Properties[i].Name, "JMS_IBM_") {
+			return true
+		}
+	}
+	return false
+}
+
 func isReport(m *message.Message) bool {
-	return cmp.Or(number(m, mqmdPrefix+"MsgType"), number(m, typeProperty)) == typeReport
+	return hasIBMProperties(m) && cmp.Or(number(m, mqmdPrefix+"MsgType"), number(m, typeProperty)) == typeReport
 }
 
 // wanted returns the level at which m still asks for the report, or 0.
@@ -116,6 +126,9 @@ func (l *lane) leaveReportsToFirst(p *parcel) {
 
 // markReported returns m asking for none of these reports, and whether it did ask.
 func markReported(m *message.Message, kinds ...*reportKind) (*message.Message, bool) {
+	if !hasIBMProperties(m) {
+		return m, false
+	}
 	levels := int64(0)
 	for _, kind := range kinds {
 		levels |= kind.wanted(m)
@@ -164,7 +177,7 @@ func (l *lane) appendReport(reports []parcel, p *parcel, kind *reportKind, feedb
 	m := kind.report(p.letter, level, feedback)
 	report := parcel{source: held{Message: m}, letter: m, stage: Routed, terms: l.terms.report}
 	replyTo := p.letter.Headers.Get(message.ReplyTo).Str()
-	if report.fault = l.bridge.checkReplyAddress(l.route, replyTo); !l.route.From.answerable() {
+	if report.fault = l.route.checkReplyAddress(replyTo); !l.route.From.answerable() {
 		report.fault = message.Faultf(message.ReasonUnknownAddress, "a report cannot return over %s", l.route.From)
 	}
 	if report.fault == nil {

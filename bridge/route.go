@@ -25,9 +25,10 @@ type Route struct {
 	Ledger func() (Ledger, error)
 	RouteOptions
 
-	replyPort Port
-	requests  *requests // set if the route listens for answers
-	answers   *requests // set if the route is the one that takes them back
+	replyPort  Port
+	neighbours []*Port   // the sources on the broker of From
+	requests   *requests // set if the route listens for answers
+	answers    *requests // set if the route is the one that takes them back
 }
 
 // RetryExit decides whether and when a message that a target refused is tried again. attempt counts from 1.

@@ -250,6 +250,14 @@ func TestRequestAndReply(t *testing.T) {
 		answer(service, 0, message.CorrelationID)
 		expect(t, "answers", askers.bodies("a"), "0")
 	})
+	bubble(t, "the tokens count towards max_message_size", func(t *testing.T) {
+		askers, service := queues("askers"), topics("service")
+		r := asking(askers, service)
+		r.DeadLetter, service.peer.MaxMessageSize = new(askers.at("dead")), 100
+		start(t, r)
+		askers.publish("q", `{"headers":{"JMSReplyTo":"a"},"text":"1"}`, `{"text":"2"}`)
+		expect(t, "sent and dead", service.bodies("svc")+", "+askers.bodies("dead"), "2, 1")
+	})
 	bubble(t, "an asker cannot have answers sent into a route, or outside reply_to", func(t *testing.T) {
 		askers, service := queues("askers"), topics("service")
 		open, narrow := asking(askers, service), route("narrow", askers.at("q2"), service.at("svc"))
