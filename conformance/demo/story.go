@@ -52,9 +52,9 @@ func tellStory(ctx context.Context, out io.Writer, at addresses) error {
 	if err := showKafka(ctx, out, at.kafka); err != nil {
 		return err
 	}
-	if err := playMainframe(ctx, out, at.mqtt); err != nil {
-		return err
-	}
+	// The mainframe's publish is acknowledged only once the AMQP client has accepted the message.
+	played := make(chan error, 1)
+	go func() { played <- playMainframe(ctx, out, at.mqtt) }()
 
 	receiver, err := session.NewReceiver(ctx, "PAY.DONE", nil)
 	if err != nil {
@@ -62,10 +62,10 @@ func tellStory(ctx context.Context, out io.Writer, at addresses) error {
 	}
 	back, err := receiver.Receive(ctx, nil)
 	if err != nil {
-		return err
+		return errors.Join(err, <-played)
 	}
 	fmt.Fprintln(out, "\n4. The AMQP client gets it back, with each value and type:")
-	return errors.Join(compare(out, sent, back), receiver.AcceptMessage(ctx, back))
+	return errors.Join(compare(out, sent, back), receiver.AcceptMessage(ctx, back), <-played)
 }
 
 func showKafka(ctx context.Context, out io.Writer, address string) error {
@@ -91,8 +91,12 @@ func showKafka(ctx context.Context, out io.Writer, address string) error {
 func playMainframe(ctx context.Context, out io.Writer, address string) error {
 	client := mqtt.NewClient(mqtt.NewClientOptions().AddBroker("tcp://" + address).SetClientID("mainframe"))
 	wait := func(t mqtt.Token) error {
-		t.Wait()
-		return t.Error()
+		select {
+		case <-t.Done():
+			return t.Error()
+		case <-ctx.Done():
+			return ctx.Err()
+		}
 	}
 	if err := wait(client.Connect()); err != nil {
 		return err
