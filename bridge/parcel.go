@@ -178,12 +178,14 @@ func (l *lane) ask(p *parcel, replyTo string, now time.Time) bool {
 
 // refresh packs parcels anew after a wait, if they hold a time that has been running. It reports false in a drain.
 func (l *lane) refresh(s *session, parcels []parcel) bool {
-	const fresh = 20 * time.Millisecond
-	stale := time.Now().Add(-fresh).UnixMilli()
+	// Within these times it is not worth the work, which for a request is a sync.
+	const envelopeSlack = 20 * time.Millisecond
+	now, requestSlack := time.Now(), l.route.ReplyTimeout/20
 	for i := range parcels {
 		p := &parcels[i]
-		timed := p.asks || l.target.Envelope != nil && p.letter.Headers.Get(message.Expiration).Present()
-		if p.ready() && timed && p.packed < stale && len(l.pack(s.drainable, parcels[i:i+1])) == 0 {
+		age := now.Sub(time.UnixMilli(p.packed))
+		stale := p.asks && age > requestSlack || l.target.Envelope != nil && age > envelopeSlack && p.letter.Headers.Get(message.Expiration).Present()
+		if p.ready() && stale && len(l.pack(s.drainable, parcels[i:i+1])) == 0 {
 			return false
 		}
 	}
