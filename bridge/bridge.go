@@ -55,7 +55,9 @@ func New(o Options, peers map[string]*Peer, routes []Route, log *slog.Logger) (*
 	if err := b.addLeftovers(); err != nil {
 		return nil, err
 	}
-	b.findNeighbours()
+	if err := b.findNeighbours(); err != nil {
+		return nil, err
+	}
 	if err := b.guardCycles(); err != nil {
 		return nil, err
 	}

@@ -29,10 +29,8 @@ func (b *Bridge) check(r *Route) (setting string, err error) {
 	if r.From.varies() {
 		return "from", errors.New("a variable stands only in a target")
 	}
-	for _, a := range r.Edits.Set {
-		if err := a.Template.check(&r.From); err != nil {
-			return "set", err
-		}
+	if setting, err := r.Edits.check(&r.From); err != nil {
+		return setting, err
 	}
 	if err := r.Convert.Load(); err != nil {
 		return "convert", err

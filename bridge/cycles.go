@@ -20,7 +20,7 @@ func (p *Port) reads(address string) bool {
 // feeds reports whether c may read what a route writes to a port. It errs towards yes, and sure says that it did not.
 func feeds(r *Route, to Port, c *consumer) (may, sure bool) {
 	from := c.from
-	if !to.sharesBroker(from.Peer) || c.internal() || r.answers != nil {
+	if !to.sharesBroker(from.Peer) || c.internal() {
 		return false, false
 	}
 	if !to.varies() {
@@ -48,6 +48,9 @@ func feeds(r *Route, to Port, c *consumer) (may, sure bool) {
 func (b *Bridge) fed(l *lane, onlySure bool) []*consumer {
 	if l.onward != nil {
 		return []*consumer{l.onward.consumer}
+	}
+	if l.route.answers != nil {
+		return nil // checkReplyAddress keeps answers out of the routes
 	}
 	var fed []*consumer
 	for _, c := range b.consumers {
@@ -79,10 +82,8 @@ func (b *Bridge) returns(l *lane, home *consumer, onlySure bool, seen map[*consu
 func (b *Bridge) guardCycles() error {
 	for _, c := range b.consumers {
 		for _, l := range c.lanes {
-			if dead := l.route.DeadLetter; dead != nil {
-				if may, sure := feeds(l.route, *dead, c); may && sure {
-					return &RouteError{l.route.Name, "dead_letter", fmt.Errorf("the route would read its own dead letters from %s", dead)}
-				}
+			if err := b.checkDeadLetterCycle(l); err != nil {
+				return &RouteError{l.route.Name, "dead_letter", err}
 			}
 			if !b.returns(l, c, false, map[*consumer]bool{}) {
 				continue
@@ -100,6 +101,24 @@ func (b *Bridge) guardCycles() error {
 			if l.onward == nil {
 				b.guard(l)
 			}
+		}
+	}
+	return nil
+}
+
+// checkDeadLetterCycle only warns if other routes bring dead letters back, since those may mend them.
+func (b *Bridge) checkDeadLetterCycle(l *lane) error {
+	dead := l.route.DeadLetter
+	if dead == nil {
+		return nil
+	}
+	for _, c := range b.consumers {
+		switch may, sure := feeds(l.route, *dead, c); {
+		case !may || !sure:
+		case c == l.consumer:
+			return fmt.Errorf("the route would read its own dead letters from %s", dead)
+		case slices.ContainsFunc(c.lanes, func(next *lane) bool { return b.returns(next, l.consumer, true, map[*consumer]bool{}) }):
+			b.warn(l.route, "other routes bring dead letters back from %s, so one that always fails goes round for ever", dead)
 		}
 	}
 	return nil

@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -24,6 +25,31 @@ type Assignment struct {
 	Name     string
 	Value    message.Value
 	Template Template
+}
+
+// check finds edits that undo one another, or would fail for every message.
+func (e *Edits) check(from *Port) (setting string, err error) {
+	for i, r := range e.Rename {
+		if slices.ContainsFunc(e.Rename[:i], func(other Renaming) bool { return other.To == r.To }) {
+			return "rename", fmt.Errorf("two fields get the name %s, so one would be lost", r.To)
+		}
+	}
+	for _, a := range e.Set {
+		if err := a.Template.check(from); err != nil {
+			return "set", err
+		}
+		if slices.Contains(e.Remove, a.Name) {
+			return "remove", fmt.Errorf("%s is also set", a.Name)
+		}
+		trial, constant := editor{Message: new(message.Message)}, a.Value
+		if !constant.Present() && !a.Template.has((*part).variable) {
+			constant = message.StringValue(a.Template.text)
+		}
+		if trial.set(a.Name, constant); trial.fault != nil {
+			return "set", fmt.Errorf("%s cannot hold that value", a.Name)
+		}
+	}
+	return "", nil
 }
 
 func (r *Route) edits() bool {

@@ -30,9 +30,7 @@ func (b *Bridge) checkReplies(r *Route) error {
 		return errors.New("needs a reply address and a correlation id, and MQTT 3.1.1 has those only in an envelope")
 	case !r.From.answerable():
 		return fmt.Errorf("nobody waits for an answer at %s", r.From)
-	case r.replyPort.same(r.To[0]) || slices.ContainsFunc(b.consumers, func(c *consumer) bool {
-		return c.from.Address == r.Replies && (c.from.Peer == r.replyPort.Peer || c.from.sharesBroker(r.replyPort.Peer))
-	}):
+	case r.replyPort.same(r.To[0]) || slices.ContainsFunc(b.consumers, func(c *consumer) bool { return c.from.same(r.replyPort) }):
 		return fmt.Errorf("%s must serve this route's answers alone", r.replyPort)
 	}
 	if r.DeadLetter == nil && b.disk == nil && r.Failed != Discard && r.Failed != Log {
@@ -96,15 +94,20 @@ func (l *lane) retryAnswers(s *session, setback error) error {
 	return nil
 }
 
-// findNeighbours is called when every source is known.
-func (b *Bridge) findNeighbours() {
+// findNeighbours is called when every source is known. It refuses one that would take a route's answers away.
+func (b *Bridge) findNeighbours() error {
 	for _, r := range b.routes {
 		for _, c := range b.consumers {
-			if c.from.sharesBroker(r.From.Peer) {
-				r.neighbours = append(r.neighbours, &c.from)
+			if !c.from.sharesBroker(r.From.Peer) {
+				continue
 			}
+			if r.answers != nil && c.from.Address == r.From.Address && c.from.Peer != r.From.Peer {
+				return &RouteError{r.answers.route.Name, "replies", fmt.Errorf("%s must serve this route's answers alone, and is also read as %s", r.From, c.from)}
+			}
+			r.neighbours = append(r.neighbours, &c.from)
 		}
 	}
+	return nil
 }
 
 // checkReplyAddress refuses a reply address that the asker may not have the bridge write to.

@@ -367,6 +367,35 @@ func TestLoopsAcrossServerLists(t *testing.T) {
 	}
 }
 
+func TestCheckFindsWhatCannotWork(t *testing.T) {
+	in, out, alias := queues("in"), queues("out"), queues("out")
+	for want, change := range map[string]func(r, other *bridge.Route){
+		"its own dead letters": func(r, _ *bridge.Route) { r.Replies, r.DeadLetter = "answers", new(out.at("answers")) },
+		"is also read as":      func(r, other *bridge.Route) { r.Replies, other.From = "answers", alias.at("answers") },
+		"goes round for ever":  func(r, other *bridge.Route) { r.DeadLetter, other.To = &other.From, []bridge.Port{r.From} },
+		"get the name c": func(r, _ *bridge.Route) {
+			r.Edits.Rename = []bridge.Renaming{{From: "a", To: "c"}, {From: "b", To: "c"}}
+		},
+		"a is also set": func(r, _ *bridge.Route) {
+			r.Edits = bridge.Edits{Set: []bridge.Assignment{{Name: "a"}}, Remove: []string{"a"}}
+		},
+		"cannot hold": func(r, _ *bridge.Route) {
+			r.Edits.Set = []bridge.Assignment{{Name: "JMSPriority", Template: template("high")}}
+		},
+	} {
+		r, other := route("r", in.at("q"), out.at("x")), route("other", in.at("q2"), out.at("y"))
+		change(&r, &other)
+		b, err := build("n", r, other)
+		got := fmt.Sprint(err)
+		if err == nil {
+			got = fmt.Sprint(b.Warnings)
+		}
+		if !strings.Contains(got, want) {
+			t.Errorf("got %s, want %q", got, want)
+		}
+	}
+}
+
 func TestRenameLosesNothing(t *testing.T) {
 	bubble(t, "when names are swapped or repeat", func(t *testing.T) {
 		in, out := queues("in"), queues("out")
