@@ -28,8 +28,8 @@ type lane struct {
 	kept          termsCache
 	drafts        drafts
 	batch         []Outbound
-	sent          []*parcel // beside batch
-	spareLists    sync.Pool // of *[]parcel
+	sent          []*parcel  // beside batch
+	spareLists    *sync.Pool // of *[]parcel
 	cautiousUntil time.Time
 }
 

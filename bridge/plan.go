@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"sync"
 )
 
 // add checks a route and gives it consumers and lanes.
@@ -62,7 +63,7 @@ func (b *Bridge) addFirstLanes(c *consumer, r *Route, onward []*lane, replays bo
 // addLane adds a lane to next, on the way to one of the route's targets.
 func (b *Bridge) addLane(c *consumer, r *Route, to, next Port, role string) *lane {
 	l := &lane{
-		bridge: b, consumer: c, route: r, counters: b.counters[r.Name], deadLetters: map[string]*target{},
+		bridge: b, consumer: c, route: r, counters: b.counters[r.Name], deadLetters: map[string]*target{}, spareLists: new(sync.Pool),
 		log: b.log.With("route", r.Name, "to", to.String()),
 	}
 	terms := Terms{

@@ -215,4 +215,3 @@ func (r *binaryReader) nextLong(rest []byte) bool {
 }
 
 func (r *binaryReader) content() []byte { return r.b[r.at-int(r.number) : r.at : r.at] }
-

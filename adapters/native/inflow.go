@@ -3,9 +3,7 @@ package native
 import (
 	"context"
 	"errors"
-	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -253,22 +251,11 @@ func (in *inflow) screen(messages []message.Message) ([]message.Message, error) 
 				}
 			}
 		}
-		if in.has(wire.Halt) && (route.Status != hub.Accepted || in.forbidsReply(m)) {
+		if in.has(wire.Halt) && (route.Status != hub.Accepted || in.session.conn.CheckReplies(m) != nil) {
 			return messages[:i+1], wire.Errorf(wire.Halted, "a message was refused")
 		}
 	}
 	return messages, nil
-}
-
-// forbidsReply reports whether the hub will refuse m for a reply address, which some properties also give.
-func (in *inflow) forbidsReply(m *message.Message) bool {
-	forbidden := func(reply string) bool {
-		return reply != "" && in.session.conn.Route(reply).Status == hub.NotAuthorized
-	}
-	return forbidden(m.Headers.Get(message.ReplyTo).Str()) || slices.ContainsFunc(m.Properties, func(f message.Field) bool {
-		return (f.Name == message.ReplyTo || strings.EqualFold(f.Name, "JMS_IBM_MQMD_ReplyToQ") || strings.EqualFold(f.Name, "Root.MQMD.ReplyToQ")) &&
-			forbidden(f.Value.Text())
-	})
 }
 
 // position numbers a channel's messages. The streams that a client names are kept apart from other users'.

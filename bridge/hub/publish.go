@@ -234,15 +234,20 @@ func (p *Publisher) prepare(m *message.Message, stamper *stamper) Result {
 	return Result{Status: Accepted}
 }
 
-// vet authorises m's reply address and stamps its user id. routed says that routes will see it.
-func (c *Conn) vet(m *message.Message, stamper *stamper, routed bool) *message.Fault {
+// CheckReplies returns why the client may not name one of m's reply addresses, if so. Publish refuses such a message.
+func (c *Conn) CheckReplies(m *message.Message) *message.Fault {
 	fault := c.checkReply(m.Headers.Get(message.ReplyTo).Str())
 	for i := 0; fault == nil && i < len(m.Properties); i++ {
 		if f := &m.Properties[i]; namesReplyQueue(f.Name) {
 			fault = c.checkReply(f.Value.Text())
 		}
 	}
-	if fault != nil {
+	return fault
+}
+
+// vet authorises m's reply address and stamps its user id. routed says that routes will see it.
+func (c *Conn) vet(m *message.Message, stamper *stamper, routed bool) *message.Fault {
+	if fault := c.CheckReplies(m); fault != nil {
 		return fault
 	}
 	if prefix := c.hub.setup.TopicPrefix; prefix != "" && routed {

@@ -38,6 +38,20 @@ func namesReplyQueue(name string) bool {
 	return name == message.ReplyTo || len(name) == len(ibm) && strings.EqualFold(name, ibm) || len(name) == len(root) && strings.EqualFold(name, root)
 }
 
+// isTransmissionHeader reports whether a property is an MQXQH, which holds an MQMD of its own.
+func isTransmissionHeader(f *message.Field) bool {
+	return strings.HasPrefix(f.Name, "JMS_IBM_Header_") && strings.HasPrefix(f.Value.Str(), "MQXMIT")
+}
+
+// withoutUser returns an MQXQH, whose bytes are the last word in hexadecimal, with its UserIdentifier zeroed.
+func withoutUser(header string) message.Value {
+	const offset, length = 104 + 196, 12
+	if start := strings.LastIndexByte(header, ' ') + 1 + 2*offset; start+2*length <= len(header) {
+		header = header[:start] + strings.Repeat("00", length) + header[start+2*length:]
+	}
+	return message.StringValue(header)
+}
+
 // stamper is the memory for stamping. Publishers borrow one for each batch, so that idle ones hold none.
 type stamper struct {
 	slab    message.Slab
@@ -49,6 +63,8 @@ func (s *stamper) stamp(m *message.Message, user string) {
 	stamped, clean := user == "", true
 	for i := range m.Properties {
 		switch f := &m.Properties[i]; {
+		case isTransmissionHeader(f):
+			clean = false
 		case !forbidden(f.Name):
 		case !stamped && f.Name == message.UserID && f.Value.Type() == message.String && f.Value.Str() == user:
 			stamped = true
@@ -61,6 +77,9 @@ func (s *stamper) stamp(m *message.Message, user string) {
 	}
 	fields := s.scratch[:0]
 	for _, f := range m.Properties {
+		if isTransmissionHeader(&f) {
+			f.Value = withoutUser(f.Value.Str())
+		}
 		if clean || !forbidden(f.Name) {
 			fields = append(fields, f)
 		}
