@@ -11,6 +11,7 @@ import (
 	"github.com/eclipse/paho.golang/packets"
 
 	"github.com/crossmq/crossmq/bridge/hub"
+	"github.com/crossmq/crossmq/internal/netx"
 	mapping "github.com/crossmq/crossmq/mapping/mqtt"
 	"github.com/crossmq/crossmq/message"
 )
@@ -85,13 +86,18 @@ func (l *listener) serve(conn *hub.Conn) {
 
 // read handles packets, starting with these, until the connection fails.
 func (c *client) read(batch []packet) (err error) {
-	var pace pacer
+	const pause = 2 * time.Millisecond
+	var pace netx.Pacer
 	for err == nil {
 		now := time.Now()
 		if err := c.handle(batch, now.UnixMilli()); err != nil {
 			return err
 		}
-		if pace.worthPausing(batch, now) {
+		bytes := 0
+		for i := range batch {
+			bytes += len(batch[i].body)
+		}
+		if pace.WorthPausing(len(batch), bytes, now) {
 			c.conn.Pause(pause)
 		}
 		batch, err = c.in.next()

@@ -5,7 +5,6 @@ import (
 	"math/rand/v2"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/eclipse/paho.golang/packets"
 )
@@ -60,18 +59,4 @@ func FuzzClientPackets(f *testing.F) {
 			}
 		}
 	})
-}
-
-func TestOnlyAClientThatIsNotWaitingIsPaused(t *testing.T) {
-	var p pacer
-	now := time.Now()
-	for i, step := range []struct {
-		packets int
-		after   time.Duration
-		want    bool
-	}{{20, 0, false}, {5, 0, false}, {100, 0, false}, {10, pause, true}, {1, 0, false}, {10, time.Second, false}} {
-		if now = now.Add(step.after); p.worthPausing(make([]packet, step.packets), now) != step.want {
-			t.Errorf("step %d: want %v", i, step.want)
-		}
-	}
 }

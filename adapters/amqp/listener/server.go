@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/crossmq/crossmq/bridge/hub"
+	"github.com/crossmq/crossmq/internal/netx"
 	mapping "github.com/crossmq/crossmq/mapping/amqp"
 	"github.com/crossmq/crossmq/mapping/amqp/wire"
 	"github.com/crossmq/crossmq/message"
@@ -150,9 +151,10 @@ func (c *connection) beat(interval time.Duration) (timer *time.Timer) {
 
 // read handles frames until the connection is over, and says why it is.
 func (c *connection) read(frames *wire.FrameReader) error {
+	const pause = time.Millisecond
 	var (
 		f    wire.Frame
-		pace pacer
+		pace netx.Pacer
 	)
 	for {
 		_ = c.client.SetReadDeadline(time.Now().Add(c.IdleTimeout))
@@ -169,7 +171,7 @@ func (c *connection) read(frames *wire.FrameReader) error {
 		}
 		c.verdicts.flush()
 		unwritten := len(c.out)
-		streams := len(c.transactions) == 0 && pace.worthPausing(len(c.arrived), c.offset-start, now) && !frames.Ready()
+		streams := len(c.transactions) == 0 && pace.WorthPausing(len(c.arrived), int(c.offset-start), now) && !frames.Ready()
 		c.mu.Unlock()
 		if unwritten > 0 {
 			c.writer.Wake()

@@ -1,4 +1,4 @@
-package mqtt
+package netx
 
 import (
 	"testing"
@@ -18,16 +18,30 @@ func TestPacerPausesOnlyForAStream(t *testing.T) {
 		"a window of 64":               {64, []int{20, 64}, sameToTell},
 		"a stream":                     {500, []int{40, 41, 38}, 100},
 	} {
-		var p pacer
+		var p Pacer
 		now, pauses := time.Now(), 0
-		p.worthPausing(make([]packet, c.first), now)
+		p.WorthPausing(c.first, 0, now)
 		for i := range 100 {
-			if p.worthPausing(make([]packet, c.reads[i%len(c.reads)]), now) {
+			if p.WorthPausing(c.reads[i%len(c.reads)], 0, now) {
 				pauses++
 			}
 		}
 		if pauses != c.pauses {
 			t.Errorf("%s: %d pauses, want %d", name, pauses, c.pauses)
+		}
+	}
+}
+
+func TestOnlyAClientThatIsNotWaitingIsPaused(t *testing.T) {
+	var p Pacer
+	now := time.Now()
+	for i, step := range []struct {
+		packets int
+		after   time.Duration
+		want    bool
+	}{{30, 0, false}, {5, 0, false}, {100, 0, false}, {10, 2 * time.Millisecond, true}, {1, 0, false}, {60, 0, false}, {10, time.Second, false}} {
+		if now = now.Add(step.after); p.WorthPausing(step.packets, step.packets<<10, now) != step.want {
+			t.Errorf("step %d: want %v", i, step.want)
 		}
 	}
 }

@@ -1,9 +1,10 @@
-package mqtt
+package netx
 
 import "time"
 
 const (
-	pause = 2 * time.Millisecond
+	// fullRead is large enough as it is.
+	fullRead = 64 << 10
 	// A stream is busy if reads of busyPackets or more follow one another within busyGap.
 	busyPackets = 3
 	busyGap     = 5 * time.Millisecond
@@ -13,9 +14,9 @@ const (
 	sameToTell = 8
 )
 
-// pacer lets a busy client's packets collect between reads: each read costs a dozen system calls by the time its
+// Pacer lets a busy client's packets collect between reads: each read costs a dozen system calls by the time its
 // messages are delivered and answered, however few they are. It leaves alone a client that seems to be waiting for us.
-type pacer struct {
+type Pacer struct {
 	widest        int // the most packets that the client has sent without waiting
 	window        int // what its pauses have shown it to keep in flight
 	last          time.Time
@@ -23,13 +24,9 @@ type pacer struct {
 	brought, same int // by the last pause, and how many pauses in a row brought that
 }
 
-// worthPausing takes the packets of a read, and reports whether to pause before the next.
-func (p *pacer) worthPausing(batch []packet, now time.Time) bool {
-	n, bytes, since := len(batch), 0, now.Sub(p.last)
-	for _, each := range batch {
-		bytes += len(each.body)
-	}
-	small := bytes < readChunk/2
+// WorthPausing takes the packets and bytes of a read, and reports whether to pause before the next.
+func (p *Pacer) WorthPausing(n, bytes int, now time.Time) bool {
+	small, since := bytes < fullRead, now.Sub(p.last)
 	if p.paused && small {
 		if p.same++; n != p.brought {
 			p.brought, p.same = n, 1
