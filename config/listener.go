@@ -11,6 +11,7 @@ import (
 	"github.com/crossmq/crossmq/bridge/hub"
 	"github.com/crossmq/crossmq/exits/host"
 	"github.com/crossmq/crossmq/internal/access"
+	"github.com/crossmq/crossmq/message"
 )
 
 // listening holds the settings of every listener.
@@ -59,8 +60,10 @@ func securityExit(exits ...*host.Exit) access.Exit {
 			connection.CertificateSubject = c.Certificate.Subject.String()
 		}
 		identity, err := decide(ctx, connection)
-		if err != nil {
+		if _, refused := errors.AsType[*message.Fault](err); refused {
 			return "", fmt.Errorf("%w: %w", access.ErrDenied, err)
+		} else if err != nil {
+			return "", err // the exit is down, and the client may try again
 		}
 		if identity == "" {
 			return proven, nil
