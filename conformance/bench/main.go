@@ -1,5 +1,5 @@
 // Command bench measures crossmq on the lab's brokers, beside the Bento binary
-// that $BENTO names, and prints Markdown. It needs Linux. See docs/testing.md.
+// that $BENTO names, and prints Markdown. It needs Linux. See docs/performance.md.
 package main
 
 import (
@@ -150,7 +150,7 @@ func goBenchmarks(ctx context.Context) error {
 	fmt.Println("\n```")
 	defer fmt.Println("```")
 	for _, args := range []string{
-		"-bench . -benchmem -benchtime 300ms ./rfh2 ./codec ./internal/selector",
+		"-bench . -benchmem -benchtime 300ms ./rfh2 ./codec ./codec/copybook ./internal/selector",
 		"-bench OpenBacklog -benchtime 3x ./adapters/local",
 		"-C conformance -tags lab -bench Exit -benchtime 2s .",
 	} {
