@@ -108,6 +108,9 @@ func (c *Conn) unlessEnded(set func(time.Time) error, t time.Time) error {
 // Socket returns the accepted connection, below any TLS, for setting its options.
 func (c *Conn) Socket() net.Conn { return c.raw }
 
+// Unwrap returns what Read and Write use. Deadlines must still be set through c.
+func (c *Conn) Unwrap() net.Conn { return c.Conn }
+
 // Pause lets input collect for a while. Only the goroutine that reads may call it.
 func (c *Conn) Pause(d time.Duration) {
 	below := c.Conn

@@ -73,6 +73,7 @@ type Exit func(ctx context.Context, transmission []byte) ([]byte, error)
 // Reader reads frames. It serves one goroutine.
 type Reader struct {
 	conn        net.Conn
+	from        io.Reader
 	buf         []byte // what is unread; its spare capacity takes the next read
 	allocated   int    // the size of the memory that buf points into
 	limit       int
@@ -83,7 +84,9 @@ type Reader struct {
 }
 
 // NewReader returns a reader for the handshake, which takes small frames only.
-func NewReader(conn net.Conn) *Reader { return &Reader{conn: conn, limit: MaxHello} }
+func NewReader(conn net.Conn) *Reader {
+	return &Reader{conn: conn, from: direct(conn), limit: MaxHello}
+}
 
 // Begin ends the handshake. From here on, Next fails once the peer has been silent for two heartbeats.
 func (r *Reader) Begin(ctx context.Context, t Terms, exit Exit) {
@@ -148,7 +151,7 @@ func (r *Reader) fill(n int) error {
 		if r.patience > 0 {
 			_ = r.conn.SetReadDeadline(time.Now().Add(r.patience))
 		}
-		got, err := r.conn.Read(r.buf[len(r.buf):cap(r.buf)])
+		got, err := r.from.Read(r.buf[len(r.buf):cap(r.buf)])
 		r.buf = r.buf[:len(r.buf)+got]
 		if err == nil || len(r.buf) >= n {
 			continue
@@ -194,13 +197,14 @@ func (f Frame) Append(dst []byte) []byte {
 // Writer writes frames. It serves one goroutine at a time.
 type Writer struct {
 	conn        net.Conn
+	to          io.Writer
 	compression Compression
 	exit        func([]byte) ([]byte, error)
 	parts       net.Buffers
 }
 
 // NewWriter returns a writer for the handshake.
-func NewWriter(conn net.Conn) *Writer { return &Writer{conn: conn} }
+func NewWriter(conn net.Conn) *Writer { return &Writer{conn: conn, to: direct(conn)} }
 
 // Begin ends the handshake.
 func (w *Writer) Begin(ctx context.Context, t Terms, exit Exit) {
@@ -230,7 +234,7 @@ func (w *Writer) Write(frames ...Frame) error {
 		}
 	}
 	if len(parts) == 0 {
-		_, err := w.conn.Write(small)
+		_, err := w.to.Write(small)
 		return err
 	}
 	w.parts = append(parts, small)
