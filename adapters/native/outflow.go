@@ -240,7 +240,12 @@ func (out *outflow) pack() bool {
 		out.consumer.Reject(d.Tag, d.Tag, fault)
 		out.raised = true
 	}
-	if out.packer.Seal(); out.has(wire.Direct) {
+	if len(out.packer.Chunks) == 1 && len(out.session.spent) == 0 { // once in a write, which a client may hold up
+		out.packer.SealInPlace()
+	} else {
+		out.packer.Seal()
+	}
+	if out.has(wire.Direct) {
 		out.consumer.Settle(taken[0].Tag, taken[len(taken)-1].Tag, hub.Ack)
 	}
 	out.deliveries = slices.Delete(taken, 0, len(taken))

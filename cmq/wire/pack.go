@@ -89,6 +89,9 @@ func (p *Packer) Seal() {
 	}
 }
 
+// SealInPlace is Seal for a chunk that is released at once, and so may keep its buffer however small it is.
+func (p *Packer) SealInPlace() { p.open = false }
+
 // Add packs a message, and returns the bytes that it counts for. If it fails, nothing is packed.
 func (p *Packer) Add(r *Record) (size int, fault *message.Fault) {
 	m := r.Message
