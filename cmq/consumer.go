@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/crossmq/crossmq/cmq/wire"
+	"github.com/crossmq/crossmq/internal/heapfloor"
 	"github.com/crossmq/crossmq/message"
 )
 
@@ -56,6 +57,9 @@ type ConsumerOptions struct {
 }
 
 // Consumer receives messages in order. Those that it has not acknowledged when it ends or loses its connection come again.
+//
+// Once it has had 8 MiB, and until it is closed, the program's heap may grow 16 MiB further between garbage collections,
+// however many consumers there are. A program that has changed GOGC or set a memory limit is left as it is.
 type Consumer struct {
 	conversation
 	options ConsumerOptions
@@ -72,6 +76,8 @@ type Consumer struct {
 	last           uint64 // the newest delivery that a call has returned
 	acks           acks
 	closeAfter     bool // a handler was running when Close was called
+	streamed       int  // bytes, counted until pace has acted
+	ballast        *heapfloor.Ballast
 }
 
 // NewConsumer opens a consumer. The subscription is in place when it returns.
@@ -168,6 +174,16 @@ func (c *Consumer) creditDue() bool {
 	return c.options.Prefetch > 0 && 4*c.owed.Messages >= c.options.Prefetch || 4*c.owed.Bytes >= c.options.PrefetchBytes
 }
 
+// pace takes the ballast once the consumer has had a window's worth. Each message is fresh memory, so a small program
+// that keeps up with a stream would otherwise collect garbage hundreds of times a second.
+func (c *Consumer) pace(size int) {
+	if c.streamed < wire.WindowBytes {
+		if c.streamed += size; c.streamed >= wire.WindowBytes {
+			c.ballast = heapfloor.Borrow()
+		}
+	}
+}
+
 // Dropped returns how many messages Overrun has dropped.
 func (c *Consumer) Dropped() uint64 {
 	c.socket.mu.Lock()
@@ -219,7 +235,7 @@ func (c *Consumer) handle(d Delivery, handler func(*message.Message) error) {
 func (c *Consumer) Close(ctx context.Context) error {
 	c.socket.mu.Lock()
 	defer c.socket.mu.Unlock()
-	if c.handlers > 0 {
+	if c.ballast = nil; c.handlers > 0 {
 		c.closeAfter = true
 		return nil
 	}
@@ -275,6 +291,7 @@ func (c *Consumer) hear(f wire.Frame, run wire.Run) error {
 	case n == 0:
 		return nil
 	}
+	c.pace(run.Size)
 	if c.credit -= n; c.options.Overrun != Wait {
 		c.give(n, run.Size)
 	}

@@ -17,6 +17,9 @@ const floor = 28 << 20
 // Keep lets the heap reach the floor, or one and a half times what is live, before each collection.
 // It does nothing if the user has set GOGC.
 func Keep() {
+	shared.Lock()
+	defer shared.Unlock()
+	shared.paced = true
 	if os.Getenv("GOGC") == "" {
 		pace(floor)
 	}
