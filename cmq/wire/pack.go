@@ -101,14 +101,17 @@ func (p *Packer) Add(r *Record) (size int, fault *message.Fault) {
 	case len(r.Address) > MaxText || len(r.Position.Stream) > MaxText:
 		return 0, message.Faultf(message.ReasonUnknownAddress, "an address or a stream's name takes at most %d bytes", MaxText)
 	}
-	described := len(m.Body.Data) < largeBody && p.model.describes(m)
+	small := len(m.Body.Data) < largeBody
+	described := small && p.model.describes(m)
 	if described && p.fits(r, len(m.Body.Data)) {
 		p.append(r, alike, m.Body.Data, nil)
 		return len(m.Body.Data), nil
 	}
-	if described && len(p.model.head) > 0 && m.Original.Format != string(mq.MQ) {
+	if len(p.model.head) > 0 && m.Original.Format != string(mq.MQ) && (described || small && p.model.follow(m)) {
 		p.scratch = append(append(p.scratch[:0], p.model.head...), m.Body.Data...)
-		p.start(r)
+		if !p.fits(r, len(p.scratch)) {
+			p.start(r)
+		}
 		p.append(r, 0, p.scratch, nil)
 		return len(p.scratch), nil
 	}
@@ -217,6 +220,7 @@ type model struct {
 	kind                message.Kind
 	ccsid, encoding     int32
 	head                []byte // their MQ form, unless that changes with time
+	ours                bool   // head is not a form that arrived, which may have its id anywhere
 }
 
 func (o *model) become(m *message.Message, size int, form []byte) {
@@ -225,6 +229,7 @@ func (o *model) become(m *message.Message, size int, form []byte) {
 	if o.usable {
 		o.headers, o.properties = append(o.headers[:0], m.Headers...), append(o.properties[:0], m.Properties...)
 		o.kind, o.ccsid, o.encoding = m.Body.Kind, m.Body.CCSID, m.Body.Encoding
+		o.ours = m.Original.Format != string(mq.MQ)
 		if o.head = o.head[:0]; len(form) == size && !expires(m) {
 			o.head = append(o.head, form[:size-len(m.Body.Data)]...)
 		}
@@ -244,5 +249,26 @@ func (o *model) describes(m *message.Message) bool {
 	return o.usable && m.Key == nil && b.Kind == o.kind && b.CCSID == o.ccsid && b.Encoding == o.encoding &&
 		slices.EqualFunc(o.headers, m.Headers, sameField) && slices.EqualFunc(o.properties, m.Properties, sameField) && flat(b)
 }
+
+// follow takes m's id, if nothing else tells m from the model and the MQMD alone holds both ids.
+func (o *model) follow(m *message.Message) bool {
+	at := slices.IndexFunc(o.headers, isID)
+	if !o.usable || !o.ours || at < 0 || at >= len(m.Headers) {
+		return false
+	}
+	before := o.headers[at].Value
+	o.headers[at].Value = m.Headers[at].Value
+	if o.describes(m) {
+		_, was := mq.PlainID(before)
+		if id, is := mq.PlainID(m.Headers[at].Value); was && is {
+			*mq.MsgID(o.head) = id
+			return true
+		}
+	}
+	o.headers[at].Value = before
+	return false
+}
+
+func isID(f message.Field) bool { return f.Name == message.MessageID }
 
 func sameField(a, b message.Field) bool { return a.Name == b.Name && a.Value.Equal(b.Value) }

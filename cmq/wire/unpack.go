@@ -1,7 +1,6 @@
 package wire
 
 import (
-	"bytes"
 	"encoding/binary"
 	"math"
 	"slices"
@@ -42,9 +41,7 @@ type Unpacker struct {
 	missing  int
 	segments [][]byte
 
-	// head is the last message's headers. Once they have come twice, known is what they decode to.
-	head  []byte
-	known *message.Message
+	last lastHead
 }
 
 // Partial reports whether a message has begun and is not complete.
@@ -185,44 +182,18 @@ func (u *Unpacker) fill(run *Run, c *coder) {
 }
 
 func (u *Unpacker) decode(m *message.Message, data []byte, now time.Time) {
-	decoded, ok := u.recall(data)
+	decoded, ok := u.last.recall(data)
 	if !ok {
 		var err error
 		if decoded, err = mq.Decode(data, mq.Options{}, now); err != nil {
 			decoded = message.Message{Body: message.Binary(data), Fault: message.AsFault(err, message.ReasonHeader)}
 		} else {
-			u.remember(data, &decoded, now)
+			u.last.remember(data, &decoded, now)
 		}
 	}
 	decoded.Address, decoded.Position = m.Address, m.Position
 	*m = decoded
 	u.checkSize(m)
-}
-
-// recall decodes a message that has the known headers.
-func (u *Unpacker) recall(data []byte) (m message.Message, ok bool) {
-	if u.known == nil || !bytes.HasPrefix(data, u.head) {
-		return m, false
-	}
-	m = *u.known
-	m.Body.Data, m.Original.Data = data[len(u.head):], data
-	return m, flat(&m.Body)
-}
-
-// remember learns headers that come twice in a row, if they mean the same with any body and at any time.
-func (u *Unpacker) remember(data []byte, m *message.Message, now time.Time) {
-	size := len(data) - len(m.Body.Data)
-	if size <= 0 || size > maxModelHead || m.Body.Value.Present() || expires(m) {
-		return
-	}
-	if !bytes.Equal(data[:size], u.head) {
-		u.head, u.known = append(u.head[:0], data[:size]...), nil
-		return
-	}
-	bare, err := mq.Decode(bytes.Clone(u.head), mq.Options{}, now)
-	if err == nil && flat(&bare.Body) && !bytes.Contains(u.head, []byte("body")) { // a note may say how to read the body
-		u.known = &bare
-	}
 }
 
 func (u *Unpacker) checkSize(m *message.Message) {

@@ -152,7 +152,7 @@ func TestRememberedHeadersDecodeAsFreshOnes(t *testing.T) {
 		for _, body := range []string{"a", "b", "", "\xff", "<map></map>", `{"long":1}`} {
 			var got message.Message
 			data := slices.Concat(head, []byte(body))
-			if _, ok := u.recall(data); ok {
+			if _, ok := u.last.recall(data); ok {
 				recalled++
 			}
 			u.decode(&got, data, now)
