@@ -29,6 +29,9 @@ func (b *Bridge) check(r *Route) (setting string, err error) {
 	if r.From.varies() {
 		return "from", errors.New("a variable stands only in a target")
 	}
+	if r.From.traits.Protocol == fileProtocol {
+		r.Reports = false // a dump's senders are not there, so their requests are passed on as they are
+	}
 	if setting, err := r.Edits.check(&r.From); err != nil {
 		return setting, err
 	}

@@ -342,6 +342,14 @@ func TestReports(t *testing.T) {
 		expect(t, "reports", summary(in), "2119/m/0 2119/m/0 258/late/0 ")
 		expect(t, "dead letters", len(in.Messages("dead")), 1)
 	})
+	bubble(t, "a route from a file passes the request on untouched", func(t *testing.T) {
+		in, out := newBroker("in", bridge.Traits{Protocol: "file"}), queues("out")
+		r := route("r", in.at("q"), out.at("x"))
+		r.DeadLetter = new(out.at("dead"))
+		start(t, r)
+		send(in, `"JMS_IBM_Report_COA":256`)
+		expect(t, "all that left", out.lines("#"), in.lines("q"))
+	})
 	bubble(t, "a report with nowhere to go is a dead letter", func(t *testing.T) {
 		in, out := queues("in"), queues("out")
 		in.SetJudge(func(*message.Message) (bool, bridge.Outcome, error) { return false, full, nil })
