@@ -74,11 +74,13 @@ func (l *lane) offer(ctx context.Context, feeder Feeder, offered chan<- *feeding
 				l.batch = append(l.batch, l.outbound(p))
 			}
 		}
+		// There is room for a whole window. It goes first because the goroutine that is woken last runs next,
+		// which should be the one that writes the messages.
+		offered <- f
 		if len(l.batch) > 0 && feeder.Offer(ctx, l.batch) != nil {
 			return 0
 		}
 		clear(l.batch)
-		offered <- f // there is room for a whole window
 		if f.settled != nil {
 			select {
 			case <-f.settled:

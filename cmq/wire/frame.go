@@ -79,6 +79,7 @@ type Reader struct {
 	limit       int
 	ahead       int
 	patience    time.Duration
+	deadline    time.Time
 	compression Compression
 	exit        func([]byte) ([]byte, error)
 }
@@ -148,9 +149,7 @@ func (r *Reader) fill(n int) error {
 		r.buf, r.allocated = append(make([]byte, 0, n+r.ahead), r.buf...), n+r.ahead
 	}
 	for len(r.buf) < n {
-		if r.patience > 0 {
-			_ = r.conn.SetReadDeadline(time.Now().Add(r.patience))
-		}
+		r.renewDeadline()
 		got, err := r.from.Read(r.buf[len(r.buf):cap(r.buf)])
 		r.buf = r.buf[:len(r.buf)+got]
 		if err == nil || len(r.buf) >= n {
@@ -165,6 +164,14 @@ func (r *Reader) fill(n int) error {
 		return err
 	}
 	return nil
+}
+
+// renewDeadline allows a little more than the patience, so that most reads need not move a timer.
+func (r *Reader) renewDeadline() {
+	if r.patience > 0 && time.Until(r.deadline) < r.patience {
+		r.deadline = time.Now().Add(r.patience + r.patience/64)
+		_ = r.conn.SetReadDeadline(r.deadline)
+	}
 }
 
 func parse(raw []byte) (Frame, error) {
