@@ -51,6 +51,9 @@ func startDaemon(ctx context.Context, dir, name string, cmd *exec.Cmd, ready fun
 		return err
 	}
 	defer pid.Close()
+	if err := pid.Truncate(0); err != nil { // a longer number from the last run would leave digits behind
+		return err
+	}
 	log, err := os.Create(logFile(dir, name))
 	if err != nil {
 		return err
