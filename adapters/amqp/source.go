@@ -38,7 +38,8 @@ type source struct {
 	deliveryCount uint32 // the link's (2.6.7)
 	credit        int    // messages that the broker may still send
 	frameCredit   int    // frames that it may still send
-	unseen        int    // of the first window, if messages can be given back
+	returnable    bool   // messages can be given back
+	unseen        int    // of the first window, if so
 	partial       delivery
 	parts         [][]byte // of partial, if it is under way
 	arrived       [][]byte // not yet received
@@ -62,7 +63,7 @@ func (s *source) start(window int, atMostOnce bool) {
 	if s.dialect.Prefetch > 0 {
 		s.window, s.once = min(window, s.dialect.Prefetch), s.once && window <= s.dialect.Prefetch
 	}
-	if !atMostOnce {
+	if s.returnable = !atMostOnce; s.returnable {
 		s.unseen = s.window
 	}
 	s.grant()
@@ -126,7 +127,7 @@ func (s *source) takeTransfer(f *wire.Frame) error {
 
 func (s *source) caughtUp() bool {
 	s.grant()
-	return len(s.arrived) > 0 || s.stopped
+	return len(s.arrived) > 0 || s.stopped || s.leaving && s.credit <= 0
 }
 
 // grant lets the broker send more once half of what there is room for has been used, and writes what is due.
@@ -219,9 +220,12 @@ func (s *source) Close(ctx context.Context) error {
 	defer s.abortWhen(ctx)()
 	s.mu.Lock()
 	s.window, s.leaving = 0, true
-	if s.dialect.Dialect == rabbitMQ {
+	switch {
+	case s.dialect.Dialect == rabbitMQ:
 		s.drainReturned()
-	} else {
+	case s.dialect.Dialect == artemis && s.returnable:
+		s.drainCredit()
+	default:
 		s.out = s.appendFlow(s.out, math.MaxInt32, s.handle, s.deliveryCount, 0, false, false)
 	}
 	s.dispose(len(s.unsettled), wire.Released)
@@ -237,6 +241,19 @@ func (s *source) drainReturned() {
 	s.out = s.appendFlow(s.out, math.MaxInt32, s.handle, s.deliveryCount, credit, credit > 0, true)
 	s.grant()
 	for !s.stopped && s.failure() == nil {
+		s.pause(nil)
+	}
+}
+
+// drainCredit waits for every message that is on its way. Artemis takes back the ones that we have not released
+// only some time after the connection has ended, so the next reader would get later ones first.
+func (s *source) drainCredit() {
+	if s.credit <= 0 {
+		return
+	}
+	s.out = s.appendFlow(s.out, math.MaxInt32, s.handle, s.deliveryCount, uint32(s.credit), true, false)
+	s.grant()
+	for !s.stopped && s.credit > 0 && s.failure() == nil {
 		s.pause(nil)
 	}
 }
