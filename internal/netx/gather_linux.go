@@ -8,6 +8,9 @@ import (
 	"unsafe"
 )
 
+// chunk is how many bytes are worth waking for.
+const chunk = 64 << 10
+
 const (
 	// napTime is the most that a busy stream's bytes wait. It is below what Go's timers can measure.
 	napTime = 200 * time.Microsecond

@@ -1,0 +1,50 @@
+package netx_test
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"math/rand/v2"
+	"net"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/crossmq/crossmq/internal/netx"
+)
+
+// After each burst the peer waits for an answer, so a reader left waiting for more would hang.
+func TestGatheringDeliversEveryBurst(t *testing.T) {
+	r := rand.New(rand.NewPCG(1, 2))
+	bursts := make([]int, 300)
+	for i := range bursts {
+		bursts[i] = 1 + r.IntN(1<<r.IntN(9))
+	}
+	address := serve(t, func(conn net.Conn) {
+		for i, packets := range bursts {
+			for range packets {
+				_, _ = conn.Write([]byte{byte(i), byte(i)})
+			}
+			_, _ = conn.Read(make([]byte, 1))
+		}
+		_, _ = conn.Read(make([]byte, 1))
+	})
+	conn, err := netx.Peer{}.DialGathering(t.Context(), address)
+	must(t, err)
+	defer conn.Close()
+	must(t, conn.SetDeadline(time.Now().Add(30*time.Second)))
+	buffer := make([]byte, 4096)
+	for i, packets := range bursts {
+		n, err := io.ReadAtLeast(conn, buffer, 2*packets)
+		must(t, err)
+		if !bytes.Equal(buffer[:n], bytes.Repeat([]byte{byte(i)}, 2*packets)) {
+			t.Fatalf("burst %d differs", i)
+		}
+		_, err = conn.Write([]byte{0})
+		must(t, err)
+	}
+	must(t, conn.SetDeadline(time.Now().Add(time.Millisecond)))
+	if _, err := conn.Read(buffer); !errors.Is(err, os.ErrDeadlineExceeded) {
+		t.Error(err)
+	}
+}
