@@ -14,8 +14,6 @@ import (
 	"path/filepath"
 	"runtime"
 	"strconv"
-	"sync"
-	"time"
 )
 
 // The control socket speaks HTTP: a Command in JSON, then the output, then any error in a trailer.
@@ -57,21 +55,8 @@ func (o *Operator) serveControl() (stop func() error, err error) {
 	if err := os.Chmod(path, 0o600); err != nil {
 		return nil, errors.Join(err, listener.Close())
 	}
-	var answering sync.RWMutex
-	server := &http.Server{ReadHeaderTimeout: 10 * time.Second, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		answering.RLock()
-		defer answering.RUnlock()
-		o.answer(w, r)
-	})}
-	var serving sync.WaitGroup
-	serving.Go(func() { _ = server.Serve(listener) }) // it ends only with Close
-	return func() error {
-		err := server.Close()
-		serving.Wait()
-		answering.Lock() // the directory must outlast every command
-		defer answering.Unlock()
-		return errors.Join(err, os.Remove(path))
-	}, nil
+	stopServing := serveHTTP(listener, http.HandlerFunc(o.answer))
+	return func() error { return errors.Join(stopServing(), os.Remove(path)) }, nil
 }
 
 func (o *Operator) answer(w http.ResponseWriter, r *http.Request) {

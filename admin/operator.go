@@ -9,6 +9,8 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"sync/atomic"
+	"time"
 
 	"github.com/crossmq/crossmq/adapters/local"
 	"github.com/crossmq/crossmq/adapters/native"
@@ -24,6 +26,23 @@ type Operator struct {
 	DataDir string
 	// Channels are those of the native listeners. Without a data directory they last as long as the process.
 	Channels *native.Channels
+
+	reload atomic.Pointer[Reload]
+}
+
+// Reload is the outcome of the last attempt to load a changed configuration.
+type Reload struct {
+	Time  time.Time `json:"time"`
+	Error string    `json:"error,omitempty"`
+}
+
+// Reloaded notes the outcome of a reload, for status to show. It is safe for concurrent use.
+func (o *Operator) Reloaded(err error) {
+	reload := Reload{Time: time.Now()}
+	if err != nil {
+		reload.Error = err.Error()
+	}
+	o.reload.Store(&reload)
 }
 
 // Store returns the open data directory, or nil if there is none.
