@@ -65,11 +65,32 @@ func NewDisk() *Disk {
 	return &Disk{names: map[string]*node{".": root}, lasting: map[string]*node{".": root}}
 }
 
-// Inject makes a fault strike after so many more steps.
+// Inject makes a fault strike after so many more steps, and ends the one before it.
 func (d *Disk) Inject(fault Fault, after int) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.fault, d.faultAt = fault, d.steps+after+1
+	d.fault, d.faultAt, d.struck = fault, d.steps+after+1, false
+}
+
+// Heal ends the fault.
+func (d *Disk) Heal() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.faultAt = 0
+}
+
+// Entries returns the files by path, and the folders, whose content is nil. The next write may change the result.
+func (d *Disk) Entries() map[string][]byte {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	entries := map[string][]byte{}
+	for path, n := range d.names {
+		if entries[path] = n.data; n.data == nil && !n.dir {
+			entries[path] = []byte{}
+		}
+	}
+	delete(entries, ".")
+	return entries
 }
 
 // Counts is what has happened to a disk.
@@ -108,16 +129,17 @@ func (d *Disk) Restart(powerLoss *rand.Rand) *Disk {
 		if n == nil || next.names[filepath.Dir(path)] == nil {
 			continue
 		}
-		kept := n.afterSync(survives)
-		next.names[path] = &node{dir: n.dir, data: kept, lasting: slices.Clone(kept)}
+		if next.names[path] = (&node{dir: n.dir}); !n.dir {
+			kept := n.writeBack(slices.Clone(n.lasting), survives)
+			next.names[path].data, next.names[path].lasting = kept, slices.Clone(kept)
+		}
 	}
 	next.lasting = maps.Clone(next.names)
 	return next
 }
 
-// afterSync is the lasting content once some of the waiting changes have been written.
-func (n *node) afterSync(written func() bool) []byte {
-	content := slices.Clone(n.lasting)
+// writeBack makes some of the waiting changes to the lasting content.
+func (n *node) writeBack(content []byte, written func() bool) []byte {
 	if written() {
 		content = resize(content, len(n.data))
 	}
@@ -325,7 +347,7 @@ func (f *file) Sync() error {
 	defer f.mu.Unlock()
 	err := f.step(false, true)
 	if err == nil {
-		f.node.lasting = f.afterSync(func() bool { return true })
+		f.node.lasting = f.writeBack(f.node.lasting, func() bool { return true })
 	}
 	if !f.down() {
 		f.dirty = nil

@@ -1,0 +1,83 @@
+package variant
+
+// Bug is a fault planted in the product, which a sound checker must notice.
+type Bug struct {
+	Change
+	// Store and ExactlyOnce are what the route must be set to.
+	Store, ExactlyOnce bool
+	// Under Fault, in that Scenario, a checker sees messages that are as Violation says.
+	Scenario, Fault, Violation string
+}
+
+// Bugs returns the planted bugs.
+func Bugs() []Bug {
+	return []Bug{{
+		Change: Change{Name: "early-ack", Edits: []Edit{
+			{"bridge/window.go", "w.settle(settled)", ""},
+			{"bridge/window.go", "func (w *window) push(m held) {", "func (w *window) push(m held) { w.settle(1);"},
+		}},
+		Scenario: "any source that redelivers, with a target that is slower", Fault: "kill", Violation: "lost",
+	}, {
+		Change: Change{Name: "skipped-sync", Edits: []Edit{
+			{"internal/store/log.go", "err := tail.Sync()", "err := func(File) error { return nil }(tail)"},
+		}},
+		Store:    true,
+		Scenario: "a backlog on the model of a disk", Fault: "power-loss", Violation: "lost",
+	}, {
+		Change: Change{
+			Name:  "reordered-resend",
+			Edits: []Edit{{"bridge/target.go", "t.sink.Send(ctx, batch)", "sendNewestFirstAfterFailure(ctx, t.sink, batch)"}},
+			Files: map[string]string{"bridge/planted_resend.go": reorderedResend},
+		},
+		Scenario: "at least once to a broker, whose link fails", Fault: "reset", Violation: "reordered",
+	}, {
+		Change: Change{Name: "forgotten-mark", Edits: []Edit{
+			{"bridge/once.go", "committed: seq}", "committed: 0 * seq}"},
+		}},
+		Store: true, ExactlyOnce: true,
+		Scenario: "a source with positions, such as Kafka", Fault: "kill", Violation: "repeated",
+	}, {
+		Change: Change{
+			Name:  "altered-byte",
+			Edits: []Edit{{"bridge/window.go", "func (w *window) push(m held) {", "func (w *window) push(m held) { alterNowAndThen(m.Body.Data);"}},
+			Files: map[string]string{"bridge/planted_byte.go": alteredByte},
+		},
+		Scenario: "any route with 100 messages or more", Fault: "none", Violation: "altered",
+	}}
+}
+
+const reorderedResend = `package bridge
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+)
+
+var sendFailed atomic.Bool
+
+func sendNewestFirstAfterFailure(ctx context.Context, sink Sink, batch []Outbound) error {
+	if len(batch) > 1 && sendFailed.Swap(false) {
+		slices.Reverse(batch)
+		defer slices.Reverse(batch)
+	}
+	err := sink.Send(ctx, batch)
+	if err != nil || slices.ContainsFunc(batch, func(o Outbound) bool { return o.Outcome.Status != Accepted }) {
+		sendFailed.Store(true)
+	}
+	return err
+}
+`
+
+const alteredByte = `package bridge
+
+import "sync/atomic"
+
+var bodiesSeen atomic.Int64
+
+func alterNowAndThen(body []byte) {
+	if len(body) > 0 && bodiesSeen.Add(1)%100 == 0 {
+		body[len(body)-1] ^= 1
+	}
+}
+`
