@@ -90,7 +90,7 @@ type layout struct {
 	err error
 }
 
-// layouts looks up at least one topic. The result has an entry for each.
+// layouts looks up topics, if any, and learns the brokers. The result has an entry for each.
 func (c *cluster) layouts(ctx context.Context, topics []string, create bool) (map[string]layout, error) {
 	request := &kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{}, AllowAutoTopicCreation: create}
 	for i := range topics {

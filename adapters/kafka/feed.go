@@ -55,6 +55,8 @@ type feed struct {
 	// first is the topic as it was first seen. A feed reads no other incarnation.
 	first atomic.Pointer[layout]
 
+	extents extents
+
 	turn      int
 	positions []*position
 	// shared is how many partitions the topic had when they were shared out.
@@ -143,7 +145,10 @@ func (f *feed) fetchUntilMoved(ctx context.Context, current layout) (next layout
 	for address, positions := range led {
 		fetcher := fetcher{feed: f, positions: positions, maxBytes: int32(max(f.readAhead/len(led), minFetchBytes))}
 		fetcher.link = &link{endpoint: f.cluster.endpoint, address: address, clientID: f.cluster.clientID}
+		watcher := newWatcher(f, address, positions)
+		fetcher.answered = &watcher.fresh
 		tasks.Go(func() error { return fetcher.run(ctx) })
+		tasks.Go(func() error { return watcher.run(ctx) })
 	}
 	tasks.Go(func() (err error) {
 		for {
@@ -173,6 +178,7 @@ type fetcher struct {
 	link      *link
 	positions []*position // in the order that the broker is to serve them
 	maxBytes  int32
+	answered  *atomic.Bool // see watcher
 }
 
 func (f *fetcher) run(ctx context.Context) error {
@@ -201,6 +207,9 @@ func (f *fetcher) fetch(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if len(parts) > 0 {
+		f.answered.Store(true)
+	}
 	var spans []span
 	for _, part := range parts {
 		p := asked[part.partition]
@@ -217,6 +226,7 @@ func (f *fetcher) fetch(ctx context.Context) error {
 			f.rewind(p, *part.fork)
 			continue
 		}
+		f.extents.set(p.partition, part.extent)
 		s, err := part.span(p.offset)
 		if err != nil {
 			f.log.Error("a partition is held at a batch that cannot be read", "topic", f.topic, "partition", p.partition, "offset", max(0, s.to), "error", err)

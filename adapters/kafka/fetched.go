@@ -12,6 +12,7 @@ import (
 type fetched struct {
 	partition int32
 	code      int16
+	extent    extent
 	aborted   []abortedTransaction
 	batches   []byte // the last may be cut short
 	// fork is set, in place of batches, if the leader lacks the last record that we read. Its log is ours up to there.

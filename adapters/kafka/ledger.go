@@ -108,6 +108,20 @@ func (l *ledger) outstanding() int {
 	return len(l.unsettled) - l.oldest
 }
 
+// progress returns, for each partition, where the messages that are not settled begin.
+func (l *ledger) progress() (marks []mark) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, a := range l.accounts {
+		if a.unsettled == 0 {
+			marks = append(marks, a.read)
+		} else {
+			marks = append(marks, a.settled)
+		}
+	}
+	return marks
+}
+
 // due returns the offsets that are ready and not yet committed.
 func (l *ledger) due() (marks []mark) {
 	l.mu.Lock()

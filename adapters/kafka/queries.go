@@ -68,7 +68,7 @@ func (l *link) fetch(ctx context.Context, name string, id [16]byte, from []*posi
 	var parts []fetched
 	for _, t := range response.Topics {
 		for _, p := range t.Partitions {
-			f := fetched{partition: p.Partition, code: p.ErrorCode, batches: p.RecordBatches}
+			f := fetched{partition: p.Partition, code: p.ErrorCode, extent: extent{p.LogStartOffset, p.LastStableOffset}, batches: p.RecordBatches}
 			if fork := p.DivergingEpoch; fork.EndOffset >= 0 {
 				f.fork = &mark{p.Partition, termOf(fork.Epoch), fork.EndOffset}
 			}

@@ -50,7 +50,8 @@ func (e *endpoint) OpenSource(ctx context.Context, sub bridge.Subscription) (bri
 	work := s.feed.run
 	_, err := readableLayout(ctx, s.feed.cluster, sub.Address)
 	if err == nil && !sub.Temporary {
-		s.member = &member{group: cmp.Or(e.Group, sub.ID), instance: id, topic: sub.Address, cluster: e.newCluster(id), incarnation: s.feed.incarnation}
+		s.member = &member{topic: sub.Address, incarnation: s.feed.incarnation}
+		s.member.group, s.member.instance, s.member.cluster = cmp.Or(e.Group, sub.ID), id, e.newCluster(id)
 		s.member.atMostOnce, s.member.window, s.member.overdue = sub.AtMostOnce, s.unpacker.maxCount, make(chan struct{}, 1)
 		work, err = s.hold, s.join(ctx)
 	}
@@ -200,6 +201,14 @@ func (s *source) Settle(n int) {
 	if s.member != nil {
 		s.member.settle(n)
 	}
+}
+
+// Lag counts the offsets of our partitions that are not settled yet. A temporary subscription has none.
+func (s *source) Lag() int64 {
+	if s.member == nil {
+		return 0
+	}
+	return s.feed.extents.behind(s.member.progress())
 }
 
 func (s *source) Close(ctx context.Context) (err error) {
