@@ -63,6 +63,7 @@ type Conn struct {
 	consumers   map[*Consumer]struct{}
 	temporaries map[*queue]struct{}
 	released    bool
+	headerless  bool
 }
 
 // Context ends when the connection does. Its context.Cause is what End was given: ErrShutdown, ErrTakenOver,

@@ -39,9 +39,9 @@ import (
 	"log/slog"
 	"net"
 	"reflect"
-	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/crossmq/crossmq/bridge"
@@ -96,6 +96,10 @@ type Setup struct {
 	// Store is called once, by Listen. Without it, or if it returns nil, nothing is kept on disk.
 	// The caller closes the store after Serve has returned.
 	Store func() (*store.Store, error)
+	// Estate is shared with the listeners that this one replaces, or is replaced by. It may be nil.
+	Estate *Estate
+	// Unpacked says that the engine overwrites what it receives: the endpoint has an envelope or receive exits.
+	Unpacked bool
 }
 
 // Local returns the setup of a listener with default options on a free loopback port.
@@ -129,19 +133,18 @@ type Protocol struct {
 	Serve func(c *Conn)
 }
 
-// Hub is one listener. It implements bridge.Endpoint and bridge.Server.
+// Hub is one listener. It implements bridge.Endpoint, bridge.Server and bridge.Replanner.
 type Hub struct {
 	setup    Setup
 	protocol Protocol
 	gate     *access.Gate
-	tls      *tls.Config
+	tls      atomic.Pointer[tls.Config]
+	plan     atomic.Pointer[plan]
 
 	// Listen sets these.
 	log      *slog.Logger
 	listener net.Listener
-	reflects bool                 // some route leads from this listener to itself
-	outside  []bridge.Publication // the other routes that lead here, unless their payloads suffice
-	journal  *journal             // nil without a disk
+	journal  *journal // nil without a disk
 
 	door     door
 	in       intake
@@ -170,6 +173,7 @@ func New(s Setup, p Protocol) (*Hub, error) {
 		door: door{conns: map[*Conn]struct{}{}, ids: map[string]*Conn{}, admitted: map[string]int{}, greeting: map[string]int{}},
 	}
 	h.filters.Wildcards, h.in.room.L = p.Wildcards, &h.in.mu
+	h.plan.Store(new(plan))
 	h.stampers.New = func() any { return new(stamper) }
 	var err error
 	switch {
@@ -178,9 +182,11 @@ func New(s Setup, p Protocol) (*Hub, error) {
 	case p.Wildcards.Wild(s.TopicPrefix):
 		return nil, errors.New("topic_prefix cannot hold a wildcard")
 	case s.Secure:
-		if h.tls, err = s.TLS.Server(); err != nil {
+		config, err := s.TLS.Server()
+		if err != nil {
 			return nil, fmt.Errorf("tls: %w", err)
 		}
+		h.Renew(config)
 	case !reflect.ValueOf(s.TLS).IsZero():
 		return nil, errors.New("there are tls settings, but the listener's scheme is not encrypted")
 	}
@@ -217,13 +223,8 @@ func (h *Hub) Describe(use bridge.Use, address string) (bridge.Traits, error) {
 // Listen implements bridge.Server.
 func (h *Hub) Listen(plan bridge.Plan) (err error) {
 	h.log = cmp.Or(plan.Log, slog.New(slog.DiscardHandler))
-	for _, s := range plan.Reads {
-		h.in.inlets = append(h.in.inlets, &inlet{Subscription: s, at: h.place(s.Address), arrival: make(chan struct{}, 1)})
-	}
-	for _, p := range plan.Writes {
-		if h.reflects = h.reflects || p.Reflected; !p.Reflected && !p.PayloadSuffices {
-			h.outside = append(h.outside, p)
-		}
+	if err := h.Replan(plan); err != nil {
+		return err
 	}
 	if h.listener, err = listen(h.setup.Network, h.setup.Address); err != nil {
 		return err
@@ -231,26 +232,9 @@ func (h *Hub) Listen(plan bridge.Plan) (err error) {
 	if err := h.recover(); err != nil {
 		return errors.Join(err, h.listener.Close())
 	}
+	h.inherit()
 	h.log.Info("listening", "address", h.Addr().String())
 	return nil
-}
-
-// NeedsHeaders reports whether a route from another endpoint, whose payloads do not suffice, may write to a topic
-// that a client's filter matches.
-func (c *Conn) NeedsHeaders(filter string) bool {
-	h, w := c.hub, c.hub.protocol.Wildcards
-	return slices.ContainsFunc(h.outside, func(p bridge.Publication) bool {
-		written := h.place(p.Address).name
-		if p.Address == "" {
-			prefix := h.place(p.Prefix).name
-			end := strings.LastIndex(prefix, w.Separator)
-			if end < 0 {
-				return true
-			}
-			written = prefix[:end] + w.Separator + w.Rest
-		}
-		return w.Overlaps(written, h.setup.TopicPrefix+filter)
-	})
 }
 
 // place is an address that has been read.

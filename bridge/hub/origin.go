@@ -24,7 +24,7 @@ func (p *Publisher) markOrigin(m *message.Message) {
 		return
 	}
 	qos, _ := origin(m)
-	if m.Position.Stream = ""; !p.conn.hub.reflects {
+	if m.Position.Stream = ""; !p.to.plan.reflects {
 		return
 	}
 	if p.mark == "" || QoS(p.mark[0]) != qos {

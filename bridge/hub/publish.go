@@ -22,8 +22,9 @@ type Status uint8
 
 // The statuses.
 const (
-	// Unknown: a route closed, and may or may not have delivered the message. The publisher's later messages are
-	// held back, so that a resend keeps the order: end the connection without acknowledging them.
+	// Unknown: the listener stopped or the connection ended, and a route may or may not have delivered the message.
+	// The publisher's later messages are held back, so that a resend keeps the order: end the connection without
+	// acknowledging them.
 	Unknown Status = iota
 	// Accepted: every matching route has settled the message.
 	Accepted
@@ -58,6 +59,7 @@ type Route struct {
 type destination struct {
 	Route
 	address, name string // as the client and as routes spell it
+	plan          *plan
 	inlets        []*inlet
 	temporary     bool
 }
@@ -72,7 +74,7 @@ func (c *Conn) Route(address string) Route {
 func (c *Conn) resolve(to *destination, address string) {
 	h := c.hub
 	at := h.place(address)
-	*to = destination{Route: Route{Status: Accepted, Window: MaxPending}, address: address, name: at.name, inlets: to.inlets[:0]}
+	*to = destination{Route: Route{Status: Accepted, Window: MaxPending}, address: address, name: at.name, plan: h.plan.Load(), inlets: to.inlets[:0]}
 	if to.temporary = h.hasTemporary(at); to.temporary {
 		return
 	}
@@ -84,14 +86,14 @@ func (c *Conn) resolve(to *destination, address string) {
 		to.name = h.setup.TopicPrefix + at.name
 	}
 	to.ExactlyOnce = true
-	for _, in := range h.in.inlets {
-		if in.at.topic == at.topic && h.protocol.Wildcards.Covers(in.at.name, to.name) {
-			to.inlets = append(to.inlets, in)
-			to.ExactlyOnce, to.Window = to.ExactlyOnce && in.ExactlyOnce, min(to.Window, in.Window)
+	for i := range to.plan.reads {
+		if r := &to.plan.reads[i]; h.covers(r.inlet, place{to.name, at.topic}) {
+			to.inlets = append(to.inlets, r.inlet)
+			to.ExactlyOnce, to.Window = to.ExactlyOnce && r.ExactlyOnce, min(to.Window, r.Window)
 		}
 	}
 	if len(to.inlets) == 0 {
-		to.Route = Route{Status: NoRoute, Fault: message.Faultf(message.ReasonUnknownAddress, "no route reads %.200q", address)}
+		to.Route = Route{Status: NoRoute, Fault: errNoRoute(address)}
 	}
 }
 
@@ -115,12 +117,34 @@ type Publisher struct {
 // run is some messages in a row that share their routes.
 type run struct {
 	publisher *Publisher
+	seq       uint64 // its place among all publishers' runs
 	n, bytes  int
 	parts     []part // one for each route's source; none if the hub has answered
 	one       [1]part
+	rerouted  []*part          // those that a new plan has added
 	answer    Result           // the hub's
 	faults    []*message.Fault // by message, once any is refused
 	reported  int
+}
+
+func (r *run) allParts(yield func(*part) bool) {
+	for i := range r.parts {
+		if !yield(&r.parts[i]) {
+			return
+		}
+	}
+	for _, p := range r.rerouted {
+		if !yield(p) {
+			return
+		}
+	}
+}
+
+func (r *run) refuse(i int, cause *message.Fault) {
+	if r.faults == nil {
+		r.faults = make([]*message.Fault, r.n)
+	}
+	r.faults[i] = cause
 }
 
 // NewPublisher returns a publisher for an admitted client. It calls wake when Results may have more.
@@ -161,12 +185,21 @@ func (p *Publisher) Publish(batch []message.Message) error {
 		p.broken = p.broken || err != nil || in.stopped
 		p.runs.push(r)
 		p.pending, p.bytes = p.pending+r.n, p.bytes+r.bytes
+		in.runs++
+		r.seq = in.runs
+		stranded := false
 		for i := range r.parts {
-			if part := &r.parts[i]; p.broken {
+			switch part := &r.parts[i]; {
+			case p.broken:
 				part.lost = true
-			} else {
+			case part.inlet.gone != 0:
+				stranded = true
+			default:
 				part.inlet.add(part)
 			}
+		}
+		if stranded {
+			p.conn.hub.reroute(r)
 		}
 		if p.broken || r.parts == nil {
 			p.wake()
@@ -181,6 +214,9 @@ func (p *Publisher) divide(batch []message.Message) {
 	stamper := p.conn.hub.stampers.Get().(*stamper)
 	defer p.conn.hub.stampers.Put(stamper)
 	resolved := false
+	if p.to.plan != p.conn.hub.plan.Load() {
+		p.to = destination{}
+	}
 	var r *run
 	start := 0
 	finish := func(end int) {
@@ -393,8 +429,8 @@ func (p *Publisher) Results(dst []Result) []Result {
 // progress returns how many messages every route has settled, and whether that is as far as the run will get.
 func (r *run) progress() (settled int, lost bool) {
 	settled = r.n
-	for i := range r.parts {
-		if p := &r.parts[i]; p.settled < settled || p.settled == settled && p.lost {
+	for p := range r.allParts {
+		if !p.done() && (p.settled < settled || p.settled == settled && p.lost) {
 			settled, lost = p.settled, p.lost
 		}
 	}

@@ -46,19 +46,24 @@ func TestRouteTellsBeforehand(t *testing.T) {
 	equal(t, c.Route("other").Status, NoRoute)
 }
 
-func TestNothingOvertakesAnUnknownMessage(t *testing.T) {
-	r := start(t, Local("app"), read("q"))
+func TestWhatAClosedSourceLeftUnsettledComesAgainAsItArrived(t *testing.T) {
+	setup := Local("app")
+	setup.Unpacked = true
+	r := start(t, setup, read("q"))
 	s, p, other := r.source(read("q")), r.client("").NewPublisher(nothing), r.client("").NewPublisher(nothing)
 	ok(t, p.Publish(texts("q", "1 2")))
-	received(s)
+	received(s)[1].Body = message.Text("unpacked")
 	ok(t, p.Publish(texts("q", "3")))
 	ok(t, other.Publish(texts("q", "other")))
 	s.Settle(1)
 	ok(t, s.Close(t.Context()))
 	ok(t, p.Publish(texts("q", "4")))
-	equal(t, bodies(received(r.source(read("q")))), "other")
-	equal(t, results(p), "A???")
+	equal(t, results(p), "A")
+	s = r.source(read("q"))
+	equal(t, bodies(received(s)), "2 3 other 4")
+	s.Settle(2)
 	r.stop()
+	equal(t, results(p), "AA?")
 	equal(t, results(other), "?")
 }
 

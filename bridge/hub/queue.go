@@ -126,7 +126,7 @@ func (q *queue) answer(it *item) {
 		if !e.detached {
 			e.message, e.name, e.detached = detach(e.message), strings.Clone(e.name), true
 		}
-		it.entry = &entry{message: e.message, name: e.name, sink: e.sink, seq: e.seq, size: e.size, handling: e.handling}
+		it.entry = e.apart()
 	}
 	q.hub.finish(e)
 }

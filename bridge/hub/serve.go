@@ -56,7 +56,7 @@ func (h *Hub) Serve(ctx context.Context) error {
 	err := h.listener.Close()
 	accepting.Wait()
 
-	h.in.stop()
+	h.stopIntake()
 	h.door.mu.Lock()
 	for c := range h.door.conns {
 		c.End(ErrShutdown)
@@ -70,6 +70,7 @@ func (h *Hub) Serve(ctx context.Context) error {
 	for q := range h.subscriptions {
 		q.stopExpiry()
 	}
+	h.bequeath()
 	h.mu.Unlock()
 	return errors.Join(err, h.journal.close())
 }
@@ -109,8 +110,8 @@ func (h *Hub) enter(raw net.Conn) *Conn {
 	if h.protocol.Gather {
 		c.Conn = netx.Gathering(raw)
 	}
-	if h.tls != nil {
-		c.Conn = tls.Server(c.Conn, h.tls)
+	if config := h.TLS(); config != nil {
+		c.Conn = tls.Server(c.Conn, config)
 	}
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
 	c.deadline = time.AfterFunc(h.setup.HandshakeTimeout, func() { c.End(ErrHandshakeTimeout) })

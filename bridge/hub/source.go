@@ -3,6 +3,7 @@ package hub
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/crossmq/crossmq/bridge"
@@ -18,32 +19,35 @@ const (
 
 // intake is the way in, from publishers to the routes' sources.
 type intake struct {
-	inlets []*inlet // fixed by Listen
-
 	mu      sync.Mutex // guards the inlets and the publishers
 	room    sync.Cond
+	runs    uint64
 	stopped bool
 }
 
 // inlet holds what is published for one planned source, whether or not that is open.
 type inlet struct {
-	bridge.Subscription
 	at      place
+	since   int // the version of the first plan that has it
 	arrival chan struct{}
 
 	queued, received fifo[*part]
 	backlog          int // bytes queued
 	open             bool
+	gone             int // the version of the first plan without it, or 0
 }
 
-// part is one source's copy of a run.
+// part is one source's copy of a run. A rerouted one has only a stretch of it, and starts settled up to there.
 type part struct {
 	run      *run
 	inlet    *inlet
 	messages []message.Message
+	arrived  []message.Message // the messages as they were, while the engine may overwrite them
 	settled  int
 	lost     bool // no more will be settled
 }
+
+func (p *part) done() bool { return p.settled == len(p.messages) }
 
 func (p *part) weight() int { return p.run.bytes + p.run.n*overhead }
 
@@ -67,12 +71,14 @@ func loseAll(parts *fifo[*part]) {
 	parts.drop(parts.len())
 }
 
-// stop gives every message that has no outcome yet the outcome Unknown.
-func (in *intake) stop() {
+// stopIntake gives every message that has no outcome yet the outcome Unknown.
+func (h *Hub) stopIntake() {
+	in := &h.in
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	in.stopped = true
-	for _, inlet := range in.inlets {
+	for _, r := range h.plan.Load().reads {
+		inlet := r.inlet
 		loseAll(&inlet.received)
 		loseAll(&inlet.queued)
 		signal(inlet.arrival)
@@ -84,11 +90,9 @@ func (in *intake) stop() {
 func (h *Hub) OpenSource(_ context.Context, s bridge.Subscription) (bridge.Source, error) {
 	h.in.mu.Lock()
 	defer h.in.mu.Unlock()
-	for _, in := range h.in.inlets {
-		if in.ID == s.ID && in.Address == s.Address && !in.open {
-			in.open = true
-			return &source{intake: &h.in, inlet: in}, nil
-		}
+	if in := h.plan.Load().find(s); in != nil && !in.open {
+		in.open = true
+		return &source{intake: &h.in, inlet: in, atMostOnce: s.AtMostOnce, unpacked: h.setup.Unpacked}, nil
 	}
 	return nil, fmt.Errorf("the listener's plan has no free source for %q", s.Address)
 }
@@ -96,6 +100,7 @@ func (h *Hub) OpenSource(_ context.Context, s bridge.Subscription) (bridge.Sourc
 type source struct {
 	*intake
 	*inlet
+	atMostOnce, unpacked bool
 
 	// The result of the last Receive, less what Vouch has passed, and who published it.
 	unvouched []message.Message
@@ -128,18 +133,21 @@ func (s *source) next() ([]message.Message, error) {
 			s.room.Broadcast()
 		}
 		s.backlog -= p.weight()
+		messages := p.messages[p.settled:]
 		switch {
 		case p.run.publisher.broken: // it would overtake the messages that the client has to send again
 			p.lose()
 			continue
-		case s.AtMostOnce:
+		case s.atMostOnce:
 			p.settled = len(p.messages)
 			p.run.publisher.wake()
 		default:
-			s.received.push(p)
+			if s.received.push(p); s.unpacked {
+				p.arrived = slices.Clone(p.messages)
+			}
 		}
-		s.unvouched, s.sender = p.messages, p.run.publisher.conn
-		return p.messages, nil
+		s.unvouched, s.sender = messages, p.run.publisher.conn
+		return messages, nil
 	}
 	s.unvouched, s.sender = nil, nil
 	return nil, nil
@@ -152,7 +160,7 @@ func (s *source) Settle(n int) {
 		p := s.received.items()[0]
 		step := min(n, len(p.messages)-p.settled)
 		p.settled, n = p.settled+step, n-step
-		if p.settled == len(p.messages) {
+		if p.done() {
 			s.received.drop(1)
 		}
 		if n == 0 || s.received.len() == 0 || s.received.items()[0].run.publisher != p.run.publisher {
@@ -166,14 +174,10 @@ func (s *source) Refuse(m *message.Message, cause *message.Fault) {
 	defer s.mu.Unlock()
 	for _, p := range s.received.items() {
 		for i := p.settled; i < len(p.messages); i++ {
-			if &p.messages[i] != m {
-				continue
+			if &p.messages[i] == m {
+				p.run.refuse(i, cause)
+				return
 			}
-			if p.run.faults == nil {
-				p.run.faults = make([]*message.Fault, p.run.n)
-			}
-			p.run.faults[i] = cause
-			return
 		}
 	}
 }
@@ -195,11 +199,21 @@ func (s *source) Vouch(m, opened *message.Message) *message.Fault {
 	return c.vet(opened, stamper, true)
 }
 
+// Close keeps what is unsettled for the next source, so that its publishers need not notice.
 func (s *source) Close(context.Context) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.open = false
-	loseAll(&s.received)
-	s.room.Broadcast()
+	if s.gone != 0 {
+		loseAll(&s.received)
+	}
+	for _, p := range slices.Backward(s.received.items()) {
+		if p.arrived != nil {
+			p.messages, p.arrived = p.arrived, nil
+		}
+		s.queued.insert(0, p)
+		s.backlog += p.weight()
+	}
+	s.received = fifo[*part]{}
 	return nil
 }
