@@ -76,21 +76,26 @@ func (o *Operator) Open(ctx context.Context, log *slog.Logger) (closeDisk func()
 	if err := o.Disk.Open(log); err != nil {
 		return nil, err
 	}
-	queues, err := o.Disk.List(ctx, false)
-	if err != nil {
+	if err := o.ReportOrphans(ctx, log); err != nil {
 		return nil, errors.Join(err, o.Disk.Close())
-	}
-	for _, q := range queues {
-		if o.orphaned(q) {
-			log.Warn("messages are stored for a route or target that is gone: crossmq queue replay --route moves them to one that is there",
-				"queue", q.Name, "messages", q.Messages)
-		}
 	}
 	stop, err := o.serveControl()
 	if err != nil {
 		return nil, errors.Join(err, o.Disk.Close())
 	}
 	return func() error { return errors.Join(stop(), o.Disk.Close()) }, nil
+}
+
+// ReportOrphans warns of stored messages that no route will take. The data directory must be open.
+func (o *Operator) ReportOrphans(ctx context.Context, log *slog.Logger) error {
+	queues, err := o.Disk.List(ctx, false)
+	for _, q := range queues {
+		if o.orphaned(q) {
+			log.Warn("messages are stored for a route or target that is gone: crossmq queue replay --route moves them to one that is there",
+				"queue", q.Name, "messages", q.Messages)
+		}
+	}
+	return err
 }
 
 // Do carries out a command and writes its result to out. If a bridge has the directory, that bridge does the work.

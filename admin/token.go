@@ -9,26 +9,24 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"runtime"
 	"strconv"
 )
 
 const (
 	// TokenVariable is the environment variable that gives the token in place of a file.
-	TokenVariable = "CROSSMQ_ADMIN_TOKEN" //nolint:gosec // its name
+	TokenVariable = "CROSSMQ_ADMIN_TOKEN"
 	tokenName     = "admin.token"
 	// serviceState is the packaged service's state directory, where root's commands find the service's token.
 	serviceState = "/var/lib/crossmq"
+	minToken     = 16
 	maxToken     = 512
 )
 
-var soundToken = regexp.MustCompile(`^[!-~]{16,512}$`)
-
 func parseToken(text []byte, from string) (string, error) {
 	token := bytes.TrimSpace(bytes.TrimPrefix(text, []byte("\uFEFF")))
-	if !soundToken.Match(token) {
-		return "", fmt.Errorf("%s: a token is 16 to %d ASCII characters, with no spaces", from, maxToken)
+	if len(token) < minToken || len(token) > maxToken || bytes.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
+		return "", fmt.Errorf("%s: a token is %d to %d ASCII characters, with no spaces", from, minToken, maxToken)
 	}
 	return string(token), nil
 }

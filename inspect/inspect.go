@@ -53,7 +53,7 @@ func Show(w io.Writer, r io.Reader, o Options) error {
 }
 
 func examineFile(data []byte, given rfh2.Form) finding {
-	if given.Format == "" && (bytes.HasPrefix(data, []byte("MD  ")) || bytes.HasPrefix(data, []byte("\xD4\xC4\x40\x40"))) {
+	if given.Format == "" && startsWithMD(data) {
 		return examine(data)
 	}
 	found, _ := rfh2.Detect(data)

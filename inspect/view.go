@@ -15,7 +15,9 @@ import (
 	"github.com/crossmq/crossmq/rfh2"
 )
 
-// harmless spells out the characters that a terminal would act on.
+// Harmless returns text as one line, in which the characters that a terminal would act on are spelled out.
+func Harmless(text string) string { return harmless(text, "") }
+
 func harmless(text, allowed string) string {
 	var out strings.Builder
 	for _, r := range text {
@@ -28,25 +30,45 @@ func harmless(text, allowed string) string {
 	return out.String()
 }
 
-func appendRow(dst []byte, name, value string) []byte {
-	return append(append(dst, strings.TrimRight(harmless(fmt.Sprintf("  %-24s %s", name, value), ""), " ")...), '\n')
+func appendRows(dst []byte, rows [][2]string) []byte {
+	for _, row := range rows {
+		dst = append(append(dst, strings.TrimRight(harmless(fmt.Sprintf("  %-24s %s", row[0], row[1]), ""), " ")...), '\n')
+	}
+	return dst
+}
+
+// rows returns each field's name and value.
+func (s structure) rows() (rows [][2]string) {
+	for _, field := range s.fields {
+		switch value := field.value.(type) {
+		case int32:
+			rows = append(rows, [2]string{field.name, named(field.name, value)})
+		case []string:
+			for _, text := range value {
+				rows = append(rows, [2]string{strings.TrimSuffix(field.name, "s"), text})
+			}
+		default:
+			rows = append(rows, [2]string{field.name, fmt.Sprint(value)})
+		}
+	}
+	return rows
+}
+
+func jmsRows(fields message.Fields) (rows [][2]string) {
+	for _, field := range fields {
+		value := field.Value.String()
+		if n, ok := field.Value.Int(); ok && meanings[field.Name] != nil {
+			value = named(field.Name, int32(n))
+		}
+		rows = append(rows, [2]string{field.Name, value})
+	}
+	return rows
 }
 
 func appendText(dst []byte, f *finding) []byte {
 	for _, s := range f.structures {
 		dst = fmt.Appendf(dst, "%s at offset %d\n", harmless(s.name, ""), s.offset)
-		for _, field := range s.fields {
-			switch value := field.value.(type) {
-			case int32:
-				dst = appendRow(dst, field.name, named(field.name, value))
-			case []string:
-				for _, text := range value {
-					dst = appendRow(dst, strings.TrimSuffix(field.name, "s"), text)
-				}
-			default:
-				dst = appendRow(dst, field.name, fmt.Sprint(value))
-			}
-		}
+		dst = appendRows(dst, s.rows())
 		dst = append(dst, '\n')
 	}
 	if f.message == nil {
@@ -55,14 +77,7 @@ func appendText(dst []byte, f *finding) []byte {
 	}
 	m := bridge.Readable(f.message)
 	if fields := slices.Concat(m.Headers, m.Properties); len(fields) > 0 {
-		dst = append(dst, "JMS\n"...)
-		for _, field := range fields {
-			value := field.Value.String()
-			if n, ok := field.Value.Int(); ok && meanings[field.Name] != nil {
-				value = named(field.Name, int32(n))
-			}
-			dst = appendRow(dst, field.Name, value)
-		}
+		dst = appendRows(append(dst, "JMS\n"...), jmsRows(fields))
 		dst = append(dst, '\n')
 	}
 	dst = fmt.Appendf(dst, "Body at offset %d: %s, %d bytes, CCSID %d\n", f.restAt, m.Body.Kind, len(f.rest), f.restForm.CCSID)
@@ -105,10 +120,12 @@ func quoted(text string) string {
 	return message.StringValue(strings.ToValidUTF8(text, "\uFFFD")).String()
 }
 
-// appendJSON also escapes the controls that JSON allows as they are, since a terminal acts on some.
-func appendJSON(dst []byte, f *finding) []byte {
-	for _, r := range string(appendObject(nil, f)) {
-		if r > '~' && unicode.IsControl(r) {
+func appendJSON(dst []byte, f *finding) []byte { return AppendHarmlessJSON(dst, appendObject(nil, f)) }
+
+// AppendHarmlessJSON also escapes the controls that JSON allows as they are, since a terminal acts on some.
+func AppendHarmlessJSON(dst, json []byte) []byte {
+	for _, r := range string(json) {
+		if r > '~' && unicode.In(r, unicode.Cc, unicode.Bidi_Control) {
 			dst = fmt.Appendf(dst, `\u%04x`, r)
 		} else {
 			dst = utf8.AppendRune(dst, r)

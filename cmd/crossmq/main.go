@@ -45,7 +45,7 @@ func newRoot() *cobra.Command {
 	}
 	root.PersistentFlags().StringVar(&level, "log-level", "info", "debug, info, warn or error")
 	root.PersistentFlags().StringVar(&format, "log-format", "text", "text or json")
-	root.AddCommand(a.run(), a.check(), a.put(), a.get(), a.pipe(), a.inspect(), a.convert(), a.queue(), a.channel(), a.exit(), passwd(), &cobra.Command{
+	root.AddCommand(a.run(), a.check(), a.put(), a.get(), a.pipe(), a.inspect(), a.convert(), a.queue(), a.channel(), a.exit(), passwd(), schema(), &cobra.Command{
 		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			_, err := fmt.Fprintln(cmd.OutOrStdout(), "crossmq version", root.Version)
