@@ -461,10 +461,9 @@ func TestCancelledSendLeavesTheOutcomeUnknown(t *testing.T) {
 
 func TestBadSettingsAreNamed(t *testing.T) {
 	for want, change := range map[string]func(*Options){
-		`dialect is "qpid"`:  func(o *Options) { o.Dialect = "qpid" },
 		"needs a user":       func(o *Options) { o.SASL = "plain" },
 		"client certificate": func(o *Options) { o.SASL = "external" },
-		"idle_timeout":       func(o *Options) { o.IdleTimeout = 0 },
+		"idle_timeout":       func(o *Options) { o.IdleTimeout = time.Millisecond },
 	} {
 		o := Defaults()
 		change(&o)

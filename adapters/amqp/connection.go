@@ -2,11 +2,14 @@ package amqp
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"strings"
 
 	goamqp "github.com/Azure/go-amqp"
+
+	"github.com/crossmq/crossmq/mapping/amqp/wire"
 )
 
 // connection is an open connection with its session.
@@ -24,29 +27,51 @@ func containerID(id, instance string) string {
 	return id + "." + instance
 }
 
-// connect opens c, whose link frames go to r.
-func (e *endpoint) connect(ctx context.Context, c *connection, container string, r role) (err error) {
-	c.client, err = e.logIn(ctx, container, func(socket net.Conn) net.Conn {
-		c.tap = newTap(socket, e.options.IdleTimeout, r)
+// connect opens c, whose link frames go to r. If it is to be its container's sole connection, it may fail with errPredecessor.
+func (e *endpoint) connect(ctx context.Context, c *connection, container string, sole bool, r role) error {
+	t := e.options.timeouts()
+	if e.refusesHaste.Load() {
+		t.silence = t.patience
+	}
+	o := &goamqp.ConnOptions{
+		ContainerID: container, IdleTimeout: t.silence, MaxFrameSize: incomingFrameSize,
+		Properties: map[string]any{"product": "crossmq"},
+	}
+	if sole {
+		o.Properties[wire.SolePolicy] = uint32(wire.CloseExisting)
+	}
+	var err error
+	c.client, err = e.logIn(ctx, o, func(socket net.Conn) net.Conn {
+		c.tap = newTap(socket, t, r)
+		c.asksSole = sole
 		return c.tap
 	})
-	if err != nil {
-		return err
+	if err == nil {
+		c.dialect = newDialect(e.options, c.client.Properties())
 	}
-	defer c.abortWhen(ctx)()
-	c.dialect = newDialect(e.options, c.client.Properties())
-	if c.session, err = c.client.NewSession(ctx, nil); err != nil {
-		return c.discard(err)
+	return err
+}
+
+// begin begins the connection's session.
+func (c *connection) begin(ctx context.Context) (err error) {
+	c.session, err = c.client.NewSession(ctx, nil)
+	return err
+}
+
+// heed learns from a broker's reason for not opening a connection, which may come before its open or after.
+func (e *endpoint) heed(err error) error {
+	r, ok := errors.AsType[*refusal](err)
+	switch {
+	case ok && r.field == "container-id":
+		return errPredecessor
+	case ok && strings.Contains(strings.ToLower(r.description), "idle"): // 2.4.5
+		e.refusesHaste.Store(true)
 	}
-	return nil
+	return err
 }
 
 // logIn dials the broker and gives go-amqp the socket that wrap returns.
-func (e *endpoint) logIn(ctx context.Context, container string, wrap func(net.Conn) net.Conn) (client *goamqp.Conn, err error) {
-	o := &goamqp.ConnOptions{
-		ContainerID: container, IdleTimeout: e.options.IdleTimeout, MaxFrameSize: incomingFrameSize,
-		Properties: map[string]any{"product": "crossmq"},
-	}
+func (e *endpoint) logIn(ctx context.Context, o *goamqp.ConnOptions, wrap func(net.Conn) net.Conn) (client *goamqp.Conn, err error) {
 	o.HostName, _, _ = net.SplitHostPort(e.peer.Hosts[0])
 	if e.peer.Path != "" {
 		o.HostName = "vhost:" + e.peer.Path

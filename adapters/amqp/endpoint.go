@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/internal/netx"
@@ -22,6 +23,8 @@ type endpoint struct {
 	mechanisms []string
 	// suspects holds, by publication id, how many messages a sink's successor sends one at a time.
 	suspects sync.Map
+	// refusesHaste says that the broker has refused the default idle time-out.
+	refusesHaste atomic.Bool
 }
 
 // New checks the settings and returns the endpoint. It does not connect.

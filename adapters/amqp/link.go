@@ -95,9 +95,9 @@ func (s *sink) attach(ctx context.Context, l *link) error {
 	if err := s.awaitOutcomes(); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, s.idleTimeout, errors.New("the broker did not answer a request for a link"))
+	ctx, cancel := context.WithTimeoutCause(ctx, s.patience, errors.New("the broker did not answer a request for a link"))
 	defer cancel()
-	if len(s.links) >= maxLinks {
+	if len(s.links) >= s.handles {
 		s.dropOldestLink(ctx)
 	}
 	s.mu.Lock()
@@ -138,12 +138,12 @@ func (s *sink) unblockLinks() {
 
 // answerFlows tells the broker the state of the links that it asked about. The caller holds the lock.
 func (s *sink) answerFlows() {
-	for _, l := range s.links {
+	for _, l := range s.byHandle {
 		if l.owesDrain {
 			l.deliveryCount += l.credit()
 		}
-		if l.owesFlow && !l.detached {
-			s.out = s.appendFlow(s.out, math.MaxInt32, l.handle, l.deliveryCount, l.credit(), l.owesDrain, false)
+		if l.owesFlow {
+			s.replies = s.appendFlow(s.replies, math.MaxInt32, l.handle, l.deliveryCount, l.credit(), l.owesDrain, false)
 		}
 		l.owesFlow, l.owesDrain = false, false
 	}
@@ -158,12 +158,17 @@ func (s *sink) takeLinkFrame(f *wire.Frame) error {
 		s.byHandle[f.Uint(wire.AttachHandle)], s.attaching = s.attaching, nil
 	case wire.Flow:
 		if l := s.byHandle[f.Uint(wire.FlowHandle)]; l != nil && f.Fields[wire.FlowHandle].Present() {
-			l.grantedAt, l.granted = f.Uint(wire.FlowDeliveryCount), f.Uint(wire.FlowCredit)
+			if f.Fields[wire.FlowCredit].Present() {
+				l.grantedAt, l.granted = f.Uint(wire.FlowDeliveryCount), f.Uint(wire.FlowCredit)
+			}
 			l.owesDrain = f.Fields[wire.FlowDrain].Bool()
 			l.owesFlow = l.owesFlow || l.owesDrain || f.Fields[wire.FlowEcho].Bool()
+		} else if f.Fields[wire.FlowEcho].Bool() {
+			s.replies = wire.AppendFrame(s.replies, wire.Flow, nil,
+				wire.UInt(s.nextIncoming), wire.UInt(math.MaxInt32), wire.UInt(s.nextOutgoing), wire.UInt(math.MaxInt32))
 		}
 	case wire.Detach:
-		cause := ended(f.Kind, f.Fields[wire.DetachError])
+		cause := ended(f)
 		l := s.byHandle[f.Uint(wire.DetachHandle)]
 		if l == nil || l.open > 0 {
 			return cause

@@ -1,7 +1,6 @@
 package amqp
 
 import (
-	"errors"
 	"time"
 
 	"github.com/crossmq/crossmq/adapters/amqp/listener" //nolint:depguard // it is this adapter's own
@@ -23,23 +22,19 @@ type ListenerOptions struct {
 func ListenerDefaults() ListenerOptions {
 	d := Defaults()
 	return ListenerOptions{
-		IdleTimeout: d.IdleTimeout, TextBody: d.TextBody, PropertyNames: d.PropertyNames,
+		IdleTimeout: time.Minute, TextBody: d.TextBody, PropertyNames: d.PropertyNames,
 		MaxTransactionMessages: 100_000, MaxTransactionBytes: 128 << 20,
 	}
 }
 
 // Listen checks the settings and returns the endpoint. It does not take the address.
 func Listen(s hub.Setup, o ListenerOptions) (*hub.Hub, error) {
-	shared := Defaults()
-	shared.IdleTimeout, shared.TextBody, shared.PropertyNames = o.IdleTimeout, o.TextBody, o.PropertyNames
-	if err := shared.check(); err != nil {
+	if err := checkIdleTimeout(o.IdleTimeout); err != nil {
 		return nil, err
 	}
-	if o.MaxTransactionMessages < 1 {
-		return nil, errors.New("max_transaction_messages must be at least 1")
-	}
+	shared := dialect{TextBody: o.TextBody, PropertyNames: o.PropertyNames}
 	server := &listener.Server{
-		IdleTimeout: o.IdleTimeout, MaxMessageSize: min(s.MaxMessageSize, maxMessageSize), Profile: dialect(shared).profile(""),
+		IdleTimeout: o.IdleTimeout, MaxMessageSize: min(s.MaxMessageSize, maxMessageSize), Profile: shared.profile(""),
 		MaxTransactionMessages: o.MaxTransactionMessages, MaxTransactionBytes: int(o.MaxTransactionBytes),
 		Check: func(address string) error {
 			_, err := parseNode(address)

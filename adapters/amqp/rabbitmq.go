@@ -1,116 +1,100 @@
 package amqp
 
 import (
-	"context"
+	"cmp"
+	"errors"
 	"fmt"
 	"math"
-	"net"
 	"net/url"
 	"strings"
 
-	goamqp "github.com/Azure/go-amqp"
-
 	"github.com/crossmq/crossmq/bridge"
+	mapping "github.com/crossmq/crossmq/mapping/amqp"
 	"github.com/crossmq/crossmq/mapping/amqp/wire"
+	"github.com/crossmq/crossmq/message"
 )
 
 // escape percent-encodes a name in a RabbitMQ address.
 func escape(name string) string { return strings.ReplaceAll(url.QueryEscape(name), "+", "%20") }
 
 // bindQueue makes the queue that stands for a subscription on RabbitMQ, which has only queues to read from.
-func (e *endpoint) bindQueue(ctx context.Context, queue, topic string, s bridge.Subscription) error {
-	ctx, cancel := context.WithTimeout(ctx, e.options.IdleTimeout)
-	defer cancel()
-	credited := make(chan struct{}, 1)
-	client, err := e.logIn(ctx, containerID(s.ID, s.Instance)+".management", func(c net.Conn) net.Conn { return flowWatcher{c, credited} })
-	if err != nil {
-		return err
-	}
-	defer client.Close()
-	m, err := openManagement(ctx, client, credited)
-	if err != nil {
-		return err
-	}
-	// One consumer at a time keeps the order when a dead connection lingers. The default delivery limit drops messages,
+func (c *connection) bindQueue(topic string, sub bridge.Subscription) error {
+	text, yes := message.StringValue, message.BoolValue(true)
+	// One consumer at a time keeps the order among replicas. The default delivery limit drops messages,
 	// and so does -1, at their first return.
-	arguments := map[string]any{"x-queue-type": "quorum", "x-single-active-consumer": true, "x-delivery-limit": math.MaxInt32}
-	if s.Temporary {
+	arguments := message.MapValue(
+		text("x-queue-type"), text("quorum"), text("x-single-active-consumer"), yes, text("x-delivery-limit"), message.LongValue(math.MaxInt32))
+	if sub.Temporary {
 		const unusedMilliseconds = 60_000
-		arguments = map[string]any{"x-expires": unusedMilliseconds, "x-queue-type": "classic"}
+		arguments = message.MapValue(text("x-queue-type"), text("classic"), text("x-expires"), message.LongValue(unusedMilliseconds))
 	}
-	// A queue that exists with other arguments (409) is the operator's, and is used as it is.
-	if err := m.request(ctx, "PUT", "/queues/"+escape(queue),
-		map[string]any{"durable": true, "auto_delete": s.Temporary, "arguments": arguments}); err != nil {
+	if err := c.manage("PUT", "/queues/"+escape(sub.ID),
+		text("durable"), yes, text("auto_delete"), message.BoolValue(sub.Temporary), text("arguments"), arguments); err != nil {
 		return err
 	}
-	return m.request(ctx, "POST", "/bindings",
-		map[string]any{"source": e.options.Exchange, "destination_queue": queue, "binding_key": topic, "arguments": map[string]any{}})
+	return c.manage("POST", "/bindings", text("source"), text(c.dialect.Exchange), text("destination_queue"), text(sub.ID),
+		text("binding_key"), text(topic), text("arguments"), message.MapValue())
 }
 
-// management is RabbitMQ's pair of links for HTTP over AMQP.
-type management struct {
-	requests *goamqp.Sender
-	replies  *goamqp.Receiver
+// lockQueue makes an empty queue that is the connection's alone and lasts as long. It fails with errPredecessor
+// while another connection has it.
+func (c *connection) lockQueue(name string) error {
+	text := message.StringValue
+	err := c.manage("PUT", "/queues/"+escape(name), text("exclusive"), message.BoolValue(true), text("durable"), message.BoolValue(false),
+		text("arguments"), message.MapValue(text("x-queue-type"), text("classic")))
+	if err != nil && strings.Contains(err.Error(), "exclusive access") {
+		return errPredecessor
+	}
+	return err
 }
 
-func openManagement(ctx context.Context, client *goamqp.Conn, credited <-chan struct{}) (m management, err error) {
-	const address, name = "/management", "management-link-pair"
-	session, err := client.NewSession(ctx, nil)
-	if err != nil {
-		return m, err
-	}
-	paired, settled := map[string]any{"paired": true}, goamqp.SenderSettleModeSettled.Ptr()
-	m.requests, err = session.NewSender(ctx, address,
-		&goamqp.SenderOptions{Name: name, Properties: paired, SettlementMode: settled, SourceAddress: address})
-	if err != nil {
-		return m, err
-	}
-	m.replies, err = session.NewReceiver(ctx, address,
-		&goamqp.ReceiverOptions{Name: name, Properties: paired, RequestedSenderSettleMode: settled, TargetAddress: address, Credit: 8})
-	if err != nil {
-		return m, err
-	}
-	select {
-	case <-credited:
-		return m, nil
-	case <-ctx.Done():
-		return m, ctx.Err()
-	}
-}
+// manage makes one request, whose body is a map, in RabbitMQ's HTTP over AMQP.
+func (c *connection) manage(method, path string, body ...message.Value) error {
+	var none message.Value
+	text := message.StringValue
+	request := wire.Properties.AppendList(nil, text(method), none, text(path), text(method), text("$me"))
+	request = wire.Append(wire.Value.Append(request), message.MapValue(body...))
 
-// flowWatcher tells when go-amqp, in the background, has sent credit. RabbitMQ refuses a request that comes before it.
-type flowWatcher struct {
-	net.Conn
-	credited chan<- struct{}
-}
-
-func (w flowWatcher) Write(p []byte) (int, error) {
-	var f wire.Frame
-	if f.Parse(p) == nil && f.Kind == wire.Flow {
-		select {
-		case w.credited <- struct{}{}:
-		default:
-		}
-	}
-	return w.Conn.Write(p)
-}
-
-func (m management) request(ctx context.Context, method, path string, body map[string]any) error {
-	me := "$me"
-	request := &goamqp.Message{Properties: &goamqp.MessageProperties{MessageID: method, To: &path, Subject: &method, ReplyTo: &me}, Value: body}
-	if err := m.requests.Send(ctx, request, nil); err != nil {
+	a := c.beginAside()
+	reply, err := a.askManagement(request)
+	if err = cmp.Or(err, a.end()); err != nil {
 		return fmt.Errorf("%s %s: %w", method, path, err)
 	}
-	reply, err := m.replies.Receive(ctx, nil)
-	if err != nil {
-		return fmt.Errorf("%s %s: %w", method, path, err)
-	}
-	status := "no status"
-	if reply.Properties != nil && reply.Properties.Subject != nil {
-		status = *reply.Properties.Subject
-	}
-	if !strings.HasPrefix(status, "2") && status != "409" {
-		return fmt.Errorf("%s %s: %s %.200v", method, path, status, reply.Value)
+	var m message.Message
+	new(mapping.Decoder).Decode(&m, reply, 0)
+	// A queue that exists with other arguments (409) is the operator's, and is used as it is.
+	if status := m.Headers.Get(message.JMSType).Str(); !strings.HasPrefix(status, "2") && status != "409" {
+		return fmt.Errorf("%s %s: status %.10q: %.400s", method, path, status, m.Body.Data)
 	}
 	return nil
+}
+
+// askManagement attaches the pair of links that a request needs, sends it, and returns the reply.
+func (a *aside) askManagement(request []byte) (reply []byte, err error) {
+	const requests, replies = 0, 1 // handles
+	var none message.Value
+	address, settled := message.StringValue("/management"), message.FromBits(message.UByte, wire.SendsSettled)
+	attach := func(handle uint32, deliveryCount message.Value) {
+		a.send(wire.Attach, nil, message.StringValue("management-link-pair"), wire.UInt(handle), message.BoolValue(handle == replies),
+			settled, message.FromBits(message.UByte, 0), wire.Source.List(address), wire.Target.List(address), none, none, deliveryCount, none, none, none,
+			message.MapValue(wire.Symbol("paired"), message.BoolValue(true)))
+	}
+	attach(requests, wire.UInt(0))
+	credited, err := a.await(wire.Flow)
+	if err != nil {
+		return nil, err
+	}
+	attach(replies, none)
+	attached, err := a.await(wire.Attach)
+	if err != nil {
+		return nil, err
+	}
+	a.send(wire.Flow, nil, credited.Fields[wire.FlowNextOutgoingID], wire.UInt(asideWindow), wire.UInt(0), wire.UInt(math.MaxInt32),
+		wire.UInt(replies), attached.Fields[wire.AttachDeliveryCount], wire.UInt(1))
+	a.send(wire.Transfer, request, wire.UInt(requests), wire.UInt(0), message.BytesValue([]byte{0}), wire.UInt(0), message.BoolValue(true))
+	f, err := a.await(wire.Transfer)
+	if err == nil && f.Fields[wire.TransferMore].Bool() {
+		err = errors.New("the reply is longer than a frame")
+	}
+	return f.Payload, err
 }

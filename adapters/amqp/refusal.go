@@ -14,21 +14,23 @@ import (
 type refusal struct {
 	action                 string
 	condition, description string
+	field                  string // the one that is invalid, if it says
 }
 
 func newRefusal(action string, amqpError message.Value) *refusal {
-	return &refusal{action, wire.Field(amqpError, 0).Str(), wire.Field(amqpError, 1).Str()}
+	return &refusal{action, wire.Field(amqpError, 0).Str(), wire.Field(amqpError, 1).Str(), wire.LookUp(wire.Field(amqpError, 2), "invalid-field").Str()}
 }
 
-func ended(by wire.Descriptor, amqpError message.Value) *refusal {
-	action := "closed the connection"
-	switch by {
+// ended reads a detach, end or close.
+func ended(f *wire.Frame) *refusal {
+	switch f.Kind {
 	case wire.Detach:
-		action = "closed the link"
+		return newRefusal("closed the link", f.Fields[wire.DetachError])
 	case wire.End:
-		action = "ended the session"
+		return newRefusal("ended the session", f.Fields[0])
+	default:
+		return newRefusal("closed the connection", f.Fields[0])
 	}
-	return newRefusal(action, amqpError)
 }
 
 func (r *refusal) Error() string {

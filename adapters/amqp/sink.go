@@ -32,6 +32,7 @@ type sink struct {
 	encoded, out []byte
 
 	// Under the tap's lock.
+	sending   bool // Send is running
 	attaching *link
 	byHandle  map[uint32]*link // the broker's handles
 	sent      []transfer       // of this batch, in order
@@ -49,8 +50,12 @@ type transfer struct {
 
 func (e *endpoint) OpenSink(ctx context.Context, p bridge.Publication) (bridge.Sink, error) {
 	s := &sink{endpoint: e, publication: p, links: map[string]*link{}, byHandle: map[uint32]*link{}}
-	if err := e.connect(ctx, &s.connection, containerID(p.ID, p.Instance), s); err != nil {
-		return nil, err
+	if err := e.connect(ctx, &s.connection, containerID(p.ID, p.Instance), false, s); err != nil {
+		return nil, e.heed(err)
+	}
+	defer s.abortWhen(ctx)()
+	if err := s.begin(ctx); err != nil {
+		return nil, e.heed(s.discard(err))
 	}
 	s.encoder = e.encoderFor(s.dialect)
 	if n, ok := e.suspects.LoadAndDelete(p.ID); ok {
@@ -73,7 +78,9 @@ func (s *sink) Close(ctx context.Context) error { return s.close(ctx) }
 
 func (s *sink) Send(ctx context.Context, batch []bridge.Outbound) error {
 	defer s.abortWhen(ctx)()
-	s.usesBefore = s.uses
+	s.mu.Lock()
+	s.sending, s.usesBefore = true, s.uses
+	s.mu.Unlock()
 	started, err := 0, s.failure()
 	for now := time.Now(); started < len(batch) && err == nil; started++ {
 		if len(s.out) == 0 { // after a write, which may have waited
@@ -101,7 +108,7 @@ func (s *sink) send(ctx context.Context, o *bridge.Outbound, now int64) error {
 		err = message.Faultf(message.ReasonTooBig, "the message takes %d bytes in AMQP, and the broker takes %d", len(s.encoded), l.maxSize)
 	}
 	if err == nil {
-		err = s.begin(l, &o.Outcome)
+		err = s.takeCredit(l, &o.Outcome)
 	}
 	if err != nil {
 		if o.Outcome = retry(err); errors.As(err, new(*message.Fault)) {
@@ -116,18 +123,18 @@ func (s *sink) send(ctx context.Context, o *bridge.Outbound, now int64) error {
 	return s.awaitOutcomes()
 }
 
-// begin takes a link's credit for the next delivery. It fails if the message had better wait for another try.
-func (s *sink) begin(l *link, outcome *bridge.Outcome) error {
+// takeCredit begins the next delivery. It fails if the message had better wait for another try.
+func (s *sink) takeCredit(l *link, outcome *bridge.Outcome) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !l.ready() {
-		patience := time.NewTimer(s.idleTimeout)
+		patience := time.NewTimer(s.patience)
 		defer patience.Stop()
 		if err := s.await(l.ready, patience.C); err != nil {
 			return err
 		}
 		if !l.ready() {
-			l.blocked = fmt.Errorf("the broker gave no credit for %v, as it does when a queue is full", s.idleTimeout)
+			l.blocked = fmt.Errorf("the broker gave no credit for %v, as it does when a queue is full", s.patience)
 		}
 	}
 	if l.blocked != nil {
@@ -170,11 +177,7 @@ func (s *sink) hasRoom() bool {
 func (s *sink) awaitOutcomes() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err := s.await(func() bool { return s.open == 0 }, nil); err != nil {
-		return err
-	}
-	s.answerFlows()
-	return s.flush()
+	return s.await(func() bool { return s.open == 0 }, nil)
 }
 
 // await writes what is due and waits for a condition, or for giveUp. The caller holds the lock, which await lets go meanwhile.
@@ -224,6 +227,8 @@ func (s *sink) finish(err error, batchSize int) {
 	clear(s.sent)
 	s.sent = s.sent[:0]
 	s.unblockLinks()
+	s.sending = false
+	s.answer()
 	if cap(s.encoded) > keptBufferSize {
 		s.encoded = nil
 	}
@@ -240,7 +245,20 @@ func (s *sink) take(f *wire.Frame) error {
 	}
 }
 
-func (s *sink) caughtUp() bool { return s.awaited != nil && s.awaited() }
+func (s *sink) caughtUp() bool {
+	if !s.sending {
+		s.answer()
+	}
+	return s.awaited != nil && s.awaited()
+}
+
+// answer writes what the broker is owed, when there is nothing to send. The caller holds the lock.
+func (s *sink) answer() {
+	if s.answerFlows(); len(s.replies) > 0 && !s.closing {
+		_ = s.write(s.replies) // a failure shows in the next Send
+	}
+	s.replies = s.replies[:0]
+}
 
 func (s *sink) takeOutcomes(f *wire.Frame) error {
 	first, last := f.Range()

@@ -30,7 +30,7 @@ type source struct {
 
 	// Receive's own.
 	decoder mapping.Decoder
-	spare   [][]byte
+	spare   []arrival
 
 	// Under the tap's lock.
 	handle        uint32
@@ -41,8 +41,8 @@ type source struct {
 	returnable    bool   // messages can be given back
 	unseen        int    // of the first window, if so
 	partial       delivery
-	parts         [][]byte // of partial, if it is under way
-	arrived       [][]byte // not yet received
+	parts         [][]byte  // of partial, if it is under way
+	arrived       []arrival // not yet received
 	unsettled     []delivery
 	bytes         int // of unsettled
 	out           []byte
@@ -54,16 +54,22 @@ type delivery struct {
 	id      uint32
 	size    int
 	settled bool // by the broker
+	format  uint32
 }
 
-func (s *source) start(window int, atMostOnce bool) {
+type arrival struct {
+	data   []byte
+	format uint32
+}
+
+func (s *source) start(window int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.handle, s.window = s.lastHandle, window
 	if s.dialect.Prefetch > 0 {
 		s.window, s.once = min(window, s.dialect.Prefetch), s.once && window <= s.dialect.Prefetch
 	}
-	if s.returnable = !atMostOnce; s.returnable {
+	if s.returnable {
 		s.unseen = s.window
 	}
 	s.grant()
@@ -72,10 +78,13 @@ func (s *source) start(window int, atMostOnce bool) {
 func (s *source) take(f *wire.Frame) error {
 	switch f.Kind {
 	case wire.Attach:
+		if s.returnable && f.Uint(wire.AttachSenderMode) == wire.SendsSettled && f.Fields[wire.AttachSource].Present() {
+			return errors.New("the broker would settle messages as it sends them, which only delivery: at_most_once allows")
+		}
 		s.deliveryCount = f.Uint(wire.AttachDeliveryCount)
 	case wire.Detach:
 		// go-amqp must not answer it: its closing detach would delete a durable subscription.
-		return ended(f.Kind, f.Fields[wire.DetachError])
+		return ended(f)
 	case wire.Flow:
 		s.stopped = s.stopped || s.leaving && f.Fields[wire.FlowHandle].Present() && f.Uint(wire.FlowCredit) == 0
 		if f.Fields[wire.FlowEcho].Bool() && s.window > 0 {
@@ -93,7 +102,7 @@ func (s *source) takeTransfer(f *wire.Frame) error {
 		if !f.Fields[wire.TransferID].Present() {
 			return errors.New("the broker sent a message without a delivery-id")
 		}
-		s.partial = delivery{id: f.Uint(wire.TransferID)}
+		s.partial = delivery{id: f.Uint(wire.TransferID), format: f.Uint(wire.TransferFormat)}
 	}
 	s.partial.size += len(f.Payload)
 	s.partial.settled = s.partial.settled || f.Fields[wire.TransferSettled].Bool()
@@ -118,7 +127,7 @@ func (s *source) takeTransfer(f *wire.Frame) error {
 		if len(s.parts) > 1 {
 			data = bytes.Join(s.parts, nil)
 		}
-		s.arrived = append(s.arrived, data)
+		s.arrived = append(s.arrived, arrival{data, s.partial.format})
 	}
 	clear(s.parts)
 	s.parts = s.parts[:0]
@@ -132,8 +141,8 @@ func (s *source) caughtUp() bool {
 
 // grant lets the broker send more once half of what there is room for has been used, and writes what is due.
 func (s *source) grant() {
-	credit, frames := s.window-len(s.unsettled), min((s.byteLimit-s.bytes)/incomingFrameSize, math.MaxInt32)
-	if s.window > 0 && (credit > 2*s.credit || frames > 2*s.frameCredit) {
+	credit, frames := s.window-len(s.unsettled), min(max(s.byteLimit-s.bytes, 0)/incomingFrameSize, math.MaxInt32)
+	if s.window > 0 && (credit > 2*s.credit || frames > 2*max(s.frameCredit, 0)) {
 		s.credit, s.frameCredit = credit, frames
 		s.appendGrant()
 	}
@@ -169,11 +178,15 @@ func (s *source) Receive(ctx context.Context) ([]message.Message, error) {
 	}
 }
 
-func (s *source) decode(arrived [][]byte) []message.Message {
+func (s *source) decode(arrived []arrival) []message.Message {
 	messages, now := make([]message.Message, len(arrived)), time.Now().UnixMilli()
-	for i := range messages {
+	for i, a := range arrived {
 		m := &messages[i]
-		s.decoder.Decode(m, arrived[i], now)
+		if a.format == 0 {
+			s.decoder.Decode(m, a.data, now)
+		} else {
+			m.Body, m.Fault = message.Binary(a.data), message.Faultf(message.ReasonFormat, "AMQP message-format %#x is not supported", a.format)
+		}
 		m.Address = s.addressOf(m.Address)
 	}
 	clear(arrived)
@@ -203,15 +216,13 @@ func (s *source) Settle(n int) {
 
 // dispose settles the n oldest deliveries, with one frame for each run of ids.
 func (s *source) dispose(n int, outcome wire.Descriptor) {
-	done, state, first := s.unsettled[:n], outcome.List(), 0
-	for i, d := range done {
+	done, state := s.unsettled[:n], outcome.List()
+	for _, d := range done {
 		s.bytes -= d.size
-		if d.settled {
-			first = i + 1
-		} else if i+1 == n || done[i+1].settled || done[i+1].id != d.id+1 || done[i+1].id == 0 {
-			s.out, first = wire.AppendSettlement(s.out, true, done[first].id, d.id, state), i+1
-		}
 	}
+	wire.Runs(done, func(d delivery) (uint32, bool) { return d.id, !d.settled }, func(first, last uint32) {
+		s.out = wire.AppendSettlement(s.out, true, first, last, state)
+	})
 	s.unsettled = s.unsettled[n:]
 }
 

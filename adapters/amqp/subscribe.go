@@ -1,10 +1,12 @@
 package amqp
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"log/slog"
 
 	goamqp "github.com/Azure/go-amqp"
 
@@ -22,27 +24,38 @@ func (e *endpoint) OpenSource(ctx context.Context, sub bridge.Subscription) (bri
 	if sub.Temporary {
 		sub.ID += "." + rand.Text()
 	}
-	s := &source{node: n, wildcards: n.hasWildcards(), once: sub.Once, byteLimit: max(sub.WindowBytes, minWindowBytes)}
-	if err := e.connect(ctx, &s.connection, containerID(sub.ID, sub.Instance), s); err != nil {
+	sub.Log = cmp.Or(sub.Log, slog.New(slog.DiscardHandler))
+	s, err := afterPredecessor(ctx, sub.Log, func() (*source, error) {
+		s := &source{node: n, wildcards: n.hasWildcards(), once: sub.Once, byteLimit: max(sub.WindowBytes, minWindowBytes), returnable: !sub.AtMostOnce}
+		return s, e.heed(e.openSource(ctx, s, sub))
+	})
+	if err != nil {
 		return nil, err
 	}
-	defer s.abortWhen(ctx)()
-	if err := e.subscribe(ctx, s, sub); err != nil {
-		return nil, fmt.Errorf("reading %s: %w", sub.Address, s.discard(err))
-	}
-	s.start(max(sub.Window, 1), sub.AtMostOnce)
+	s.start(max(sub.Window, 1))
 	return s, nil
 }
 
+func (e *endpoint) openSource(ctx context.Context, s *source, sub bridge.Subscription) error {
+	if err := e.connect(ctx, &s.connection, containerID(sub.ID, sub.Instance), needsClaim(sub), s); err != nil {
+		return err
+	}
+	defer s.abortWhen(ctx)()
+	if err := s.subscribe(ctx, sub); err != nil {
+		return fmt.Errorf("reading %s: %w", sub.Address, s.discard(err))
+	}
+	return nil
+}
+
 // subscribe attaches the source's link.
-func (e *endpoint) subscribe(ctx context.Context, s *source, sub bridge.Subscription) error {
+func (s *source) subscribe(ctx context.Context, sub bridge.Subscription) error {
 	const manualCredit = -1
 	n := s.node
 	switch {
 	case sub.Filter != "" && s.dialect.Dialect == rabbitMQ:
 		return fmt.Errorf("RabbitMQ does not apply selectors: %s", selectHere)
 	case n.topic && s.dialect.Dialect == rabbitMQ:
-		if err := e.bindQueue(ctx, sub.ID, n.name, sub); err != nil {
+		if err := s.bindQueue(n.name, sub); err != nil {
 			return err
 		}
 		n = node{name: sub.ID}
@@ -68,6 +81,14 @@ func (e *endpoint) subscribe(ctx context.Context, s *source, sub bridge.Subscrip
 	}
 	address, err := s.dialect.target(n, false)
 	if err != nil {
+		return err
+	}
+	if needsClaim(sub) {
+		if err := s.claim(ctx, sub); err != nil {
+			return err
+		}
+	}
+	if err := s.begin(ctx); err != nil {
 		return err
 	}
 	receiver, err := s.session.NewReceiver(ctx, address, o)

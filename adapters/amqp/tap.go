@@ -20,7 +20,8 @@ const (
 	incomingFrameSize = 16 << 10
 	outgoingFrameSize = 128 << 10
 	// frameLimit forgives a broker an overlong error frame.
-	frameLimit = 1 << 20
+	frameLimit   = 1 << 20
+	farewellTime = 100 * time.Millisecond
 )
 
 // role is the source or the sink of a connection. The tap calls it on go-amqp's reader, holding its lock.
@@ -32,11 +33,13 @@ type role interface {
 }
 
 // tap is go-amqp's net.Conn. It keeps the session's counts (2.5.6), and the frames that move messages from go-amqp.
-// Writes are whole frames, which the socket keeps apart, so writers need no lock.
+// Writes are whole frames, and may come from any goroutine.
 type tap struct {
 	net.Conn
-	idleTimeout time.Duration
-	role        role
+	timeouts
+	asksSole bool
+	writing  sync.Mutex
+	role     role
 
 	// The reader's own.
 	frames wire.FrameReader
@@ -50,17 +53,19 @@ type tap struct {
 
 	mu                         sync.Mutex
 	peerFrameSize              int
+	sole                       bool // the broker can keep a container to one connection
+	handles                    int  // the most links that it takes
 	nextIncoming, nextOutgoing uint32
 	peerIncoming, peerWindow   uint32 // the peer takes peerWindow frames from peerIncoming on
 	lastHandle                 uint32 // ours, of the link that was attached last
 	begun                      bool
 	channel                    uint16 // the broker's for the session, once that has begun
-	probe                      probe
+	aside                      *aside
 	closing                    bool // we have ended the session
 }
 
-func newTap(socket net.Conn, idleTimeout time.Duration, r role) *tap {
-	t := &tap{Conn: socket, idleTimeout: idleTimeout, role: r, changed: make(chan struct{}, 1), dead: make(chan struct{})}
+func newTap(socket net.Conn, limits timeouts, r role) *tap {
+	t := &tap{Conn: socket, timeouts: limits, role: r, changed: make(chan struct{}, 1), dead: make(chan struct{})}
 	t.frames = wire.FrameReader{From: socket, Limit: frameLimit}
 	return t
 }
@@ -70,7 +75,7 @@ func (t *tap) Read(p []byte) (int, error) {
 	for len(t.passed) == 0 {
 		if !t.frames.Ready() {
 			t.catchUp()
-			_ = t.Conn.SetReadDeadline(time.Now().Add(t.idleTimeout))
+			_ = t.Conn.SetReadDeadline(time.Now().Add(t.silence))
 		}
 		err := t.frames.Next(&t.frame)
 		if err == nil {
@@ -100,9 +105,8 @@ func (t *tap) catchUp() {
 func (t *tap) dispatch(f *wire.Frame) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.begun && f.Kind >= wire.Begin && f.Kind <= wire.End && f.Channel() != t.channel {
-		t.probe.take(f)
-		return nil
+	if f.Kind >= wire.Begin && f.Kind <= wire.End && t.aside != nil && (!t.begun || f.Channel() != t.channel) {
+		return t.aside.take(f)
 	}
 	switch f.Kind {
 	case wire.Transfer:
@@ -118,16 +122,19 @@ func (t *tap) dispatch(f *wire.Frame) error {
 			return err
 		}
 	case wire.Open:
-		t.peerFrameSize = outgoingFrameSize
+		t.peerFrameSize, t.sole = outgoingFrameSize, wire.Has(f.Fields[wire.OpenOffers], wire.SoleConnection)
 		if size := f.Uint(wire.OpenMaxFrameSize); size != 0 {
 			t.peerFrameSize = int(min(max(size, wire.MinFrameSize), outgoingFrameSize))
 		}
 	case wire.Begin:
-		t.begun, t.channel = true, f.Channel()
+		t.begun, t.channel, t.handles = true, f.Channel(), maxLinks
+		if f.Fields[wire.BeginHandleMax].Present() {
+			t.handles = int(min(f.Uint(wire.BeginHandleMax), maxLinks-1)) + 1
+		}
 		t.nextIncoming, t.peerWindow = f.Uint(wire.BeginNextOutgoingID), f.Uint(wire.BeginIncomingWindow)
 	case wire.End, wire.Close:
 		if !t.closing || f.Fields[0].Present() {
-			return ended(f.Kind, f.Fields[0])
+			return ended(f)
 		}
 	case 0:
 		if !wire.IsProtocolHeader(f.Bytes) {
@@ -141,20 +148,31 @@ func (t *tap) dispatch(f *wire.Frame) error {
 // Write sends one of go-amqp's frames.
 func (t *tap) Write(p []byte) (int, error) {
 	var f wire.Frame
-	if f.Parse(p) == nil && (f.Kind == wire.Attach || f.Kind == wire.End) {
+	frame := p
+	switch _ = f.Parse(p); { // one that cannot be read passes as it is
+	case f.Kind == wire.Open && t.asksSole: // go-amqp has no option for this
+		f.Fields[wire.OpenDesires] = message.ArrayValue(message.Symbol, wire.Symbol(wire.SoleConnection))
+		frame = wire.AppendFrame(nil, wire.Open, nil, f.Fields[:]...)
+	case f.Kind == wire.Attach || f.Kind == wire.End:
 		t.mu.Lock()
 		t.lastHandle, t.closing = f.Uint(wire.AttachHandle), f.Kind == wire.End
 		t.mu.Unlock()
 	}
-	if err := t.write(p); err != nil {
+	if err := t.write(frame); err != nil {
 		return 0, err
 	}
 	return len(p), nil
 }
 
 func (t *tap) write(frames []byte) error {
-	_ = t.Conn.SetWriteDeadline(time.Now().Add(t.idleTimeout))
-	if _, err := t.Conn.Write(frames); err != nil {
+	t.writing.Lock()
+	defer t.writing.Unlock()
+	_ = t.Conn.SetWriteDeadline(time.Now().Add(t.patience))
+	_, err := t.Conn.Write(frames)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		err = fmt.Errorf("the broker took nothing for %v (idle_timeout)", t.patience)
+	}
+	if err != nil {
 		return t.fail(err)
 	}
 	return nil
@@ -175,11 +193,16 @@ func (t *tap) fail(err error) error {
 	t.failed.Do(func() {
 		switch {
 		case errors.Is(err, os.ErrDeadlineExceeded):
-			err = fmt.Errorf("the broker did not respond for %v (idle_timeout)", t.idleTimeout)
+			err = fmt.Errorf("the broker did not respond for %v (idle_timeout)", t.silence)
 		case errors.Is(err, io.EOF):
 			err = errors.New("the broker dropped the connection")
 		}
 		t.err = err
+		if errors.As(err, new(*refusal)) && t.writing.TryLock() { // never into the middle of a frame
+			defer t.writing.Unlock()
+			_ = t.Conn.SetWriteDeadline(time.Now().Add(farewellTime))
+			_, _ = t.Conn.Write(wire.AppendFrame(nil, wire.Close, nil)) // 2.4.3
+		}
 		close(t.dead)
 		_ = t.Conn.Close()
 	})

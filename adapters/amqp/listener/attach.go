@@ -31,11 +31,7 @@ const (
 	targetCapabilitiesField = distributionField
 )
 
-// The settle modes that are not the default (2.8.2, 2.8.3).
-const (
-	sendsSettled  = 1
-	settlesSecond = 1
-)
+const rejectedName = "amqp:rejected:list"
 
 // priorityProperty is the link property for deliver-to-one.
 const priorityProperty = "x-deliver-to-one"
@@ -90,7 +86,7 @@ func (l *link) node(terminus, capabilities message.Value) (address string, field
 		return "", fields, nil
 	}
 	fields[addressField] = message.StringValue(address)
-	if (has(capabilities, "topic") || has(capabilities, "temporary-topic")) && message.ParsePlace(address).Kind == "" {
+	if (wire.Has(capabilities, "topic") || wire.Has(capabilities, "temporary-topic")) && message.ParsePlace(address).Kind == "" {
 		address = "topic://" + address
 	}
 	return address, fields, c.checkAddress(address)
@@ -106,15 +102,17 @@ func (c *connection) checkAddress(address string) error {
 // known returns those of a terminus's capabilities that mean something here.
 func known(capabilities message.Value) message.Value {
 	names := []string{"queue", "topic", "temporary-queue", "temporary-topic", "shared", "global"}
-	return symbols(slices.DeleteFunc(names, func(name string) bool { return !has(capabilities, name) })...)
+	return symbols(slices.DeleteFunc(names, func(name string) bool { return !wire.Has(capabilities, name) })...)
 }
 
 // openReceiver makes the link one that the client sends on, and returns its target.
 func (l *link) openReceiver(f *wire.Frame) (target message.Value, err error) {
 	c, asked := l.session.conn, f.Fields[wire.AttachTarget]
 	r := &receiver{
-		link: l, deliveryCount: f.Uint(wire.AttachDeliveryCount), settles: f.Uint(wire.AttachReceiverMode) != settlesSecond,
+		link: l, deliveryCount: f.Uint(wire.AttachDeliveryCount), second: f.Uint(wire.AttachReceiverMode) == wire.SettlesSecond,
 	}
+	outcomes := wire.Field(f.Fields[wire.AttachSource], outcomesField)
+	r.mayReject = outcomes.Str() == "" && len(outcomes.Items()) == 0 || wire.Has(outcomes, rejectedName)
 	r.job = job{conn: c, work: r.answer}
 	r.publisher = c.client.NewPublisher(r.wake)
 	switch wire.DescriptorOf(asked) {
@@ -149,23 +147,31 @@ func (c *connection) routed(address string) error {
 func (l *link) openSender(f *wire.Frame) (source message.Value, err error) {
 	c, asked, name := l.session.conn, f.Fields[wire.AttachSource], f.Fields[wire.AttachName].Str()
 	out := &sender{
-		link: l, presettled: f.Uint(wire.AttachSenderMode) == sendsSettled, recalled: !asked.Present(),
+		link: l, presettled: f.Uint(wire.AttachSenderMode) == wire.SendsSettled, recalled: !asked.Present(),
 		maxSize: cmp.Or(f.Fields[wire.AttachMaxSize].Bits(), math.MaxUint64), unanswered: hub.Requeue,
 	}
 	out.job = job{conn: c, work: out.pump}
 	if out.recalled {
-		if asked, err = c.recall(name, has(f.Fields[wire.AttachDesires], "global")); err != nil {
+		if asked, err = c.recall(name, wire.Has(f.Fields[wire.AttachDesires], "global")); err != nil {
 			return source, err
 		}
 	}
-	priority, _ := lookUp(f.Fields[wire.AttachProperties], priorityProperty).Int()
+	priority, _ := wire.LookUp(f.Fields[wire.AttachProperties], priorityProperty).Int()
 	sub := hub.Subscription{Wake: out.wake, Priority: int(priority)}
 	answer, err := l.readSource(&sub, asked, name)
 	if err != nil {
 		return source, err
 	}
+	// A named subscription has its own rules of sharing, and so has a client id.
+	id, steals := linkName{c.client.Identity().Login, c.container, strings.Clone(name)}, sub.Name == "" && !c.sole && c.container != ""
+	if steals {
+		c.named.steal(id, c)
+	}
 	if out.consumer, err = c.client.Subscribe(sub); err != nil {
 		return source, err
+	}
+	if steals {
+		c.named.add(id, out)
 	}
 	l.sender, out.wild = out, strings.ContainsAny(sub.Address, "*#")
 	if wire.DescriptorOf(wire.Field(answer, defaultOutcomeField)) == wire.Released {
@@ -200,10 +206,10 @@ func (l *link) readSource(sub *hub.Subscription, asked message.Value, name strin
 	if fields[filterField], err = readFilters(sub, wire.Field(asked, filterField), topic); err != nil {
 		return source, err
 	}
-	sub.Shared = topic && has(capabilities, "shared")
+	sub.Shared = topic && wire.Has(capabilities, "shared")
 	sub.Durable = topic && l.temporary == "" && wire.Field(asked, durableField).Bits() > 0
 	if sub.Shared || sub.Durable {
-		sub.Name = l.session.conn.subscriptionName(name, sub.Shared, has(capabilities, "global"), sub.Durable)
+		sub.Name = l.session.conn.subscriptionName(name, sub.Shared, wire.Has(capabilities, "global"), sub.Durable)
 	}
 	if sub.Durable {
 		fields[durableField], fields[expiryPolicyField] = wire.UInt(uint32(min(wire.Field(asked, durableField).Bits(), 2))), wire.Symbol("never")
@@ -214,7 +220,7 @@ func (l *link) readSource(sub *hub.Subscription, asked message.Value, name strin
 	if fields[defaultOutcomeField] = wire.Released.List(); wire.DescriptorOf(wire.Field(asked, defaultOutcomeField)) != wire.Released {
 		fields[defaultOutcomeField] = wire.Modified.List(message.BoolValue(true))
 	}
-	fields[outcomesField] = symbols("amqp:accepted:list", "amqp:rejected:list", "amqp:released:list", "amqp:modified:list")
+	fields[outcomesField] = symbols("amqp:accepted:list", rejectedName, "amqp:released:list", "amqp:modified:list")
 	fields[sourceCapabilitiesField] = known(capabilities)
 	return wire.Source.List(fields...), nil
 }

@@ -27,6 +27,7 @@ const (
 	handleInUse        = "amqp:session:handle-in-use"
 	unattachedHandle   = "amqp:session:unattached-handle"
 	sizeExceeded       = "amqp:link:message-size-exceeded"
+	stolen             = "amqp:link:stolen"
 	transferLimit      = "amqp:link:transfer-limit-exceeded"
 	rolledBack         = "amqp:transaction:rollback"
 	unknownTransaction = "amqp:transaction:unknown-id"
@@ -97,45 +98,4 @@ func errorValue(err error) message.Value {
 	text := err.Error()
 	text = strings.ToValidUTF8(text[:min(len(text), longest)], "")
 	return wire.Error.List(wire.Symbol(conditionOf(err)), message.StringValue(text))
-}
-
-// The places of the mandatory fields, and the types of the fields that are read (2.7). Absent stands for any type.
-var performatives = [...]struct {
-	mandatory []int
-	types     []message.Type
-}{
-	wire.Open:   {[]int{0}, []message.Type{message.String, message.String, message.UInt, message.UShort, message.UInt}},
-	wire.Begin:  {[]int{1, 2}, []message.Type{message.UShort, message.UInt, message.UInt, message.UInt}},
-	wire.Attach: {[]int{0, 1, 2}, []message.Type{message.String, message.UInt, message.Bool, message.UByte, message.UByte, message.Described, message.Described, 9: message.UInt, message.ULong}},
-	wire.Flow: {[]int{1}, []message.Type{
-		message.UInt, message.UInt, message.UInt, message.UInt, message.UInt, message.UInt, message.UInt, message.UInt, message.Bool, message.Bool,
-	}},
-	wire.Transfer: {[]int{0}, []message.Type{
-		message.UInt, message.UInt, message.Bytes, message.UInt, message.Bool, message.Bool, message.UByte, message.Described, message.Bool, message.Bool,
-	}},
-	wire.Disposition: {[]int{0, 1}, []message.Type{message.Bool, message.UInt, message.UInt, message.Bool, message.Described}},
-	wire.Detach:      {[]int{0}, []message.Type{message.UInt, message.Bool}},
-	wire.Close:       {},
-}
-
-// check refuses all but an empty frame and a performative whose fields fit.
-func check(f *wire.Frame) error {
-	switch {
-	case f.Bytes[5] != 0 || wire.IsProtocolHeader(f.Bytes):
-		return fmt.Errorf("%w: it is a protocol header, or has type %d", wire.ErrFraming, f.Bytes[5])
-	case f.Kind != 0 && (f.Kind < wire.Open || f.Kind > wire.Close):
-		return failf(decodeError, "%v is no performative", f.Kind)
-	}
-	p := &performatives[f.Kind]
-	for _, i := range p.mandatory {
-		if !f.Fields[i].Present() {
-			return failf(invalidField, "%v: field %d is mandatory", f.Kind, i)
-		}
-	}
-	for i, want := range p.types {
-		if got := f.Fields[i].Type(); got != want && got != message.Absent && want != message.Absent {
-			return failf(decodeError, "%v: field %d is a %v, not a %v", f.Kind, i, got, want)
-		}
-	}
-	return nil
 }

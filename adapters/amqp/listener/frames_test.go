@@ -47,7 +47,6 @@ func TestBadFramesCloseTheConnection(t *testing.T) {
 		"missing field":  {frame(wire.Detach), "amqp:invalid-field"},
 		"second open":    {frame(wire.Open, text("again")), "amqp:not-allowed"},
 		"no session":     {append(frame(wire.End), frame(wire.Detach, number(0))...), "amqp:not-allowed"},
-		"no link":        {wire.AppendTransfer(nil, 3, 0, false, false, nil), "amqp:session:unattached-handle"},
 		"handle in use":  {append(sending(0, in), sending(0, in)...), "amqp:session:handle-in-use"},
 		"wrong way":      {wire.AppendTransfer(receiving(0, "out"), 0, 0, false, false, nil), "amqp:not-allowed"},
 		"no delivery id": {append(sending(0, in), frame(wire.Transfer, number(0))...), "amqp:invalid-field"},

@@ -21,7 +21,6 @@ const (
 )
 
 const (
-	soleConnection      = "sole-connection-for-container"
 	sharedSubscriptions = "SHARED-SUBS"
 	shortestIdleTimeout = 50 * time.Millisecond
 )
@@ -33,6 +32,7 @@ type handshake struct {
 	idleTimeout time.Duration
 
 	container       string
+	sole            bool
 	peerFrameSize   int
 	peerIdleTimeout time.Duration
 }
@@ -132,7 +132,9 @@ func (h *handshake) admit() error {
 	h.container = strings.Clone(f.Fields[wire.OpenContainer].Str())
 	h.peerFrameSize = int(min(cmp.Or(f.Uint(wire.OpenMaxFrameSize), writeSize), writeSize))
 	h.peerIdleTimeout = time.Duration(f.Uint(wire.OpenIdleTimeout)) * time.Millisecond
-	client := hub.Client{ID: h.container, Repeatable: !has(f.Fields[wire.OpenDesires], soleConnection)}
+	h.sole = wire.Has(f.Fields[wire.OpenDesires], wire.SoleConnection)
+	policy, _ := wire.LookUp(f.Fields[wire.OpenProperties], wire.SolePolicy).Int()
+	client := hub.Client{ID: h.container, Repeatable: !h.sole, Takeover: h.sole && policy == wire.CloseExisting}
 	switch {
 	case f.Kind != wire.Open:
 		return failf(notAllowed, "open is expected, not %v", f.Kind)
@@ -158,7 +160,7 @@ func (h *handshake) appendAnswer(dst []byte, refusal error) []byte {
 	}
 	dst = wire.AppendFrame(dst, wire.Open, nil, message.StringValue("crossmq"), none, wire.UInt(frameSize),
 		message.FromBits(message.UShort, maxSessions-1), wire.UInt(uint32(h.idleTimeout.Milliseconds()/2)), none, none,
-		symbols("ANONYMOUS-RELAY", sharedSubscriptions, soleConnection), none, message.MapValue(properties...))
+		symbols("ANONYMOUS-RELAY", sharedSubscriptions, wire.SoleConnection), none, message.MapValue(properties...))
 	switch {
 	case refusal == nil:
 		return dst
@@ -180,9 +182,4 @@ func symbols(names ...string) message.Value {
 		items[i] = wire.Symbol(name)
 	}
 	return message.ArrayValue(message.Symbol, items...)
-}
-
-// has reports whether such a field holds the symbol.
-func has(field message.Value, symbol string) bool {
-	return field.Str() == symbol || slices.ContainsFunc(field.Items(), func(v message.Value) bool { return v.Str() == symbol })
 }

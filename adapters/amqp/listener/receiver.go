@@ -23,7 +23,8 @@ type receiver struct {
 	job
 	address     string // "" for the anonymous relay
 	coordinates bool   // its messages declare and discharge transactions
-	settles     bool   // and does not leave that to the client
+	second      bool   // it settles only after the client, unless a transfer says otherwise
+	mayReject   bool   // the client has not ruled that outcome out
 	publisher   *hub.Publisher
 
 	deliveryCount uint32
@@ -33,6 +34,7 @@ type receiver struct {
 
 	// The delivery that is under way.
 	begun   bool
+	resumed bool // which we ignore, as no link of ours is resumed (2.7.5)
 	current received
 	txn     *transaction
 	refusal error
@@ -43,6 +45,7 @@ type received struct {
 	id      uint32
 	size    int
 	settled bool
+	second  bool
 }
 
 func (r *receiver) flow() {
@@ -88,7 +91,7 @@ func (r *receiver) takeTransfer(f *wire.Frame, now int64) error {
 	if r.txn != nil {
 		r.txn.unfinished--
 	}
-	if !aborted {
+	if !aborted && !r.resumed {
 		if err := r.deliver(data, now); err != nil {
 			r.refuse(r.current, err)
 		}
@@ -104,7 +107,10 @@ func (r *receiver) begin(f *wire.Frame) error {
 	case r.credit == 0:
 		return failf(transferLimit, "handle %d has no credit", r.handle)
 	}
-	r.begun, r.current, r.txn, r.refusal = true, received{id: f.Uint(wire.TransferID)}, nil, nil
+	r.begun, r.current, r.txn, r.refusal = true, received{id: f.Uint(wire.TransferID), second: r.second}, nil, nil
+	if r.resumed = f.Fields[wire.TransferResume].Bool(); f.Fields[wire.TransferReceiverMode].Present() {
+		r.current.second = r.second && f.Uint(wire.TransferReceiverMode) == wire.SettlesSecond
+	}
 	if format := f.Uint(wire.TransferFormat); format != 0 {
 		r.refusal = failf(notImplemented, "message-format %#x is not supported", format)
 	}
@@ -204,31 +210,27 @@ func (r *receiver) release(done []received) {
 
 // accept writes one frame for each run of ids.
 func (r *receiver) accept(done []received) {
-	first := 0
-	for i, d := range done {
-		if d.settled {
-			first = i + 1
-		} else if i+1 == len(done) || done[i+1].settled || done[i+1].id != d.id+1 || done[i+1].id == 0 {
-			r.dispose(done[first].id, d.id, wire.Accepted.List())
-			first = i + 1
-		}
+	for _, second := range [...]bool{false, true} {
+		wire.Runs(done, func(d received) (uint32, bool) { return d.id, !d.settled && d.second == second }, func(first, last uint32) {
+			r.dispose(first, last, second, wire.Accepted.List())
+		})
 	}
 }
 
-func (r *receiver) dispose(first, last uint32, state message.Value) {
-	r.session.frame(wire.Disposition, message.BoolValue(true), wire.UInt(first), wire.UInt(last), message.BoolValue(r.settles), state)
+func (r *receiver) dispose(first, last uint32, second bool, state message.Value) {
+	r.session.frame(wire.Disposition, message.BoolValue(true), wire.UInt(first), wire.UInt(last), message.BoolValue(!second), state)
 }
 
 // tell gives one delivery's outcome, if the client waits for it.
 func (r *receiver) tell(d received, state message.Value) {
 	if !d.settled {
-		r.dispose(d.id, d.id, state)
+		r.dispose(d.id, d.id, d.second, state)
 	}
 }
 
-// refuse rejects a delivery. A client that has settled it learns of that only by the end of the link.
+// refuse rejects a delivery. A client that has settled it, or takes no rejection, learns of that by the end of the link.
 func (r *receiver) refuse(d received, cause error) {
-	if d.settled {
+	if d.settled || !r.mayReject {
 		r.detach(cause)
 		return
 	}

@@ -2,8 +2,7 @@ package listener
 
 import (
 	"math"
-	"slices"
-	"sort"
+	"sync/atomic"
 	"time"
 
 	"github.com/crossmq/crossmq/bridge/hub"
@@ -25,7 +24,9 @@ type sender struct {
 	wild       bool
 	unanswered hub.Verdict // on a delivery that ends with no outcome
 	durable    string      // the subscription's name
-	recalled   bool        // the client attached with no source
+	name       linkName    // if it can be stolen
+	stolen     atomic.Bool
+	recalled   bool // the client attached with no source
 
 	deliveryCount, credit uint32
 	drain, starved        bool
@@ -63,6 +64,10 @@ func (out *sender) tellCredit() { out.consumer.SetCredit(int(min(out.credit, mat
 func (out *sender) pump() {
 	c, s := out.conn, out.session
 	if !out.attached() || c.ended() {
+		return
+	}
+	if out.stolen.Load() {
+		out.detach(failf(stolen, "another connection has attached this link"))
 		return
 	}
 	if out.rest = out.transfer(out.rest); s.room() == 0 {
@@ -159,119 +164,6 @@ func (out *sender) stop() {
 	s.forgetSettled()
 	out.conn.verdicts.flush()
 	out.consumer.Close()
+	out.conn.named.remove(out)
 	out.rest = nil
-}
-
-// within returns our deliveries with ids from first to last, which wrap.
-func (s *session) within(first, last uint32) []sent {
-	position := func(id uint32, beyond int64) int {
-		whole := s.lastID - int64(int32(uint32(s.lastID)-id)) + beyond
-		return sort.Search(len(s.unsettled), func(i int) bool { return s.unsettled[i].id >= whole })
-	}
-	from := position(first, 0)
-	return s.unsettled[from:max(from, position(last, 1))]
-}
-
-func (s *session) forgetSettled() {
-	for len(s.unsettled) > 0 && s.unsettled[0].sender == nil {
-		s.unsettled = s.unsettled[1:]
-	}
-	if len(s.unsettled) > 2*s.live {
-		s.unsettled = slices.DeleteFunc(s.unsettled, func(d sent) bool { return d.sender == nil })
-	}
-}
-
-// takeOutcomes reads the client's disposition of our deliveries.
-func (s *session) takeOutcomes(f *wire.Frame) error {
-	first, last := f.Range()
-	state, settled := f.Fields[wire.DispositionState], f.Fields[wire.DispositionSettled].Bool()
-	if wire.DescriptorOf(state) == wire.TransactionalState {
-		return s.retireLater(first, last, state, settled)
-	}
-	if o := outcomeOf(state); o.final || settled {
-		s.retire(s.within(first, last), o)
-		if !settled {
-			s.settle(first, last, o.state())
-		}
-	}
-	return nil
-}
-
-func (s *session) settle(first, last uint32, state message.Value) {
-	s.frame(wire.Disposition, message.BoolValue(false), wire.UInt(first), wire.UInt(last), message.BoolValue(true), state)
-}
-
-func (s *session) retire(deliveries []sent, o outcome) {
-	for i := range deliveries {
-		if d := &deliveries[i]; d.sender != nil {
-			o.apply(*d)
-			d.sender, s.live = nil, s.live-1
-		}
-	}
-	s.forgetSettled()
-}
-
-// outcome is a delivery state (3.4) in the hub's terms.
-type outcome struct {
-	final   bool
-	verdict hub.Verdict
-	fault   *message.Fault // makes the message a dead letter
-}
-
-func outcomeOf(state message.Value) outcome {
-	const failed, undeliverableHere = 0, 1
-	switch wire.DescriptorOf(state) {
-	case wire.Accepted:
-		return outcome{final: true, verdict: hub.Ack}
-	case wire.Released:
-		return outcome{final: true, verdict: hub.Release}
-	case wire.Rejected:
-		why := wire.Field(state, 0)
-		return outcome{final: true, fault: message.Faultf(message.ReasonPutInhibited,
-			"the subscriber rejected the message: %.80q %.200q", wire.Field(why, 0).Str(), wire.Field(why, 1).Str())}
-	case wire.Modified:
-		if wire.Field(state, undeliverableHere).Bool() {
-			return outcome{final: true, fault: message.Faultf(message.ReasonPutInhibited, "the subscriber will not take the message again")}
-		}
-		if wire.Field(state, failed).Bool() {
-			return outcome{final: true, verdict: hub.Requeue}
-		}
-		return outcome{final: true, verdict: hub.Release}
-	default:
-		return outcome{}
-	}
-}
-
-func (o outcome) apply(d sent) {
-	switch out := d.sender; {
-	case o.fault != nil:
-		out.consumer.Reject(d.tag, d.tag, o.fault)
-	case o.final:
-		out.conn.verdicts.add(out, d.tag, o.verdict)
-	default:
-		out.conn.verdicts.add(out, d.tag, out.unanswered)
-	}
-}
-
-// verdicts gathers like verdicts on deliveries in a row, as clients mostly give them one by one.
-// It is flushed before the connection's lock is let go.
-type verdicts struct {
-	sender      *sender
-	first, last uint64
-	verdict     hub.Verdict
-}
-
-func (v *verdicts) add(out *sender, tag uint64, verdict hub.Verdict) {
-	if v.sender != out || v.verdict != verdict || v.last+1 != tag {
-		v.flush()
-		v.sender, v.first, v.verdict = out, tag, verdict
-	}
-	v.last = tag
-}
-
-func (v *verdicts) flush() {
-	if v.sender != nil {
-		v.sender.consumer.Settle(v.first, v.last, v.verdict)
-		v.sender = nil
-	}
 }

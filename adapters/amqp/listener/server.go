@@ -40,6 +40,7 @@ type Server struct {
 	Check func(address string) error
 
 	buffers sync.Pool // of *[]byte
+	named   namedLinks
 }
 
 // connection is a client that has been admitted.
@@ -47,6 +48,7 @@ type connection struct {
 	*Server
 	client        *hub.Conn
 	container     string
+	sole          bool // the client asked to be its container's only connection
 	peerFrameSize int
 	writer        *hub.Writer
 	writing       sync.Mutex // taken before mu
@@ -122,7 +124,7 @@ func (s *Server) Serve(client *hub.Conn) {
 		return
 	}
 	c := &connection{
-		Server: s, client: client, container: h.container, peerFrameSize: h.peerFrameSize,
+		Server: s, client: client, container: h.container, sole: h.sole, peerFrameSize: h.peerFrameSize,
 		sessions: map[uint16]*session{}, transactions: map[string]*transaction{}, encoder: mapping.NewEncoder(s.Profile),
 		decoder: mapping.Decoder{Vetted: true},
 	}
@@ -203,6 +205,9 @@ func (c *connection) take(f *wire.Frame, now int64) error {
 		return c.begin(f)
 	case s == nil:
 		return failf(notAllowed, "%v on channel %d, which has no session", f.Kind, f.Channel())
+	case s.ending:
+		s.discard(f)
+		return nil
 	default:
 		return s.take(f, now)
 	}

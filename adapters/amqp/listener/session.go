@@ -2,7 +2,6 @@ package listener
 
 import (
 	"math"
-	"slices"
 
 	"github.com/crossmq/crossmq/bridge/hub"
 	"github.com/crossmq/crossmq/mapping/amqp/wire"
@@ -22,6 +21,7 @@ type session struct {
 	nextIncoming uint32
 	window       int // frames that the client may still send
 	pendingBytes int
+	ending       bool // we have ended it, and the client has yet to
 	transacts    bool // it has had a link to the coordinator
 
 	nextOutgoing             uint32
@@ -29,6 +29,7 @@ type session struct {
 	starved                  []*sender
 	lastID                   int64  // counts our deliveries, whose ids are its low half
 	unsettled                []sent // by id
+	revoked                  int    // links with deliveries that we have detached, and that the client may take for its own
 	live                     int    // those of unsettled that still are
 }
 
@@ -38,6 +39,7 @@ type link struct {
 	handle    uint32
 	receiver  *receiver
 	sender    *sender
+	revoked   bool
 	temporary string // the queue that lasts as long as the link
 }
 
@@ -79,7 +81,7 @@ func (s *session) freeFrames() int {
 
 // widen opens the window again once half of what there is room for has been used.
 func (s *session) widen() {
-	if s.freeFrames() > 2*max(s.window, 0) {
+	if s.freeFrames() > 2*max(s.window, 0) && !s.ending {
 		s.flow()
 	}
 }
@@ -94,33 +96,25 @@ func (s *session) take(f *wire.Frame, now int64) error {
 	case wire.Transfer:
 		s.nextIncoming++
 		s.window--
-		l, err := s.link(f, wire.TransferHandle)
-		if err == nil && l.sender != nil {
-			err = failf(notAllowed, "a transfer on handle %d, which only receives", l.handle)
-		} else if err == nil && l.receiver != nil {
-			err = l.receiver.takeTransfer(f, now)
-		} else if err == nil {
-			s.conn.drop(f)
-		}
-		s.widen()
-		return err
+		return s.takeTransfer(f, now)
 	case wire.Disposition:
 		if !f.Fields[wire.DispositionRole].Bool() {
 			return nil // nothing is kept of a delivery that we have answered
 		}
 		return s.takeOutcomes(f)
 	case wire.Flow:
-		return s.takeFlow(f)
+		s.takeFlow(f)
+		return nil
 	case wire.Attach:
 		return s.attach(f)
 	case wire.Detach:
-		l, err := s.link(f, wire.DetachHandle)
-		if err == nil {
+		if l := s.link(f, wire.DetachHandle); l != nil {
 			l.takeDetach(f.Fields[wire.DetachClosed].Bool())
 		}
-		return err
+		return nil
 	case wire.End:
 		s.end()
+		delete(s.conn.sessions, s.channel)
 		s.frame(wire.End)
 		return nil
 	default:
@@ -128,14 +122,42 @@ func (s *session) take(f *wire.Frame, now int64) error {
 	}
 }
 
-func (s *session) link(f *wire.Frame, field int) (*link, error) {
-	if l := s.links[f.Uint(field)]; l != nil {
-		return l, nil
+func (s *session) takeTransfer(f *wire.Frame, now int64) (err error) {
+	switch l := s.link(f, wire.TransferHandle); {
+	case l == nil || !l.attached():
+		s.conn.drop(f)
+	case l.sender != nil:
+		return failf(notAllowed, "a transfer on handle %d, which only receives", l.handle)
+	default:
+		err = l.receiver.takeTransfer(f, now)
 	}
-	return nil, failf(unattachedHandle, "%v: handle %d has no link", f.Kind, f.Uint(field))
+	s.widen()
+	return err
 }
 
-func (s *session) takeFlow(f *wire.Frame) error {
+// link returns the link of a frame's handle. If there is none, it ends the session (2.7.4).
+func (s *session) link(f *wire.Frame, field int) *link {
+	l := s.links[f.Uint(field)]
+	if l == nil {
+		s.end()
+		s.frame(wire.End, errorValue(failf(unattachedHandle, "%v: handle %d has no link", f.Kind, f.Uint(field))))
+	}
+	return l
+}
+
+// discard takes a frame that the client sent before it saw our end (2.5.4).
+func (s *session) discard(f *wire.Frame) {
+	switch f.Kind {
+	case wire.Transfer:
+		s.conn.drop(f)
+	case wire.Disposition:
+		s.conn.dropOutcome(f)
+	case wire.End:
+		delete(s.conn.sessions, s.channel)
+	}
+}
+
+func (s *session) takeFlow(f *wire.Frame) {
 	s.peerIncoming, s.peerWindow = f.Uint(wire.FlowNextIncomingID), f.Uint(wire.FlowIncomingWindow)
 	for _, out := range s.starved {
 		out.starved = false
@@ -147,19 +169,17 @@ func (s *session) takeFlow(f *wire.Frame) error {
 		if echo {
 			s.flow()
 		}
-		return nil
+		return
 	}
-	l, err := s.link(f, wire.FlowHandle)
-	switch {
-	case err != nil:
-	case lookUp(f.Fields[wire.FlowProperties], "txn-id").Present():
+	switch l := s.link(f, wire.FlowHandle); {
+	case l == nil:
+	case wire.LookUp(f.Fields[wire.FlowProperties], "txn-id").Present():
 		l.detach(failf(notImplemented, "transactional acquisition is not supported"))
 	case l.sender != nil:
 		l.sender.takeFlow(f)
 	case l.receiver != nil && echo:
 		l.receiver.flow()
 	}
-	return err
 }
 
 func (s *session) end() {
@@ -167,7 +187,7 @@ func (s *session) end() {
 		l.stop()
 	}
 	s.conn.links -= len(s.links)
-	delete(s.conn.sessions, s.channel)
+	s.links, s.ending = nil, true
 }
 
 // stop gives up all that the link holds.
@@ -187,6 +207,9 @@ func (l *link) stop() {
 // detach ends the link from our side. Its handle stays until the client has answered.
 func (l *link) detach(cause error) {
 	if l.attached() {
+		if l.revoked = l.sender != nil; l.revoked {
+			l.session.revoked++
+		}
 		l.stop()
 		l.sendDetach(true, errorValue(cause))
 		l.session.widen()
@@ -202,6 +225,9 @@ func (l *link) sendDetach(closed bool, why message.Value) {
 func (l *link) takeDetach(closed bool) {
 	s, out := l.session, l.sender
 	delete(s.links, l.handle)
+	if l.revoked {
+		s.revoked--
+	}
 	s.conn.links--
 	if !l.attached() {
 		return
@@ -215,14 +241,4 @@ func (l *link) takeDetach(closed bool) {
 	}
 	l.sendDetach(closed, why)
 	s.widen()
-}
-
-// lookUp returns a map's value for a symbol.
-func lookUp(m message.Value, key string) message.Value {
-	for pair := range slices.Chunk(m.Items(), 2) {
-		if len(pair) == 2 && pair[0].Str() == key {
-			return pair[1]
-		}
-	}
-	return message.Value{}
 }

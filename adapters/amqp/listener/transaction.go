@@ -15,6 +15,8 @@ import (
 // maxTransactions lets each session declare its next transaction while its last one commits.
 const maxTransactions = 2 * maxSessions
 
+var errGivenBack = errors.New("a link has ended, and given back messages that the transaction acknowledges")
+
 // transaction is a local transaction (4.4). Its work stays here until the commit.
 type transaction struct {
 	job
@@ -108,11 +110,24 @@ func (r *receiver) join(id string) {
 
 // drop takes note of a transfer on a link that we have ended.
 func (c *connection) drop(f *wire.Frame) {
-	if state := f.Fields[wire.TransferState]; wire.DescriptorOf(state) == wire.TransactionalState {
-		if t, err := c.transaction(wire.Field(state, 0).Str()); err == nil {
-			t.unfinished++
-		}
+	if t := c.transactionOf(f.Fields[wire.TransferState]); t != nil {
+		t.unfinished++
 	}
+}
+
+// dropOutcome takes note of a disposition in a session that we have ended.
+func (c *connection) dropOutcome(f *wire.Frame) {
+	if t := c.transactionOf(f.Fields[wire.DispositionState]); t != nil {
+		t.doom = cmp.Or(t.doom, errGivenBack)
+	}
+}
+
+// transactionOf returns the open transaction that a delivery state names, or nil.
+func (c *connection) transactionOf(state message.Value) (t *transaction) {
+	if wire.DescriptorOf(state) == wire.TransactionalState {
+		t, _ = c.transaction(wire.Field(state, 0).Str())
+	}
+	return t
 }
 
 // deliverLater adds a message to its transaction. One that cannot be added dooms it, since clients
@@ -141,13 +156,13 @@ func (r *receiver) deliverLater(data []byte, now int64) error {
 
 // mayHold finds, before anything is published, all that can be known to stand in a message's way.
 func (c *connection) mayHold(m *message.Message, size int) error {
-	switch reply := m.Headers.Get(message.ReplyTo).Str(); {
+	switch fault := c.client.CheckReplies(m); {
 	case c.held >= c.MaxTransactionMessages:
 		return failf(resourceLimit, "max_transaction_messages is %d", c.MaxTransactionMessages)
 	case c.held > 0 && c.heldSize+size > c.MaxTransactionBytes:
 		return failf(resourceLimit, "max_transaction_bytes is %d", c.MaxTransactionBytes)
-	case reply != "" && c.client.Route(reply).Status == hub.NotAuthorized:
-		return failf(unauthorized, "not authorised to have replies sent to %.200q", reply)
+	case fault != nil:
+		return fault
 	default:
 		return c.routed(m.Address)
 	}
@@ -160,6 +175,9 @@ func (s *session) retireLater(first, last uint32, state message.Value, settled b
 		return err
 	}
 	o, deliveries := outcomeOf(wire.Field(state, 1)), s.within(first, last)
+	if s.revoked > 0 { // the range may reach into such a link's
+		t.doom = cmp.Or(t.doom, errGivenBack)
+	}
 	for i := range deliveries {
 		if d := &deliveries[i]; d.sender != nil && (o.final || settled) {
 			key := deliveryKey{s, d.id}
@@ -176,6 +194,30 @@ func (s *session) retireLater(first, last uint32, state message.Value, settled b
 	return nil
 }
 
+// settleLater reports whether a transaction has an outcome for a delivery that the client now settles without one.
+func (s *session) settleLater(d *sent) bool {
+	if d.txn == nil {
+		return false
+	}
+	key := deliveryKey{s, d.id}
+	r, ok := d.txn.retired[key]
+	if ok {
+		r.settled = true
+		d.txn.retired[key] = r
+	}
+	return ok
+}
+
+// holdsAll reports whether every message that the transaction acknowledges is still the client's.
+func (t *transaction) holdsAll() bool {
+	for _, r := range t.retired {
+		if !r.sender.holds() {
+			return false
+		}
+	}
+	return true
+}
+
 // retirements returns them in the order of delivery.
 func (t *transaction) retirements() []retirement {
 	return slices.SortedFunc(maps.Values(t.retired), func(a, b retirement) int { return cmp.Compare(a.id, b.id) })
@@ -183,10 +225,8 @@ func (t *transaction) retirements() []retirement {
 
 // commit publishes the messages. The rest follows once the routes have them.
 func (t *transaction) commit(discharge received) error {
-	for _, r := range t.retired {
-		if !r.sender.attached() {
-			t.doom = cmp.Or(t.doom, errors.New("a link has ended, and given back messages that the transaction acknowledges"))
-		}
+	if !t.holdsAll() {
+		t.doom = cmp.Or(t.doom, errGivenBack)
 	}
 	if t.unfinished > 0 { // 4.4.4.1
 		t.doom = cmp.Or(t.doom, errors.New("a message of the transaction has not come whole"))
@@ -228,6 +268,8 @@ func (t *transaction) collect() {
 
 func (t *transaction) finish() {
 	switch {
+	case t.accepted == t.n && !t.holdsAll():
+		t.conn.client.End(failf(internalError, "a commit is in doubt: its messages are delivered, but %v", errGivenBack))
 	case t.accepted == t.n:
 		t.retire()
 		if t.forget(); t.coordinator.attached() {

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/crossmq/crossmq/message"
@@ -108,6 +109,21 @@ func DescriptorOf(v message.Value) Descriptor {
 		return 0
 	}
 	return descriptorOf(v.Items()[0])
+}
+
+// Has reports whether a field that may have many symbols holds this one.
+func Has(field message.Value, symbol string) bool {
+	return field.Str() == symbol || slices.ContainsFunc(field.Items(), func(v message.Value) bool { return v.Str() == symbol })
+}
+
+// LookUp returns a map's value for a symbol.
+func LookUp(m message.Value, key string) message.Value {
+	for pair := range slices.Chunk(m.Items(), 2) {
+		if len(pair) == 2 && pair[0].Str() == key {
+			return pair[1]
+		}
+	}
+	return message.Value{}
 }
 
 // Field returns field i of a described list, or the absent value.

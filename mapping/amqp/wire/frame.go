@@ -24,10 +24,13 @@ const (
 	OpenContainer    = 0
 	OpenMaxFrameSize = 2
 	OpenIdleTimeout  = 4
+	OpenOffers       = 7
 	OpenDesires      = 8
+	OpenProperties   = 9
 
 	BeginNextOutgoingID = 1
 	BeginIncomingWindow = 2
+	BeginHandleMax      = 4
 
 	AttachName          = 0
 	AttachHandle        = 1
@@ -44,6 +47,7 @@ const (
 
 	FlowNextIncomingID = 0
 	FlowIncomingWindow = 1
+	FlowNextOutgoingID = 2
 	FlowHandle         = 4
 	FlowDeliveryCount  = 5
 	FlowCredit         = 6
@@ -51,13 +55,15 @@ const (
 	FlowEcho           = 9
 	FlowProperties     = 10
 
-	TransferHandle  = 0
-	TransferID      = 1
-	TransferFormat  = 3
-	TransferSettled = 4
-	TransferMore    = 5
-	TransferState   = 7
-	TransferAborted = 9
+	TransferHandle       = 0
+	TransferID           = 1
+	TransferFormat       = 3
+	TransferSettled      = 4
+	TransferMore         = 5
+	TransferReceiverMode = 6
+	TransferState        = 7
+	TransferResume       = 8
+	TransferAborted      = 9
 
 	DispositionRole    = 0
 	DispositionFirst   = 1
@@ -68,6 +74,20 @@ const (
 	DetachHandle = 0
 	DetachClosed = 1
 	DetachError  = 2
+)
+
+// The settle modes that are not the default (2.8.2, 2.8.3).
+const (
+	SendsSettled  = 1
+	SettlesSecond = 1
+)
+
+// A connection asks to be its container's only one with this capability, and says with the property what becomes of
+// another that is there already.
+const (
+	SoleConnection = "sole-connection-for-container"
+	SolePolicy     = "sole-connection-enforcement-policy"
+	CloseExisting  = 1
 )
 
 // Why bytes are no frame.
@@ -204,6 +224,27 @@ func AppendTransfer(dst []byte, handle, id uint32, settled, more bool, payload [
 // AppendSettlement appends a disposition that settles deliveries first to last. receiver is the role of its writer.
 func AppendSettlement(dst []byte, receiver bool, first, last uint32, state message.Value) []byte {
 	return AppendFrame(dst, Disposition, nil, message.BoolValue(receiver), UInt(first), UInt(last), message.BoolValue(true), state)
+}
+
+// Runs calls settle with the first and last id of each run of deliveries that one disposition can cover.
+// id reports false for a delivery to leave out.
+func Runs[T any](deliveries []T, id func(T) (uint32, bool), settle func(first, last uint32)) {
+	var first, last uint32
+	open := false
+	for _, d := range deliveries {
+		next, ok := id(d)
+		if open && (!ok || next != last+1 || next == 0) { // some peers take no range that wraps
+			settle(first, last)
+			open = false
+		}
+		if !open {
+			first = next
+		}
+		last, open = next, ok
+	}
+	if open {
+		settle(first, last)
+	}
 }
 
 // Allowance is what is left of a peer's grant of n from its count base, now that ours is at used (2.5.6, 2.6.7).

@@ -1,0 +1,162 @@
+package listener_test
+
+import (
+	"testing"
+
+	goamqp "github.com/Azure/go-amqp"
+
+	"github.com/crossmq/crossmq/adapters/amqp"
+	"github.com/crossmq/crossmq/bridge"
+	"github.com/crossmq/crossmq/bridge/hub"
+	"github.com/crossmq/crossmq/internal/access"
+	"github.com/crossmq/crossmq/internal/netx"
+	"github.com/crossmq/crossmq/mapping/amqp/wire"
+	"github.com/crossmq/crossmq/message"
+)
+
+func TestAStolenLinkGivesItsMessagesBackInOrder(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	attach := func(container string) *goamqp.Receiver {
+		return must(must(r.dial(&goamqp.ConnOptions{ContainerID: container})).NewReceiver(r.ctx, "out", &goamqp.ReceiverOptions{Name: "link"}))
+	}
+	lost, sender := attach("app"), must(r.session().NewSender(r.ctx, "in", nil))
+	r.post(sender, "1")
+	r.post(sender, "2")
+	r.equal(must(lost.Receive(r.ctx, nil)).Value, "1")
+	next := attach("app")
+	r.equal(must(next.Receive(r.ctx, nil)).Value, "1")
+	_, err := lost.Receive(r.ctx, nil)
+	r.equal(conditionOf(err), "amqp:link:stolen")
+	r.equal(must(attach("another").Receive(r.ctx, nil)).Value, "2")
+}
+
+func TestACommitCannotAcknowledgeWhatWasStolen(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	p := transacting(r)
+	p.attach(receiving(consumer, "out"))
+	must(p.Write(credit(consumer, 0, 1000, 100, false)))
+	r.post(must(r.session().NewSender(r.ctx, "in", nil)), "x")
+	p.expect(wire.Transfer)
+	id := p.declare()
+	r.peer(10).attach(receiving(0, "out"))
+	p.expect(wire.Detach)
+	p.send(wire.Disposition, yes, number(0), none, yes, wire.TransactionalState.List(id, wire.Accepted.List()))
+	p.discharge(id, no)
+	r.equal(p.refusal(), "amqp:transaction:rollback")
+}
+
+func TestTheConnectorTakesOverItsLostConnection(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	endpoint, sender := must(amqp.New(netx.Peer{Hosts: []string{r.addr}}, amqp.Defaults())), must(r.session().NewSender(r.ctx, "in", nil))
+	r.post(sender, "1")
+	r.post(sender, "2")
+	for range 2 {
+		source := must(endpoint.OpenSource(r.ctx, bridge.Subscription{Address: "out", ID: "reader", Window: 1}))
+		defer source.Close(r.ctx) //nolint:errcheck // the first has lost its connection
+		r.equal(string(must(source.Receive(r.ctx))[0].Body.Data), "1")
+	}
+}
+
+func TestAnUnattachedHandleEndsOnlyItsSession(t *testing.T) {
+	t.Parallel()
+	p := newRig(t).peer(10)
+	must(p.Write(credit(3, 0, 10, 1, false)))
+	r := p.expect(wire.End)
+	p.equal(condition(r.Fields[0]), "amqp:session:unattached-handle")
+	p.transfer(3, none, nil)
+	p.send(wire.End)
+	p.send(wire.Begin, none, number(0), number(10), number(10))
+	p.attach(receiving(0, "out"))
+}
+
+func TestAResumedTransferIsNoMessage(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	p, receiver := r.peer(10), must(r.session().NewReceiver(r.ctx, "out", nil))
+	p.attach(sending(0, wire.Target.List(text("in"))))
+	p.send(wire.Transfer, number(0), number(0), message.BytesValue(nil), number(0), yes, no, none, wire.Accepted.List(), yes)
+	p.nextID++
+	p.transfer(0, none, body(text("new")))
+	r.equal(must(receiver.Receive(r.ctx, nil)).Value, "new")
+}
+
+func TestATransferChoosesItsSettleMode(t *testing.T) {
+	t.Parallel()
+	p, first, second := newRig(t).peer(10), message.FromBits(message.UByte, 0), message.FromBits(message.UByte, wire.SettlesSecond)
+	p.attach(frame(wire.Attach, text("s"), number(0), no, none, second, wire.Source.List(), wire.Target.List(text("topic://t.a")), none, none, number(0)))
+	receiver := must(p.session().NewReceiver(p.ctx, "topic://t.a", nil))
+	for id, mode := range []message.Value{none, first, second} {
+		must(p.Write(wire.AppendFrame(nil, wire.Transfer, body(text("x")), number(0), number(uint32(id)), message.BytesValue(nil), number(0), no, no, mode)))
+		p.equal(receiver.AcceptMessage(p.ctx, must(receiver.Receive(p.ctx, nil))), nil)
+		p.equal(p.expect(wire.Disposition).Fields[wire.DispositionSettled].Bool(), mode.Equal(first))
+	}
+}
+
+func TestASenderThatTakesNoRejectionIsDetached(t *testing.T) {
+	t.Parallel()
+	p := newRig(t).peer(10)
+	source := wire.Source.List(none, none, none, none, none, none, none, none, none, wire.Symbol("amqp:accepted:list"))
+	p.attach(frame(wire.Attach, text("s"), number(0), no, none, none, source, wire.Target.List(text("in")), none, none, number(0)))
+	p.transfer(0, none, []byte("no sections"))
+	p.equal(condition(p.expect(wire.Detach).Fields[wire.DetachError]), "amqp:decode-error")
+}
+
+// acknowledging returns a client whose open transaction accepts the one message that it was sent.
+func acknowledging(r rig) (p *peer, id message.Value, receipt *goamqp.SendReceipt) {
+	p = transacting(r)
+	p.attach(receiving(consumer, "out"))
+	must(p.Write(credit(consumer, 0, 1000, 1, false)))
+	receipt = r.post(must(r.session().NewSender(r.ctx, "in", nil)), "x")
+	p.expect(wire.Transfer)
+	id = p.declare()
+	p.send(wire.Disposition, yes, number(0), none, no, wire.TransactionalState.List(id, wire.Accepted.List()))
+	return p, id, receipt
+}
+
+func TestSettlingKeepsATransactionsOutcome(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	p, id, receipt := acknowledging(r)
+	p.send(wire.Disposition, yes, number(0), none, yes)
+	p.discharge(id, no)
+	r.equal(must(receipt.Wait(r.ctx)), &goamqp.StateAccepted{})
+}
+
+func TestACommitThatLosesItsAcknowledgementsIsInDoubt(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	p, id, _ := acknowledging(r)
+	receiver := must(r.session().NewReceiver(r.ctx, "topic://t.a", nil))
+	p.attach(sending(3, wire.Target.List(text("topic://t.a"))))
+	p.transfer(3, wire.TransactionalState.List(id), body(text("y")))
+	p.outcome()
+	p.discharge(id, no)
+	p.send(wire.Detach, number(consumer), yes)
+	p.expect(wire.Detach)
+	r.equal(receiver.AcceptMessage(r.ctx, must(receiver.Receive(r.ctx, nil))), nil)
+	r.equal(condition(p.expect(wire.Close).Fields[0]), "amqp:internal-error")
+}
+
+func TestATransactionChecksEveryReplyAddressBeforeItsCommit(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, func(s *hub.Setup, _ *amqp.ListenerOptions) {
+		s.Users = map[string]access.User{"ann": {Password: hashed("secret"), Rules: access.Rules{Publish: []string{"in"}}}}
+	})
+	p := r.connect()
+	must(p.Write(append([]byte("AMQP\x03\x01\x00\x00"), frame(wire.SASLInit, wire.Symbol("PLAIN"), message.BytesValue([]byte("\x00ann\x00secret")))...)))
+	p.expect(wire.SASLMechanisms)
+	p.expect(wire.SASLOutcome)
+	must(p.Write(opening(10)))
+	p.attach(sending(coordinator, wire.Coordinator.List()))
+	p.attach(sending(producer, wire.Target.List(text("in"))))
+	id := p.declare()
+	p.sendIn(id, "fine")
+	properties := wire.ApplicationProperties.AppendMap(nil, message.String, message.Fields{{Name: "JMS_IBM_MQMD_ReplyToQ", Value: text("barred")}})
+	p.transfer(producer, wire.TransactionalState.List(id), append(properties, body(text("x"))...))
+	r.equal(condition(wire.Field(wire.Field(p.outcome(), 1), 0)), "amqp:unauthorized-access")
+	p.discharge(id, no)
+	r.equal(p.refusal(), "amqp:transaction:rollback")
+}
