@@ -215,8 +215,10 @@ func TestBatchThatARouteDroppedGoesOnWhereItStopped(t *testing.T) {
 	old := s.dial().offer(first).offer(second)
 	s.expect(s.route, "a", "b", "c")
 	s.route.Settle(1)
+	must(t, s.hub.Replan(bridge.Plan{})) // so that no later source takes what is left
 	must(t, s.route.Close(s.ctx))
 	old.hungUp()
+	must(t, s.hub.Replan(bridge.Plan{Reads: []bridge.Subscription{routeFromT}}))
 	s.openRoute()
 
 	w := s.dial()

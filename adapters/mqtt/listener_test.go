@@ -74,7 +74,9 @@ func TestListenerTakesQoS2Once(t *testing.T) {
 	same(t, get[*packets.Pubcomp](a).ReasonCode, byte(packets.PubcompPacketIdentifierNotFound))
 	expect(t, s.source, false, "new")
 
-	must(t, s.source.Close(patient(t))) // the outcome is unknown, so the next resend counts
+	must(t, s.Replan(bridge.Plan{}))
+	must(t, s.source.Close(patient(t))) // its route is gone and the outcome unknown, so the next resend counts
+	must(t, s.Replan(bridge.Plan{Reads: []bridge.Subscription{subscription("in/#")}}))
 	same(t, get[*packets.Disconnect](a).ReasonCode, byte(packets.DisconnectUnspecifiedError))
 	s.connect(lasting("c")).send(publish("in/a", "new", 2, 7))
 	expect(t, openSource(t, s, subscription("in/#")), true, "new")
