@@ -42,6 +42,12 @@ type Loser interface {
 	Lost() <-chan struct{}
 }
 
+// Lagger is a Source that knows how many messages wait for it at its peer.
+type Lagger interface {
+	// Lag does not block, and is safe for concurrent use.
+	Lag() int64
+}
+
 // Voucher is a Source that checks what its publishers claim, and so must see the inside of an envelope too.
 type Voucher interface {
 	// Vouch holds opened, which came in the envelope m, to the rules that m was held to: it stamps the publisher's
@@ -56,6 +62,12 @@ type Server interface {
 	// Serve runs until ctx ends, which is after the routes have drained. It then sends the acknowledgements
 	// that are due, and releases all that Listen took.
 	Serve(ctx context.Context) error
+}
+
+// Replanner is a Server that takes a new plan while it serves.
+type Replanner interface {
+	// Replan is called after the routes that are gone have drained, and before new ones open.
+	Replan(plan Plan) error
 }
 
 // Plan tells a server which of its addresses have routes, whether or not they are open at the moment.
@@ -84,6 +96,8 @@ type Passage struct {
 	Address string
 	// Fault says why, for Reject, Again and Stop.
 	Fault *message.Fault
+	// Trail is nil unless a tap wants to see the message as each exit leaves it.
+	Trail *Trail
 }
 
 // Verdict is an exit's decision.

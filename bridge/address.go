@@ -35,7 +35,7 @@ func addressed(m *message.Message, from, to *Port) (*message.Message, string, *m
 
 // checkChosen keeps an address that a message or an exit chose out of the routes' own disk queues, whose
 // messages are taken to have passed the exits.
-func (b *Bridge) checkChosen(to *Port, address string) *message.Fault {
+func (b *blueprint) checkChosen(to *Port, address string) *message.Fault {
 	if to.Peer != b.disk || !Owned(address) {
 		return nil
 	}

@@ -21,7 +21,7 @@ func (e *RouteError) Unwrap() error { return e.Err }
 
 // check learns the traits of a route's addresses and settles what the route leaves to the engine.
 // It refuses a route that would lose something unasked, or cannot keep its promise.
-func (b *Bridge) check(r *Route) (setting string, err error) {
+func (b *blueprint) check(r *Route) (setting string, err error) {
 	r.NonPersistentDelivery = cmp.Or(r.NonPersistentDelivery, r.Delivery)
 	if err := b.describe(&r.From, Reading); err != nil {
 		return "from", err
@@ -99,7 +99,7 @@ func contradiction(r *Route) (setting string, err error) {
 	return "", nil
 }
 
-func (b *Bridge) checkTarget(r *Route, to *Port, headerlessSource bool) error {
+func (b *blueprint) checkTarget(r *Route, to *Port, headerlessSource bool) error {
 	if err := b.describe(to, Writing); err != nil {
 		return err
 	}
@@ -129,7 +129,7 @@ func (t *Traits) lost() []string {
 	return t.Loses
 }
 
-func (b *Bridge) checkOnce(r *Route) error {
+func (b *blueprint) checkOnce(r *Route) error {
 	if some, _ := r.promises(ExactlyOnce); !some {
 		return nil
 	}
@@ -153,7 +153,7 @@ func (b *Bridge) checkOnce(r *Route) error {
 	return nil
 }
 
-func (b *Bridge) chooseStore(r *Route) error {
+func (b *blueprint) chooseStore(r *Route) error {
 	once, _ := r.promises(ExactlyOnce)
 	_, atMostOnce := r.promises(AtMostOnce)
 	needed := once && !r.From.traits.Positions || r.From.traits.DropsBacklog && !atMostOnce
@@ -168,11 +168,11 @@ func (b *Bridge) chooseStore(r *Route) error {
 	return nil
 }
 
-func (b *Bridge) allLocal(r *Route) bool {
+func (b *blueprint) allLocal(r *Route) bool {
 	return !slices.ContainsFunc(r.To, func(to Port) bool { return to.Peer != b.disk })
 }
 
-func (b *Bridge) describe(p *Port, use Use) error {
+func (b *blueprint) describe(p *Port, use Use) error {
 	if p.Peer == b.disk && Owned(p.Address) {
 		return fmt.Errorf("%s: names that start with %s or %s are the routes' own", p, storePrefix, replayPrefix)
 	}
@@ -182,14 +182,14 @@ func (b *Bridge) describe(p *Port, use Use) error {
 	return nil
 }
 
-func (b *Bridge) warnOf(r *Route, p Port) {
+func (b *blueprint) warnOf(r *Route, p Port) {
 	for _, warning := range p.traits.Warnings {
 		b.warn(r, "%s: %s", p, warning)
 	}
 }
 
-func (b *Bridge) warn(r *Route, format string, args ...any) {
-	if warning := "route " + r.Name + ": " + fmt.Sprintf(format, args...); !slices.Contains(b.Warnings, warning) {
-		b.Warnings = append(b.Warnings, warning)
+func (b *blueprint) warn(r *Route, format string, args ...any) {
+	if warning := "route " + r.Name + ": " + fmt.Sprintf(format, args...); !slices.Contains(b.warnings, warning) {
+		b.warnings = append(b.warnings, warning)
 	}
 }

@@ -8,8 +8,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/crossmq/crossmq/message"
 )
 
 var errEnd = errors.New("the source has no more messages")
@@ -25,16 +23,26 @@ type consumer struct {
 	intakes      int
 	leftovers    leftovers   // set if the broker is to keep what these select
 	echoes       *echoMemory // set if the source is headerless and our own messages come back through it
-	drainTimeout time.Duration
+	tracer       Tracer
 	log          *slog.Logger
 
-	terms  termsCache
-	window atomic.Pointer[window] // the present connection's
+	terms   termsCache
+	plan    atomic.Pointer[blueprint] // the bridge's present one
+	binding atomic.Pointer[binding]   // nil between connections
+	signal
+}
+
+// binding is a consumer's present connection.
+type binding struct {
+	source Source
+	window *window
 }
 
 // run binds the source again and again, until ctx ends or the attempts run out.
-func (c *consumer) run(ctx context.Context) error {
+func (c *consumer) run(ctx context.Context) (err error) {
+	c.show(Starting, nil)
 	defer func() {
+		c.show(Stopped, err)
 		for _, l := range c.lanes {
 			l.disconnect()
 		}
@@ -60,6 +68,7 @@ func (c *consumer) run(ctx context.Context) error {
 		if bound && time.Since(began) > c.from.ReconnectInterval {
 			pause.Reset()
 		}
+		c.show(SourceDown, err)
 		c.log.Warn("source is down", "error", err)
 		if !pause.wait(ctx) {
 			return nil
@@ -69,8 +78,8 @@ func (c *consumer) run(ctx context.Context) error {
 
 // busy reports whether any message is unsettled.
 func (c *consumer) busy() bool {
-	w := c.window.Load()
-	return w != nil && w.size() > 0
+	b := c.binding.Load()
+	return b != nil && b.window.size() > 0
 }
 
 // internal reports whether the source is a route's own disk queue.
@@ -98,12 +107,13 @@ func (c *consumer) connect(ctx context.Context) (bound bool, err error) {
 	}()
 
 	w := newWindow(len(c.lanes), c.subscription.Window, c.subscription.WindowBytes, c.overrun, source.Settle)
-	c.window.Store(w)
-	defer c.window.Store(nil)
+	c.binding.Store(&binding{source, w})
+	defer c.binding.Store(nil)
+	c.show(Running, nil)
 	owned, stopWatching := whileOwned(source)
 	defer stopWatching()
 	defer context.AfterFunc(owned, w.close)()
-	life, drain := newDrainable(owned, c.drainTimeout)
+	life, drain := newDrainable(owned)
 	refuser, _ := source.(Refuser)
 	var lanes sync.WaitGroup
 	for i, l := range c.lanes {
@@ -116,7 +126,7 @@ func (c *consumer) connect(ctx context.Context) (bound bool, err error) {
 		err = errEnd
 	}
 	w.close()
-	drain(lanes.Wait)
+	drain(c.plan.Load().DrainTimeout, lanes.Wait)
 	if c.subscription.AtMostOnce {
 		for i, l := range c.lanes {
 			l.drop(w.untaken(i), "the source closed before they were sent")
@@ -156,6 +166,7 @@ func (c *consumer) receive(ctx context.Context, source Source, w *window) error 
 			if batch, err = c.admit(ctx, source, messages, batch[:0]); err != nil {
 				return err
 			}
+			c.count(batch)
 			if left := w.add(batch); c.subscription.AtMostOnce {
 				for _, l := range c.lanes {
 					l.drop(left, "there was no room for them")
@@ -166,62 +177,4 @@ func (c *consumer) receive(ctx context.Context, source Source, w *window) error 
 		}
 	}
 	return ctx.Err()
-}
-
-// admit takes the first of the messages, one at least, through the receive exits and the envelope.
-func (c *consumer) admit(ctx context.Context, source Source, messages []message.Message, batch []held) ([]held, error) {
-	var received []Passage
-	if c.origin.ReceiveExits != nil {
-		received = make([]Passage, len(messages))
-		for i := range messages {
-			received[i] = Passage{Message: &messages[i]}
-			if !c.raw(&messages[i]) {
-				received[i].Verdict = Pass
-			}
-		}
-		n := c.lanes[0].decide(drainable{ctx, ctx}, c.origin.ReceiveExits, nil, len(received), func(i int) *Passage { return &received[i] })
-		if n == 0 {
-			return batch, ctx.Err()
-		}
-		messages = messages[:n]
-	}
-	passages, now := make([]Passage, len(messages)*c.intakes), time.Now()
-	for i := range messages {
-		m := &messages[i]
-		undecoded, passage := m.Fault != nil, Passage{Message: m, Verdict: Pass}
-		if received != nil {
-			passage = received[i]
-		}
-		size := c.unpack(m, &passage, source, now)
-		batch = append(batch, held{m, size, undecoded, passages[i*c.intakes:][:c.intakes]})
-	}
-	return batch, nil
-}
-
-// unpack replaces a raw message with what its receive exits and its envelope make of it, and returns its size.
-// After a fault it stays as it arrived, since a replay starts from there.
-func (c *consumer) unpack(m *message.Message, received *Passage, source Source, now time.Time) (size int) {
-	if !c.raw(m) {
-		return m.Size()
-	}
-	if received.Verdict != Pass {
-		m.Fault = exitFault(received)
-		return m.Size()
-	}
-	arrived := *m
-	c.origin.open(m, received.Message, source, now)
-	size = m.Size()
-	if fault := c.origin.checkSize(m, size); m.Fault == nil && fault != nil {
-		*m, size = arrived, arrived.Size()
-		m.Fault = fault
-	}
-	if c.echoes != nil {
-		c.echoes.recognize(m, arrived.Body.Data, c.from)
-	}
-	return size
-}
-
-// raw reports whether m is still as its origin gave it.
-func (c *consumer) raw(m *message.Message) bool {
-	return m.Fault == nil && (!c.internal() || c.terms.of(m).Stage == Arrived)
 }

@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -8,15 +9,32 @@ import (
 // quietFor is the least time between two warnings about one lasting condition.
 const quietFor = 10 * time.Second
 
+// monitor is what operators see of a route, and have asked of it. It outlives reloads.
+type monitor struct {
+	counters
+	latency histogram
+	paused  atomic.Pointer[suspension]
+	taps    atomic.Pointer[[]*Tap] // nil if there are none
+	tapping sync.Mutex             // held to change taps
+	watched atomic.Uint64          // numbers the messages that are logged or tapped
+}
+
 type counters struct {
 	delivered, deadLetters, refused, dropped, filtered, echoes, repeats, retries, overtaking, substituted atomic.Int64
+	received, receivedBytes, deliveredBytes, stored, acceptedLosses                                       atomic.Int64
 	held, expired, discarded, unselected, reports, exitTime, lastWarned                                   atomic.Int64
 }
 
 // Stats is what a route has done so far, added up over its targets.
 type Stats struct {
-	Delivered   int64
-	DeadLetters int64
+	// Received counts what the source gave, once for all targets. The bytes are about those on a wire.
+	Received, ReceivedBytes   int64
+	Delivered, DeliveredBytes int64
+	// Stored counts what went into the route's own disk queues.
+	Stored int64
+	// AcceptedLosses counts messages with fields that were delivered to a target which cannot carry them all.
+	AcceptedLosses int64
+	DeadLetters    int64
 	// Refused counts messages whose publisher was told that they cannot be delivered.
 	Refused int64
 	// Expired and Discarded count the messages that the route's policies threw away.
@@ -50,6 +68,8 @@ func (c *counters) stats() Stats {
 		Filtered: c.filtered.Load(), Echoes: c.echoes.Load(), Repeats: c.repeats.Load(), Retries: c.retries.Load(),
 		Overtaking: c.overtaking.Load(), Substituted: c.substituted.Load(), ExitTime: time.Duration(c.exitTime.Load()),
 		Expired: c.expired.Load(), Discarded: c.discarded.Load(), Unselected: c.unselected.Load(), Reports: c.reports.Load(),
+		Received: c.received.Load(), ReceivedBytes: c.receivedBytes.Load(), DeliveredBytes: c.deliveredBytes.Load(),
+		Stored: c.stored.Load(), AcceptedLosses: c.acceptedLosses.Load(),
 		Held: c.held.Load() > 0,
 	}
 }

@@ -45,7 +45,7 @@ func feeds(r *Route, to Port, c *consumer) (may, sure bool) {
 }
 
 // fed returns the consumers that read what the lane writes.
-func (b *Bridge) fed(l *lane, onlySure bool) []*consumer {
+func (b *blueprint) fed(l *lane, onlySure bool) []*consumer {
 	if l.onward != nil {
 		return []*consumer{l.onward.consumer}
 	}
@@ -62,7 +62,7 @@ func (b *Bridge) fed(l *lane, onlySure bool) []*consumer {
 }
 
 // returns reports whether a message that leaves along l can come back to home.
-func (b *Bridge) returns(l *lane, home *consumer, onlySure bool, seen map[*consumer]bool) bool {
+func (b *blueprint) returns(l *lane, home *consumer, onlySure bool, seen map[*consumer]bool) bool {
 	for _, c := range b.fed(l, onlySure) {
 		if c == home {
 			return true
@@ -79,7 +79,7 @@ func (b *Bridge) returns(l *lane, home *consumer, onlySure bool, seen map[*consu
 
 // guardCycles gives a loopGuard to each lane whose messages can come back to it, and refuses the cycles that no
 // guard can make safe.
-func (b *Bridge) guardCycles() error {
+func (b *blueprint) guardCycles() error {
 	for _, c := range b.consumers {
 		for _, l := range c.lanes {
 			if err := b.checkDeadLetterCycle(l); err != nil {
@@ -107,7 +107,7 @@ func (b *Bridge) guardCycles() error {
 }
 
 // checkDeadLetterCycle only warns if other routes bring dead letters back, since those may mend them.
-func (b *Bridge) checkDeadLetterCycle(l *lane) error {
+func (b *blueprint) checkDeadLetterCycle(l *lane) error {
 	dead := l.route.DeadLetter
 	if dead == nil {
 		return nil
@@ -124,7 +124,7 @@ func (b *Bridge) checkDeadLetterCycle(l *lane) error {
 	return nil
 }
 
-func (b *Bridge) guard(l *lane) {
+func (b *blueprint) guard(l *lane) {
 	l.loop = &loopGuard{bridgeID: b.Name + "." + b.Instance, from: l.route.From, to: l.target.Port}
 	if !l.target.traits.Headerless {
 		return

@@ -3,6 +3,7 @@ package bridge
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -25,9 +26,9 @@ const wrappedType = "application/vnd.crossmq.message+json"
 
 // toDeadLetters makes the parcel a dead letter at the best place that takes it. ok is false if it had to give up.
 func (l *lane) toDeadLetters(s *session, p *parcel) (buried, ok bool) {
-	for _, name := range slices.Compact([]string{p.terms.DeadLetter, l.bridge.defaultDeadLetter(l.route)}) {
+	for _, name := range slices.Compact([]string{p.terms.DeadLetter, l.plan().defaultDeadLetter(l.route)}) {
 		to := l.deadLetter(name)
-		if to == nil || l.unchecked(p) && to.Peer != l.bridge.disk {
+		if to == nil || l.unchecked(p) && to.Peer != l.plan().disk {
 			continue
 		}
 		fault, ok := l.bury(s, to, p)
@@ -35,7 +36,7 @@ func (l *lane) toDeadLetters(s *session, p *parcel) (buried, ok bool) {
 			return false, false
 		}
 		if fault == nil {
-			l.counters.deadLetters.Add(1)
+			l.monitor.deadLetters.Add(1)
 			l.log.Warn("dead letter", append(p.cause(), "dead_letter", name)...)
 			return true, true
 		}
@@ -51,18 +52,20 @@ func (l *lane) unchecked(p *parcel) bool {
 
 // deadLetter returns the target of that name, or nil if there is none, as when a stored message outlives an endpoint.
 func (l *lane) deadLetter(name string) *target {
-	if t, known := l.deadLetters[name]; known {
-		return t
-	}
 	endpoint, address, _ := strings.Cut(name, ":")
-	port := Port{Peer: l.bridge.peers[endpoint], Address: address}
+	port := Port{Peer: l.plan().peers[endpoint], Address: address}
+	if t, known := l.deadLetters[name]; known && t.Peer == port.Peer {
+		return t
+	} else if known { // the endpoint was reloaded
+		t.disconnect()
+	}
 	if port.Peer == nil || port.describe(Writing) != nil {
 		return nil
 	}
 	once, _ := l.route.promises(ExactlyOnce)
 	l.deadLetters[name] = newTarget(port, Publication{
-		ID: l.target.publication.ID + ".dead." + Identifier(name), Instance: l.bridge.Instance, ExactlyOnce: once && port.traits.Commits,
-		Reflected: port.Peer == l.bridge.disk && port.Peer == l.consumer.from.Peer, Log: l.bridge.log.With("route", l.route.Name, "dead_letter", name),
+		ID: l.target.publication.ID + ".dead." + Identifier(name), Instance: l.plan().Instance, ExactlyOnce: once && port.traits.Commits,
+		Reflected: port.Peer == l.plan().disk && port.Peer == l.consumer.from.Peer, Log: l.plan().log.With("route", l.route.Name, "dead_letter", name),
 	})
 	return l.deadLetters[name]
 }
@@ -70,7 +73,7 @@ func (l *lane) deadLetter(name string) *target {
 // bury sends the parcel's dead letter to one target, and returns why that can never take it, if so.
 func (l *lane) bury(s *session, to *target, p *parcel) (fault *message.Fault, ok bool) {
 	letter, address, fault := addressed(p.letter, &l.route.From, &to.Port)
-	if fault = cmp.Or(fault, l.bridge.checkChosen(&to.Port, address)); fault != nil {
+	if fault = cmp.Or(fault, l.plan().checkChosen(&to.Port, address)); fault != nil {
 		return fault, true
 	}
 	fault, ok = l.post(s, to, p, address, l.marked(letter, p))
@@ -97,6 +100,7 @@ func (l *lane) post(s *session, to *target, p *parcel, address string, letter *m
 	if p.terms.Delivery == ExactlyOnce && to.commits() {
 		o.Mark, o.Key = to.identify(l.route.Name, p.source.Message)
 	}
+	defer l.target.show(Running, nil)
 	for attempt := 1; ; attempt++ {
 		outcome, setback := to.sendOne(s.alive, o)
 		if outcome.Status == Retry && to == l.reporter && to.sink != nil {
@@ -109,7 +113,8 @@ func (l *lane) post(s *session, to *target, p *parcel, address string, letter *m
 			return nil, true
 		case outcome.Status == Rejected:
 			return rejection(outcome), true
-		case !to.recover(s.patient, setback):
+		}
+		if l.target.show(TargetDown, fmt.Errorf("%s: %w", to.Port, setback)); !to.recover(s.patient, setback) {
 			return nil, false
 		}
 	}
@@ -149,7 +154,7 @@ func (l *lane) marked(m *message.Message, p *parcel) *message.Message {
 		message.Field{Name: exceptionDestination, Value: message.StringValue(destination)},
 	)
 	if l.route.From.traits.Topic {
-		letter.Properties = append(letter.Properties, message.Field{Name: exceptionSubscription, Value: message.StringValue(l.bridge.sourceID(l.route.From))})
+		letter.Properties = append(letter.Properties, message.Field{Name: exceptionSubscription, Value: message.StringValue(l.plan().sourceID(l.route.From))})
 	}
 	return &letter
 }

@@ -56,6 +56,8 @@ type Traits struct {
 	Commits bool
 	// Deduplicates says that the peer takes a message only once for each Outbound.Key.
 	Deduplicates bool
+	// Partitioned says that the peer gives each stream to one reader of a group at a time, so that sharing keeps order.
+	Partitioned bool
 	// Filters says that the peer applies a Subscription.Filter, and leaves other messages where they are.
 	Filters bool
 	// AddressOf returns the address for a reply address. If it is nil, that is the place's name.
@@ -75,6 +77,8 @@ type Subscription struct {
 	// Instance tells replicas of one bridge apart. It is empty for a lone one. Ids that replicas must share
 	// (a consumer group) leave it out; those that they must not (a client id) include it.
 	Instance string
+	// Role says how the source stands to those of the other replicas.
+	Role Role
 	// Window and WindowBytes are the most that the engine leaves unsettled. A source asks its peer for no more than
 	// Window messages, and stops reading ahead at about WindowBytes where its protocol allows.
 	Window      int

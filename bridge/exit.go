@@ -16,6 +16,8 @@ const reasonExit message.Reason = 268
 func (l *lane) decide(life drainable, exit Exit, turn chan struct{}, n int, at func(int) *Passage) (settled int) {
 	const longestPause = 5 * time.Second
 	pause := newPause(longestPause)
+	l.askedExit.Store(new(time.Now()))
+	defer l.askedExit.Store(nil)
 	for {
 		if turn != nil {
 			turn <- struct{}{}
@@ -36,9 +38,10 @@ func (l *lane) decide(life drainable, exit Exit, turn chan struct{}, n int, at f
 			return settled
 		case first.Verdict == Stop:
 			l.log.Error("route held: an exit stopped it", "error", exitFault(&first).Text)
-			l.counters.held.Add(1)
+			l.holding.show(Held, exitFault(&first))
+			l.monitor.held.Add(1)
 			<-life.patient.Done()
-			l.counters.held.Add(-1)
+			l.monitor.held.Add(-1)
 			return 0
 		case !pause.wait(life.patient):
 			return 0
@@ -61,7 +64,7 @@ func (l *lane) askExit(ctx context.Context, exit Exit, n int, at func(int) *Pass
 	if err := exit.Apply(ctx, l.route.Name, batch); err != nil {
 		return err
 	}
-	l.counters.exitTime.Add(int64(time.Since(began)))
+	l.monitor.exitTime.Add(int64(time.Since(began)))
 	for i, next := 0, 0; next < len(batch); i++ {
 		if at(i).Verdict == Undecided {
 			*at(i) = batch[next]

@@ -26,7 +26,7 @@ type Forecast struct {
 // It is for a bridge that does not run. It connects to nothing and writes nothing.
 func (b *Bridge) Explain(r *Route, m message.Message, now time.Time) []Forecast {
 	var forecasts []Forecast
-	for _, c := range b.consumers {
+	for _, c := range b.plan.Load().consumers {
 		for _, l := range c.lanes {
 			if l.route == r && l.onward == nil && !l.replays {
 				forecasts = append(forecasts, l.forecast(&m, now))
@@ -43,8 +43,9 @@ func (l *lane) forecast(m *message.Message, now time.Time) Forecast {
 		return f
 	}
 	// A stand-in for the lane leaves the envelope open and the ledger alone.
-	route, peer, target, dry := *l.route, *l.target.Peer, *l.target, *l
-	peer.Envelope, target.Peer, dry.route, dry.target = nil, &peer, &route, &target
+	route, peer := *l.route, *l.target.Peer
+	dry := &lane{consumer: l.consumer, route: &route, target: &target{Port: l.target.Port}, loop: l.loop, terms: l.terms, monitor: l.monitor, log: l.log}
+	peer.Envelope, dry.target.Peer = nil, &peer
 	if route.Ledger = nil; route.requests != nil {
 		route.requests = newRequests(&route)
 	}
@@ -74,7 +75,7 @@ func (l *lane) forecast(m *message.Message, now time.Time) Forecast {
 // leftover says what becomes of a message that the lane's route does not select.
 func (l *lane) leftover(m *message.Message) string {
 	var takers []string
-	for _, r := range l.bridge.routes {
+	for _, r := range l.plan().routes {
 		if r.From.same(l.route.From) && (r.Selector == nil || r.Selector.Match(m)) {
 			takers = append(takers, r.Name)
 		}
@@ -82,7 +83,7 @@ func (l *lane) leftover(m *message.Message) string {
 	switch {
 	case len(takers) > 0:
 		return "it is taken by route " + strings.Join(takers, " and ")
-	case slices.ContainsFunc(l.bridge.consumers, func(c *consumer) bool { return c.from.same(l.route.From) && c.leftovers != nil }):
+	case slices.ContainsFunc(l.plan().consumers, func(c *consumer) bool { return c.from.same(l.route.From) && c.leftovers != nil }):
 		return "it stays on the queue"
 	default:
 		return "it is acknowledged and counted"

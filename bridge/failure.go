@@ -18,6 +18,9 @@ func (l *lane) setAside(s *session, p *parcel) bool {
 			l.log.Warn("a message is discarded", p.cause()...)
 		}
 		counter.Add(1)
+		if p.fate = Discarded; p.fault.Reason == message.ReasonExpired {
+			p.fate = Expired
+		}
 		p.done = l.reportFailure(s, p)
 		return p.done
 	}
@@ -27,15 +30,17 @@ func (l *lane) setAside(s *session, p *parcel) bool {
 	case !ok:
 		return false
 	case buried:
+		p.fate = DeadLettered
 		p.done = l.reportFailure(s, p)
 		return p.done
 	// Under exactly-once, a later mark would cover the message, and a publisher that missed the refusal would lose it.
 	case s.refuser != nil && p.terms.Delivery != ExactlyOnce:
 		s.refuser.Refuse(p.source.Message, p.fault)
-		p.done = true
-		l.counters.refused.Add(1)
+		p.done, p.fate = true, Refused
+		l.monitor.refused.Add(1)
 		l.log.Warn("a message is refused to its publisher", p.cause()...)
 	default:
+		l.holding.show(Held, p.fault)
 		l.log.Error("route held: a message can be neither delivered nor dead-lettered", p.cause()...)
 	}
 	return true
@@ -45,11 +50,11 @@ func (l *lane) setAside(s *session, p *parcel) bool {
 func (l *lane) policy(p *parcel) (Policy, *atomic.Int64) {
 	switch {
 	case p.fault.Reason == message.ReasonExpired:
-		return p.terms.Expired, &l.counters.expired
+		return p.terms.Expired, &l.monitor.expired
 	case l.route.Reports && discardOption.of(p.letter) != 0:
-		return Log, &l.counters.discarded // the sender asked for that
+		return Log, &l.monitor.discarded // the sender asked for that
 	default:
-		return p.terms.Failed, &l.counters.discarded
+		return p.terms.Failed, &l.monitor.discarded
 	}
 }
 
@@ -59,7 +64,7 @@ func (p *parcel) cause() []any {
 
 // hold waits for a while. It reports false in a drain.
 func (l *lane) hold(s *session) bool {
-	l.counters.held.Add(1)
-	defer l.counters.held.Add(-1)
+	l.monitor.held.Add(1)
+	defer l.monitor.held.Add(-1)
 	return sleep(s.patient, holdFor)
 }

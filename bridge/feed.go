@@ -25,6 +25,7 @@ func (l *lane) feed(s *session) {
 	}
 	defer l.target.disconnect() // which takes back what is still on offer
 	feeder := l.target.sink.(Feeder)
+	l.target.show(Running, nil)
 
 	ctx, cancel := context.WithCancel(s.alive)
 	defer cancel()
@@ -35,13 +36,13 @@ func (l *lane) feed(s *session) {
 		defer cancel()
 		l.collect(ctx, s, feeder, offered)
 	}()
-	l.eachBatch(s, func(messages []held) int { return l.offer(ctx, feeder, offered, messages) })
+	l.eachBatch(s, func(messages []held) int { return l.offer(ctx, s, feeder, offered, messages) })
 	close(offered)
 	<-collected
 }
 
 // offer hands over the first messages, and returns how many.
-func (l *lane) offer(ctx context.Context, feeder Feeder, offered chan<- *feeding, messages []held) int {
+func (l *lane) offer(ctx context.Context, s *session, feeder Feeder, offered chan<- *feeding, messages []held) int {
 	if l.route.Order == Strict {
 		messages = messages[:1]
 	}
@@ -51,6 +52,9 @@ func (l *lane) offer(ctx context.Context, feeder Feeder, offered chan<- *feeding
 	}
 	parcels := l.prepare(drainable{ctx, ctx}, slices.Grow((*list)[:0], len(messages)), messages)
 	*list = parcels
+	if l.paused() && slices.ContainsFunc(parcels, func(p parcel) bool { return p.ready() }) && (!l.waitWhilePaused(s.patient) || !l.refresh(s, parcels)) {
+		return 0
+	}
 	now := time.Now().UnixMilli()
 	for i := range parcels {
 		if p := &parcels[i]; p.ready() {
@@ -95,13 +99,16 @@ func (l *lane) offer(ctx context.Context, feeder Feeder, offered chan<- *feeding
 // collect matches outcomes to the parcels that were offered, and passes those in order.
 func (l *lane) collect(ctx context.Context, s *session, feeder Feeder, offered <-chan *feeding) {
 	var outcomes []Outcome
+	var unpassed []parcel
 	var done, delivered int
 	flush := func() {
-		l.counters.delivered.Add(int64(delivered))
+		l.monitor.delivered.Add(int64(delivered))
+		l.account(unpassed[:done])
 		s.pass(done)
-		done, delivered = 0, 0
+		unpassed, done, delivered = unpassed[done:], 0, 0
 	}
 	for f := range offered {
+		unpassed = f.parcels
 		for i := range f.parcels {
 			p := &f.parcels[i]
 			if p.ready() {
@@ -113,7 +120,7 @@ func (l *lane) collect(ctx context.Context, s *session, feeder Feeder, offered <
 					}
 				}
 				if outcomes[0].Status == Accepted {
-					p.delivered = true
+					p.delivered, p.fate = true, Forwarded
 					delivered++
 				} else {
 					p.fault = rejection(outcomes[0])

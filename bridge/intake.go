@@ -9,7 +9,7 @@ import (
 // intake runs a route's message exits once for each message, whatever the number of its targets.
 // The lane that comes to a message first does it, and leaves the result with the message for the others.
 type intake struct {
-	slot int           // in held.passages
+	slot int           // in annex.passages
 	turn chan struct{} // a lock that is held while an exit is down
 }
 
@@ -32,21 +32,22 @@ func (l *lane) routed(life drainable, parcels []parcel, now time.Time) []parcel 
 		if !p.ready() || p.stage != Admitted {
 			return &skipped
 		}
-		passage := &p.source.passages[l.intake.slot]
+		passage := &p.source.more.passages[l.intake.slot]
 		if passage.Message == nil {
-			passage.Message = p.message
+			passage.Message, passage.Trail = p.message, p.watch.newTrail()
 		}
 		return passage
 	}
 	parcels = parcels[:l.decide(life, l.route.Exits, l.intake.turn, len(parcels), at)]
 	for i := range parcels {
-		switch p, passage := &parcels[i], at(i); {
+		p, passage := &parcels[i], at(i)
+		switch p.watch.retrace(passage.Trail); {
 		case passage == &skipped:
 		case passage.Verdict == Pass:
 			p.message, p.redirect = passage.Message, passage.Address
 		case passage.Verdict == Drop:
-			p.done = true
-			l.counters.filtered.Add(1)
+			p.done, p.fate = true, Filtered
+			l.monitor.filtered.Add(1)
 		default:
 			p.fault = exitFault(passage)
 		}
@@ -60,11 +61,13 @@ func (l *lane) selectAndEdit(p *parcel, now time.Time) {
 			p.fault = message.Faultf(message.ReasonSelector, "the broker's filter let a message through that no route selects")
 			return
 		}
-		p.done = true
-		l.counters.unselected.Add(1)
+		p.done, p.fate = true, Unselected
+		l.monitor.unselected.Add(1)
 		return
 	}
 	if l.route.edits() {
-		p.message, p.fault = l.route.edited(p.letter, now)
+		if p.message, p.fault = l.route.edited(p.letter, now); p.fault == nil {
+			p.watch.sight("edited", p.message, nil)
+		}
 	}
 }

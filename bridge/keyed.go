@@ -46,7 +46,7 @@ func (l *lane) runByKey(s *session) {
 	seen := map[orderKey]struct{}{}
 	for wake := (time.Time{}); ; {
 		if len(messages) == 0 {
-			messages, open = s.window.takeBy(s.reader, wake, nil)
+			messages, open = l.take(s, wake, nil)
 		}
 		// Requests that are ready must leave before another waits for the room that their answers make.
 		for len(messages) > 0 && !(l.route.requests.crowded() && slices.ContainsFunc(pending, func(p parcel) bool { return p.ready() && p.asks })) {
@@ -94,6 +94,7 @@ func (l *lane) runByKey(s *session) {
 		if !l.reportSuccess(s, pending[:front]) {
 			return
 		}
+		l.account(pending[:front])
 		s.pass(front)
 		if pending = slices.Delete(pending, 0, front); !ok || !open && len(from)+len(messages) == 0 && s.window.untaken(s.reader) == 0 {
 			return
@@ -107,7 +108,7 @@ func (l *lane) sendRound(s *session, round []parcel) bool {
 	for i := range round {
 		p := &round[i]
 		if p.wasHeld {
-			l.counters.held.Add(-1)
+			l.monitor.held.Add(-1)
 			s.parked--
 			if !l.prepareAgain(s, p) {
 				return false
@@ -118,12 +119,15 @@ func (l *lane) sendRound(s *session, round []parcel) bool {
 		}
 		if sendable = sendable || p.ready(); p.fault != nil && !p.done {
 			p.wasHeld, p.notBefore = true, time.Now().Add(holdFor)
-			l.counters.held.Add(1)
+			l.monitor.held.Add(1)
 			s.parked++
 		}
 	}
 	if !sendable || s.alive.Err() != nil {
 		return !sendable
+	}
+	if !l.waitWhilePaused(s.patient) {
+		return false
 	}
 	setback := l.target.connect(s.alive)
 	if setback == nil {

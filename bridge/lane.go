@@ -1,8 +1,10 @@
 package bridge
 
 import (
+	"errors"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -11,7 +13,6 @@ import (
 //
 // A route that stores has two lanes for each target: one into the target's disk queue, and one onward from it.
 type lane struct {
-	bridge   *Bridge
 	consumer *consumer
 	route    *Route
 	intake   *intake // nil if the route has nothing to do, or has done it before the disk
@@ -21,7 +22,9 @@ type lane struct {
 	replays  bool       // the source is the route's queue of replayed messages
 	loop     *loopGuard // nil unless the lane is part of a cycle
 	terms    struct{ persistent, nonPersistent, report *Terms }
-	counters *counters
+	loses    bool // the target cannot carry every field
+	hop      Hop
+	monitor  *monitor
 	log      *slog.Logger
 
 	deadLetters   map[string]*target
@@ -31,7 +34,14 @@ type lane struct {
 	sent          []*parcel  // beside batch
 	spareLists    *sync.Pool // of *[]parcel
 	cautiousUntil time.Time
+
+	// What Status reads, beside the target's signal.
+	holding   signal
+	askedExit atomic.Pointer[time.Time] // nil unless it is waiting for one
+	progress  atomic.Int64              // the instant at which a message was last done with
 }
+
+func (l *lane) plan() *blueprint { return l.consumer.plan.Load() }
 
 // session is a lane's share of one source connection.
 type session struct {
@@ -61,18 +71,21 @@ func (l *lane) run(s session) {
 	if l.consumer.subscription.AtMostOnce {
 		s.patient = s.alive // what is left behind is lost
 	}
+	defer l.holding.show(Running, nil)
+	l.progress.Store(int64(instantOf(time.Now())))
 	if l.target.serves {
 		l.feed(&s)
 		return
 	}
 	if !l.replays {
 		if err := l.target.connect(s.patient); err != nil && s.patient.Err() == nil {
+			l.target.show(TargetDown, err)
 			l.log.Warn("target is down", "error", err)
 		}
 	}
 	if l.route.Order == ByKey {
 		l.runByKey(&s)
-		l.counters.held.Add(-int64(s.parked))
+		l.monitor.held.Add(-int64(s.parked))
 		return
 	}
 	var parcels []parcel
@@ -90,7 +103,7 @@ func (l *lane) run(s session) {
 func (l *lane) eachBatch(s *session, work func([]held) int) {
 	var messages []held
 	for {
-		if messages = s.window.take(s.reader, messages[:0]); len(messages) == 0 {
+		if messages, _ = l.take(s, time.Time{}, messages[:0]); len(messages) == 0 {
 			return
 		}
 		for rest := messages; len(rest) > 0; {
@@ -105,6 +118,19 @@ func (l *lane) eachBatch(s *session, work func([]held) int) {
 		}
 		clear(messages)
 	}
+}
+
+// take is the window's takeBy. While it waits it goes on trying a target that is down, so that the route's state is true.
+func (l *lane) take(s *session, deadline time.Time, dst []held) (messages []held, open bool) {
+	for deadline.IsZero() && l.target.troubled() && !l.target.serves {
+		if messages, open = s.window.takeBy(s.reader, time.Now().Add(l.target.ReconnectInterval), dst); len(messages) > 0 || !open {
+			return messages, open
+		}
+		if l.target.connect(s.patient) == nil {
+			l.target.show(Running, nil)
+		}
+	}
+	return s.window.takeBy(s.reader, deadline, dst)
 }
 
 // deliver works until every parcel is done, passing them in order. It returns their number, or 0 if it had to give up.
@@ -125,6 +151,8 @@ func (l *lane) deliver(s *session, parcels []parcel) int {
 			if !l.setAside(s, first) || !first.done && (!l.hold(s) || !l.prepareAgain(s, first)) {
 				return 0
 			}
+		case l.paused():
+			setback = errPaused
 		default:
 			if setback = l.target.connect(s.alive); setback == nil {
 				passUpTo(front + atMostOnce(parcels[front:]))
@@ -138,8 +166,9 @@ func (l *lane) deliver(s *session, parcels []parcel) int {
 		if !l.reportSuccess(s, parcels[before:front]) {
 			return 0
 		}
+		l.account(parcels[before:front])
 		passUpTo(front)
-		if setback != nil && (!l.target.recover(s.patient, setback) || !l.refresh(s, parcels[front:])) {
+		if setback != nil && (!l.recover(s, setback) || !l.refresh(s, parcels[front:])) {
 			if !l.consumer.subscription.AtMostOnce {
 				l.drop(passed-front, "the source closed before they were sent")
 			}
@@ -147,6 +176,14 @@ func (l *lane) deliver(s *session, parcels []parcel) int {
 		}
 	}
 	return len(parcels)
+}
+
+// recover waits after a setback, and reports whether to try again.
+func (l *lane) recover(s *session, setback error) bool {
+	if errors.Is(setback, errPaused) {
+		return l.waitWhilePaused(s.patient)
+	}
+	return l.target.recover(s.patient, setback)
 }
 
 // atMostOnce counts the parcels at the front that are to be acknowledged before they are sent.
@@ -159,8 +196,8 @@ func atMostOnce(parcels []parcel) (n int) {
 
 func (l *lane) drop(n int, why string) {
 	if n > 0 {
-		l.counters.dropped.Add(int64(n))
-		if l.counters.mayWarn() {
+		l.monitor.dropped.Add(int64(n))
+		if l.monitor.mayWarn() {
 			l.log.Warn("at_most_once messages may be lost: "+why, "messages", n)
 		}
 	}

@@ -107,13 +107,16 @@ func (t *target) identify(route string, m *message.Message) (mark message.Positi
 }
 
 // appendContent adds all but the body's data that tells two messages with one id apart. It leaves out the fields
-// that brokers change between deliveries.
+// that brokers and tracers change between deliveries.
 func appendContent(text []byte, m *message.Message) []byte {
 	text = appendCounted(appendCounted(appendCounted(text, m.Address), message.View(m.Key)), m.Body.Value.Text())
 	for _, name := range []string{message.CorrelationID, message.JMSType, message.ReplyTo, message.SentTime} {
 		text = appendCounted(text, m.Headers.Get(name).Text())
 	}
 	for _, f := range m.Properties {
+		if strings.EqualFold(f.Name, "traceparent") || strings.EqualFold(f.Name, "tracestate") {
+			continue
+		}
 		if !strings.HasPrefix(f.Name, "JMS") || f.Name == message.GroupID || f.Name == message.GroupSeq {
 			text = appendCounted(appendCounted(text, f.Name), f.Value.Text())
 		}

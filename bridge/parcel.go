@@ -24,6 +24,9 @@ type parcel struct {
 	notBefore time.Time // with order: key
 	packed    int64     // when message was made, in Unix milliseconds
 
+	watch *watch // nil unless the message is logged, tapped or traced
+	fate  Fate
+
 	done, delivered, asks, owesReports, wasHeld bool
 }
 
@@ -35,7 +38,10 @@ func (l *lane) prepare(life drainable, parcels []parcel, messages []held) []parc
 	for _, m := range messages {
 		parcels = append(parcels, l.parcel(m))
 	}
-	parcels = l.routed(life, parcels, time.Now())
+	now := time.Now()
+	l.watch(parcels, now)
+	parcels = l.routed(life, parcels, now)
+	l.trace(parcels)
 	for i := range parcels {
 		if p := &parcels[i]; p.ready() {
 			if p.stage == Admitted {
@@ -65,7 +71,7 @@ func (l *lane) parcel(m held) parcel {
 			}
 		}
 	}
-	if m.undecoded {
+	if m.more != nil && m.more.undecoded {
 		p.stage = Undecoded
 	} else if m.Fault != nil {
 		p.stage = Arrived
@@ -121,11 +127,12 @@ func (l *lane) dispatch(p *parcel, now time.Time) bool {
 		p.message, p.address, p.fault = addressed(p.message, &l.route.From, to)
 	}
 	if p.fault == nil {
-		p.fault = l.bridge.checkChosen(to, p.address)
+		p.fault = l.plan().checkChosen(to, p.address)
 	}
 	if p.fault == nil && l.loop != nil {
 		if p.done, p.fault = l.loop.stamp(p); p.done {
-			l.counters.echoes.Add(1)
+			p.fate = Echoed
+			l.monitor.echoes.Add(1)
 		}
 	}
 	if replyTo := p.letter.Headers.Get(message.ReplyTo).Str(); replyTo != "" && p.ready() && !l.ask(p, replyTo, now) {
@@ -147,14 +154,16 @@ func (l *lane) convert(p *parcel) {
 	converted, substituted, fault := l.route.Convert.Apply(p.letter, l.target.traits.KeepsCCSID)
 	switch {
 	case fault == nil:
-		p.message = converted
+		if p.message = converted; converted != p.letter {
+			p.watch.sight("converted", converted, nil)
+		}
 	case p.terms.Failed != Forward:
 		p.fault = fault
-	case l.counters.mayWarn():
+	case l.monitor.mayWarn():
 		l.log.Warn("a message is forwarded unconverted", "error", fault.Text)
 	}
 	if substituted > 0 {
-		l.counters.substituted.Add(int64(substituted))
+		l.monitor.substituted.Add(int64(substituted))
 	}
 }
 
@@ -166,7 +175,7 @@ func (l *lane) ask(p *parcel, replyTo string, now time.Time) bool {
 	if l.route.requests == nil {
 		return true
 	}
-	if p.fault = l.route.checkReplyAddress(replyTo); p.fault != nil {
+	if p.fault = l.checkReplyAddress(replyTo); p.fault != nil {
 		return true
 	}
 	registered, err := l.route.requests.register(p, &l.drafts, now)
@@ -194,9 +203,9 @@ func (l *lane) refresh(s *session, parcels []parcel) bool {
 
 // prepareAgain starts a parcel afresh. It reports false in a drain.
 func (l *lane) prepareAgain(s *session, p *parcel) bool {
-	if p.stage == Admitted {
+	if p.stage == Admitted && l.intake != nil {
 		// The exits are asked again, for this lane alone: the others may still be reading the shared verdict.
-		p.source.passages = make([]Passage, len(p.source.passages))
+		p.source.more = &annex{passages: make([]Passage, l.consumer.intakes)}
 	}
 	again := l.prepare(s.drainable, nil, []held{p.source})
 	if len(again) > 0 {
@@ -214,10 +223,13 @@ func (l *lane) seal(life drainable, to *target, parcels []parcel) []parcel {
 	for i := range parcels {
 		if passages[i].Message = parcels[i].message; !parcels[i].ready() {
 			passages[i].Verdict = Pass
+		} else if passages[i].Trail = parcels[i].watch.newTrail(); to.Envelope != nil {
+			parcels[i].watch.sight("in its envelope", parcels[i].message, nil)
 		}
 	}
 	parcels = parcels[:l.decide(life, to.SendExits, nil, len(passages), func(i int) *Passage { return &passages[i] })]
 	for i := range parcels {
+		parcels[i].watch.retrace(passages[i].Trail)
 		if parcels[i].message = passages[i].Message; passages[i].Verdict != Pass {
 			parcels[i].fault = exitFault(&passages[i])
 		}

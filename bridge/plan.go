@@ -4,13 +4,46 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"log/slog"
 	"regexp"
 	"sync"
 )
 
+// blueprint is one configuration as the engine runs it: which consumers feed which lanes.
+// It does not change once a bridge follows it.
+type blueprint struct {
+	Options
+	warnings   []string
+	peers      map[string]*Peer
+	disk       *Peer // nil without a data directory
+	routes     []*Route
+	consumers  []*consumer
+	monitors   map[string]*monitor
+	neighbours map[string][]*Port // for each route, the sources on the broker that it reads
+	log        *slog.Logger
+}
+
+func newBlueprint(o Options, peers map[string]*Peer, routes []Route, log *slog.Logger) (*blueprint, error) {
+	b := &blueprint{
+		Options: o, peers: peers, disk: peers[LocalName], log: log,
+		monitors: map[string]*monitor{}, neighbours: map[string][]*Port{},
+	}
+	for _, r := range routes {
+		if err := b.add(&r); err != nil {
+			return nil, err
+		}
+	}
+	for _, step := range []func() error{b.addLeftovers, b.findNeighbours, b.guardCycles} {
+		if err := step(); err != nil {
+			return nil, err
+		}
+	}
+	return b, nil
+}
+
 // add checks a route and gives it consumers and lanes.
-func (b *Bridge) add(r *Route) error {
-	if b.counters[r.Name] != nil {
+func (b *blueprint) add(r *Route) error {
+	if b.monitors[r.Name] != nil {
 		return &RouteError{r.Name, "from", errors.New("another route makes one of this name")}
 	}
 	if setting, err := b.check(r); err != nil {
@@ -20,7 +53,7 @@ func (b *Bridge) add(r *Route) error {
 	if err != nil {
 		return &RouteError{r.Name, "delivery", err}
 	}
-	b.routes, b.counters[r.Name] = append(b.routes, r), new(counters)
+	b.routes, b.monitors[r.Name] = append(b.routes, r), new(monitor)
 
 	onward := make([]*lane, len(r.To))
 	for i, to := range r.To {
@@ -41,7 +74,7 @@ func (b *Bridge) add(r *Route) error {
 }
 
 // addFirstLanes adds the lanes that take messages through the route's intake: to each target, or to its disk queue.
-func (b *Bridge) addFirstLanes(c *consumer, r *Route, onward []*lane, replays bool) {
+func (b *blueprint) addFirstLanes(c *consumer, r *Route, onward []*lane, replays bool) {
 	var shared *intake
 	if r.Exits != nil {
 		shared = &intake{slot: c.intakes, turn: make(chan struct{}, 1)}
@@ -61,9 +94,9 @@ func (b *Bridge) addFirstLanes(c *consumer, r *Route, onward []*lane, replays bo
 }
 
 // addLane adds a lane to next, on the way to one of the route's targets.
-func (b *Bridge) addLane(c *consumer, r *Route, to, next Port, role string) *lane {
+func (b *blueprint) addLane(c *consumer, r *Route, to, next Port, role string) *lane {
 	l := &lane{
-		bridge: b, consumer: c, route: r, counters: b.counters[r.Name], deadLetters: map[string]*target{}, spareLists: new(sync.Pool),
+		consumer: c, route: r, monitor: b.monitors[r.Name], deadLetters: map[string]*target{}, spareLists: new(sync.Pool),
 		log: b.log.With("route", r.Name, "to", to.String()),
 	}
 	terms := Terms{
@@ -91,12 +124,36 @@ func (b *Bridge) addLane(c *consumer, r *Route, to, next Port, role string) *lan
 	if r.Exits != nil {
 		l.target.publication.Address = "" // an exit may send a message elsewhere
 	}
+	l.hop = Hop{Route: r.Name, From: r.From.String(), To: next.String(), FromProtocol: r.From.traits.Protocol, ToProtocol: next.traits.Protocol}
+	if c.internal() {
+		l.hop.From, l.hop.FromProtocol = c.from.String(), localProtocol
+	}
+	l.loses = len(next.traits.lost()) > 0
 	c.lanes = append(c.lanes, l)
 	return l
 }
 
+// planFor tells a listener what the routes read from it and write to it.
+func (b *blueprint) planFor(peer *Peer) Plan {
+	plan := Plan{Name: b.Name, Log: b.log.With("listener", peer.Name)}
+	for _, c := range b.consumers {
+		if c.from.Peer == peer {
+			plan.Reads = append(plan.Reads, c.subscription)
+		}
+		for _, l := range c.lanes {
+			if l.target.Peer == peer && !l.replays {
+				plan.Writes = append(plan.Writes, l.target.publication)
+			}
+			if dead := l.route.DeadLetter; dead != nil && dead.Peer == peer {
+				plan.Writes = append(plan.Writes, l.deadLetter(dead.String()).publication)
+			}
+		}
+	}
+	return plan
+}
+
 // defaultDeadLetter returns where dead letters go when nothing else takes them, or "".
-func (b *Bridge) defaultDeadLetter(r *Route) string {
+func (b *blueprint) defaultDeadLetter(r *Route) string {
 	if b.disk == nil || r.From.Peer == b.disk && r.From.Address == DeadLetterQueue {
 		return ""
 	}
@@ -104,14 +161,14 @@ func (b *Bridge) defaultDeadLetter(r *Route) string {
 }
 
 // queue returns the port of one of the routes' own disk queues.
-func (b *Bridge) queue(name string) Port {
+func (b *blueprint) queue(name string) Port {
 	port := Port{Peer: b.disk, Address: name}
 	_ = port.describe(Writing) // the engine's names are sound
 	return port
 }
 
 // sharedConsumer returns the consumer of the route's source, within the tightest bounds of the routes that share it.
-func (b *Bridge) sharedConsumer(r *Route) (*consumer, error) {
+func (b *blueprint) sharedConsumer(r *Route) (*consumer, error) {
 	_, atMostOnce := r.promises(AtMostOnce)
 	once := r.Delivery == ExactlyOnce
 	for _, c := range b.consumers {
@@ -134,9 +191,9 @@ func (b *Bridge) sharedConsumer(r *Route) (*consumer, error) {
 	return c, nil
 }
 
-func (b *Bridge) addConsumer(r *Route, from Port) *consumer {
+func (b *blueprint) addConsumer(r *Route, from Port) *consumer {
 	log := b.log.With("from", from.String())
-	c := &consumer{from: from, origin: r.From, overrun: Wait, drainTimeout: b.DrainTimeout, log: log, subscription: Subscription{
+	c := &consumer{from: from, origin: r.From, overrun: Wait, log: log, subscription: Subscription{
 		Address: from.Address, ID: b.sourceID(from), Instance: b.Instance,
 		Window: r.MaxInFlight, WindowBytes: int(r.MaxInFlightBytes), Log: log,
 	}}
@@ -144,7 +201,7 @@ func (b *Bridge) addConsumer(r *Route, from Port) *consumer {
 	return c
 }
 
-func (b *Bridge) sourceID(from Port) string {
+func (b *blueprint) sourceID(from Port) string {
 	return b.Name + "." + from.Name + "." + Identifier(from.Address)
 }
 

@@ -13,9 +13,9 @@ import (
 // It returns the disk queue to move it to. route, if not empty, takes the place of the message's own, and the message
 // then goes to all of its targets.
 func (b *Bridge) Replay(m *message.Message, route string) (queue string, replayed message.Message, err error) {
-	terms := *ParseTerms(m.Terms)
+	terms, plan := *ParseTerms(m.Terms), b.plan.Load()
 	if route != "" {
-		if terms.Route != route && terms.Stage == Routed && b.route(terms.Route) != nil {
+		if terms.Route != route && terms.Stage == Routed && plan.route(terms.Route) != nil {
 			terms.Stage, terms.Address = Admitted, "" // it has passed another route's selector, edits and exits, not these
 		}
 		if terms.Stage == Undecoded {
@@ -23,7 +23,7 @@ func (b *Bridge) Replay(m *message.Message, route string) (queue string, replaye
 		}
 		terms.Route, terms.Target = route, ""
 	}
-	r := b.route(terms.Route)
+	r := plan.route(terms.Route)
 	switch {
 	case terms.Route == "":
 		return "", replayed, errors.New("the message came from no route: name one with --route")
@@ -49,7 +49,7 @@ func (b *Bridge) Replay(m *message.Message, route string) (queue string, replaye
 	return replayPrefix + r.Name, replayed, nil
 }
 
-func (b *Bridge) route(name string) *Route {
+func (b *blueprint) route(name string) *Route {
 	if i := slices.IndexFunc(b.routes, func(r *Route) bool { return r.Name == name }); i >= 0 {
 		return b.routes[i]
 	}

@@ -12,7 +12,7 @@ import (
 )
 
 // checkReplies finds the port at which a route listens for answers.
-func (b *Bridge) checkReplies(r *Route) error {
+func (b *blueprint) checkReplies(r *Route) error {
 	if r.Replies == "" {
 		return nil
 	}
@@ -95,7 +95,7 @@ func (l *lane) retryAnswers(s *session, setback error) error {
 }
 
 // findNeighbours is called when every source is known. It refuses one that would take a route's answers away.
-func (b *Bridge) findNeighbours() error {
+func (b *blueprint) findNeighbours() error {
 	for _, r := range b.routes {
 		for _, c := range b.consumers {
 			if !c.from.sharesBroker(r.From.Peer) {
@@ -104,14 +104,15 @@ func (b *Bridge) findNeighbours() error {
 			if r.answers != nil && c.from.Address == r.From.Address && c.from.Peer != r.From.Peer {
 				return &RouteError{r.answers.route.Name, "replies", fmt.Errorf("%s must serve this route's answers alone, and is also read as %s", r.From, c.from)}
 			}
-			r.neighbours = append(r.neighbours, &c.from)
+			b.neighbours[r.Name] = append(b.neighbours[r.Name], new(c.from))
 		}
 	}
 	return nil
 }
 
 // checkReplyAddress refuses a reply address that the asker may not have the bridge write to.
-func (r *Route) checkReplyAddress(replyTo string) *message.Fault {
+func (l *lane) checkReplyAddress(replyTo string) *message.Fault {
+	r := l.route
 	address, name := r.From.addressOf(replyTo), message.ParsePlace(replyTo).Name
 	allowed := slices.ContainsFunc(r.ReplyTo, func(pattern string) bool {
 		prefix, wild := strings.CutSuffix(pattern, "*")
@@ -120,7 +121,7 @@ func (r *Route) checkReplyAddress(replyTo string) *message.Fault {
 	if len(r.ReplyTo) > 0 && !allowed {
 		return message.Faultf(message.ReasonNotAuthorized, "JMSReplyTo is %.200q, which reply_to does not list", name)
 	}
-	if !allowed && slices.ContainsFunc(r.neighbours, func(source *Port) bool { return source.reads(address) }) {
+	if !allowed && slices.ContainsFunc(l.plan().neighbours[r.Name], func(source *Port) bool { return source.reads(address) }) {
 		return message.Faultf(message.ReasonNotAuthorized, "JMSReplyTo is %.200q, which this bridge reads from, and reply_to does not list it", name)
 	}
 	return nil

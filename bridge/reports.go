@@ -177,7 +177,7 @@ func (l *lane) appendReport(reports []parcel, p *parcel, kind *reportKind, feedb
 	m := kind.report(p.letter, level, feedback)
 	report := parcel{source: held{Message: m}, letter: m, stage: Routed, terms: l.terms.report}
 	replyTo := p.letter.Headers.Get(message.ReplyTo).Str()
-	if report.fault = l.route.checkReplyAddress(replyTo); !l.route.From.answerable() {
+	if report.fault = l.checkReplyAddress(replyTo); !l.route.From.answerable() {
 		report.fault = message.Faultf(message.ReasonUnknownAddress, "a report cannot return over %s", l.route.From)
 	}
 	if report.fault == nil {
@@ -258,11 +258,11 @@ func (l *lane) sendReports(s *session, reports []parcel) bool {
 			}
 		}
 		if r.fault == nil {
-			l.counters.reports.Add(1)
+			l.monitor.reports.Add(1)
 			continue
 		}
 		if discardOption.of(r.letter) != 0 {
-			l.counters.discarded.Add(1)
+			l.monitor.discarded.Add(1)
 			l.log.Warn("a report is discarded", r.cause()...)
 			continue
 		}
@@ -271,7 +271,7 @@ func (l *lane) sendReports(s *session, reports []parcel) bool {
 			return false
 		}
 		if !buried {
-			l.counters.dropped.Add(1)
+			l.monitor.dropped.Add(1)
 			l.log.Error("a report can be neither returned nor dead-lettered", "error", r.fault.Text)
 		}
 	}

@@ -120,6 +120,11 @@ func newRequests(r *Route) *requests {
 	}
 }
 
+// inherit takes over the requests of the route that this one replaces, which has stopped.
+func (rs *requests) inherit(old *requests) {
+	rs.pending, rs.loaded, rs.pages, rs.filling, rs.unsaved = old.pending, old.loaded, old.pages, old.filling, old.unsaved
+}
+
 // load reads the ledger, once.
 func (rs *requests) load() error {
 	if rs.loaded || rs.ledger == nil {

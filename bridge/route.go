@@ -23,12 +23,13 @@ type Route struct {
 	Edits         Edits
 	// Ledger returns where pending requests are kept. It is nil without a disk.
 	Ledger func() (Ledger, error)
+	// Version differs whenever anything differs that the route was made from, apart from its endpoints.
+	Version string
 	RouteOptions
 
-	replyPort  Port
-	neighbours []*Port   // the sources on the broker of From
-	requests   *requests // set if the route listens for answers
-	answers    *requests // set if the route is the one that takes them back
+	replyPort Port
+	requests  *requests // set if the route listens for answers
+	answers   *requests // set if the route is the one that takes them back
 }
 
 // RetryExit decides whether and when a message that a target refused is tried again. attempt counts from 1.
@@ -60,6 +61,7 @@ type RouteOptions struct {
 	ReplyTimeout          time.Duration `yaml:"reply_timeout" help:"How long a request stays pending."`
 	MaxPending            int           `yaml:"max_pending" min:"1" help:"The most requests that are pending. More wait."`
 	Reports               bool          `yaml:"reports" help:"Make the MQ reports that messages ask for."`
+	LogMessages           bool          `yaml:"log_messages" help:"Log each message when it is received, and when it is stored, forwarded or set aside. The lines hold its ids, and never its body."`
 	AcceptLoss            bool          `yaml:"accept_loss" help:"Start even though a target cannot carry all that the source has."`
 	MaxInFlight           int           `yaml:"max_in_flight" min:"1" max:"32767" help:"The most messages taken from the source and not yet acknowledged."`
 	MaxInFlightBytes      ByteSize      `yaml:"max_in_flight_bytes" help:"The same bound in bytes. One message is always let through."`

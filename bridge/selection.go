@@ -26,7 +26,7 @@ func (l leftovers) Match(m *message.Message) bool {
 func (leftovers) Portable() (string, bool) { return "", false }
 
 // addLeftovers makes sure that a message which no route of its source selects is not destroyed unasked.
-func (b *Bridge) addLeftovers() error {
+func (b *blueprint) addLeftovers() error {
 	for _, c := range b.consumers {
 		var routes []*Route
 		var selectors leftovers
@@ -45,7 +45,7 @@ func (b *Bridge) addLeftovers() error {
 	return nil
 }
 
-func (b *Bridge) addLeftoversOf(c *consumer, routes []*Route, selectors leftovers) error {
+func (b *blueprint) addLeftoversOf(c *consumer, routes []*Route, selectors leftovers) error {
 	var named *Route
 	for _, r := range routes {
 		if r.Unmatched == nil && !r.DropUnmatched {

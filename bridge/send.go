@@ -56,8 +56,8 @@ func (l *lane) gather(s *session, parcels []parcel) error {
 			case standing == inBatch:
 				return nil
 			case standing == committed:
-				p.done, p.delivered = true, true
-				l.counters.repeats.Add(1)
+				p.done, p.delivered, p.fate = true, true, Repeated
+				l.monitor.repeats.Add(1)
 			default:
 				p.expire(now) // only now: one that the target already has did not expire
 			}
@@ -102,6 +102,10 @@ func (p *parcel) termsSoFar() *Terms {
 func (l *lane) record() (accepted, refused bool) {
 	var delivered, overtaking, dropped, retries int
 	var doubt, rejected bool
+	success, counter := Forwarded, &l.monitor.delivered
+	if l.onward != nil {
+		success, counter = Stored, &l.monitor.stored
+	}
 	for i, p := range l.sent {
 		switch outcome := l.batch[i].Outcome; {
 		case outcome.Status == Rejected:
@@ -110,26 +114,24 @@ func (l *lane) record() (accepted, refused bool) {
 			refused = refused || !rejected
 			retries++
 		case outcome.Status == Unknown && p.terms.Delivery == AtMostOnce:
-			p.done = true
+			p.done, p.fate = true, Dropped
 			dropped++
 		case outcome.Status == Unknown:
 			doubt = true
 			retries++
 		case !doubt || p.terms.Delivery == AtMostOnce: // after a doubt even what was accepted goes again: a resend is a suffix
-			p.done, p.delivered = true, true
+			p.done, p.delivered, p.fate = true, true, success
 			delivered++
 			if (refused || rejected) && l.route.Order != ByKey {
 				overtaking++
 			}
 		}
 	}
-	if l.onward == nil {
-		l.counters.delivered.Add(int64(delivered))
-	}
-	l.counters.retries.Add(int64(retries))
+	counter.Add(int64(delivered))
+	l.monitor.retries.Add(int64(retries))
 	l.drop(dropped, "the connection failed while they were in flight")
 	if overtaking > 0 {
-		l.counters.overtaking.Add(int64(overtaking))
+		l.monitor.overtaking.Add(int64(overtaking))
 		l.log.Warn("the target refused a message and took later ones; order: strict rules that out", "messages", overtaking)
 	}
 	return delivered > 0, refused

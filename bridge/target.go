@@ -20,6 +20,7 @@ type target struct {
 	pause      pause
 	absent     absentees
 	lastWarned time.Time
+	signal
 }
 
 func newTarget(port Port, p Publication) *target {
@@ -86,6 +87,9 @@ func (t *target) send(ctx context.Context, batch []Outbound) (setback error) {
 			}
 		}
 	}
+	if setback == nil {
+		t.show(Running, nil)
+	}
 	if broken {
 		t.disconnect()
 	}
@@ -94,6 +98,9 @@ func (t *target) send(ctx context.Context, batch []Outbound) (setback error) {
 
 // recover waits after a setback, and reports whether to try again.
 func (t *target) recover(ctx context.Context, setback error) bool {
+	if ctx.Err() == nil {
+		t.show(TargetDown, setback)
+	}
 	if ctx.Err() == nil && time.Since(t.lastWarned) > quietFor {
 		t.lastWarned = time.Now()
 		t.log.Warn("target is down or full; messages wait", "error", setback)

@@ -95,5 +95,6 @@ func Owned(queue string) bool {
 
 // Reads reports whether a route reads the disk queue.
 func (b *Bridge) Reads(queue string) bool {
-	return slices.ContainsFunc(b.consumers, func(c *consumer) bool { return c.from.Peer == b.disk && c.from.Address == queue })
+	plan := b.plan.Load()
+	return slices.ContainsFunc(plan.consumers, func(c *consumer) bool { return c.from.Peer == plan.disk && c.from.Address == queue })
 }

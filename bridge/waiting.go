@@ -22,10 +22,10 @@ type drainable struct {
 }
 
 // newDrainable also returns the function that drains: it calls wait, which must return once the work has ended.
-func newDrainable(parent context.Context, timeout time.Duration) (drainable, func(wait func())) {
+func newDrainable(parent context.Context) (drainable, func(timeout time.Duration, wait func())) {
 	alive, abandon := context.WithCancel(parent)
 	patient, hurry := context.WithCancel(alive)
-	return drainable{patient, alive}, func(wait func()) {
+	return drainable{patient, alive}, func(timeout time.Duration, wait func()) {
 		defer abandon()
 		defer time.AfterFunc(timeout, abandon).Stop()
 		hurry()

@@ -11,11 +11,19 @@ import (
 // held is a message that its source has not been acknowledged for.
 type held struct {
 	*message.Message
-	size int
+	size    int
+	arrived instant
+	more    *annex // nil for most
+}
+
+// annex is what few held messages need.
+type annex struct {
 	// undecoded says that the Fault is the source's own, so that the body is not a payload.
 	undecoded bool
 	// passages has a place for each intake of the consumer.
 	passages []Passage
+	// trail is the message before its receive exits and its envelope were undone, if a route was tapped.
+	trail Trail
 }
 
 // window holds the unsettled messages of one connection. One goroutine adds to it; each reader goes through it at
@@ -112,14 +120,9 @@ func (w *window) push(m held) {
 
 func (w *window) full() bool { return len(w.messages) >= w.maxMessages || w.bytes >= w.maxBytes }
 
-// take waits for messages that the reader has not been given, and appends them to dst: at most half the window,
-// so that the source refills the other half meanwhile. It appends none once the window is closed and the reader is through.
-func (w *window) take(reader int, dst []held) []held {
-	messages, _ := w.takeBy(reader, time.Time{}, dst)
-	return messages
-}
-
-// takeBy is take that waits no longer than the deadline, unless that is zero. It also reports whether more may come.
+// takeBy waits for messages that the reader has not been given, and appends them to dst: at most half the window,
+// so that the source refills the other half meanwhile. It waits no longer than the deadline, unless that is zero,
+// and not at all once the window is closed. It also reports whether more may come.
 func (w *window) takeBy(reader int, deadline time.Time, dst []held) (messages []held, open bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -174,6 +177,19 @@ func (w *window) size() int {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return len(w.messages)
+}
+
+// unpassed returns how many messages the reader is not done with, and the oldest of those.
+func (w *window) unpassed(reader int) (n int, oldest held) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	waiting := w.messages[w.passed[reader]:]
+	if len(waiting) == 0 {
+		return 0, oldest
+	}
+	oldest = waiting[0]
+	oldest.Message = snapshot(oldest.Message)
+	return len(waiting), oldest
 }
 
 // untaken returns how many messages the reader has not been given.

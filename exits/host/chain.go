@@ -41,6 +41,11 @@ func (c chain) run(ctx context.Context, route string, tasks []task) ([]task, err
 		if err := e.serve(ctx, use{c.kind, route}, live); err != nil {
 			return nil, err
 		}
+		for _, t := range live {
+			if t.trail != nil {
+				t.addToTrail(c.kind, e)
+			}
+		}
 		for i := range tasks {
 			if tasks[i].halts() {
 				tasks = tasks[:i+1]
@@ -104,7 +109,7 @@ func (c *passages) Apply(ctx context.Context, route string, batch []bridge.Passa
 		c.pool.Put(s)
 	}()
 	for i := range batch {
-		batch[i].Verdict, batch[i].Fault = bridge.Undecided, nil
+		batch[i].Verdict, batch[i].Fault, s.tasks[i].trail = bridge.Undecided, nil, batch[i].Trail
 		if err := c.begin(&s.tasks[i], batch[i].Message, s); err != nil {
 			s.tasks[i].refuse(bridge.Reject, message.ReasonFormat, err)
 		}
@@ -114,7 +119,7 @@ func (c *passages) Apply(ctx context.Context, route string, batch []bridge.Passa
 		t, p := &decided[i], &batch[i]
 		if (t.newFields || t.newData) && t.edited == nil && t.verdict == bridge.Undecided {
 			size += len(t.Message) + len(t.Data) + len(t.source.Body.Data)
-			if err := c.finish(t, &s.store); err != nil {
+			if err := t.finish(c.kind, &s.store); err != nil {
 				t.refuse(bridge.Reject, message.ReasonFormat, err)
 			}
 		}
@@ -141,18 +146,6 @@ func (c *passages) begin(t *task, m *message.Message, s *scratch) (err error) {
 	s.forms, err = wire.AppendMessage(s.forms, m)
 	t.Message, t.Data = s.forms[start:], m.Body.Data
 	return err
-}
-
-// finish makes the message of a task that was changed, unless the last exit's result has.
-func (c *passages) finish(t *task, s *store) error {
-	if c.kind == wire.Message {
-		return t.finishEdit(&wire.Result{}, s)
-	}
-	if t.edited = s.edit(t.source); c.kind == wire.Receive {
-		return unwrapBody(t.edited, t.Data)
-	}
-	wrapBody(t.edited, t.Data)
-	return nil
 }
 
 // Transform passes one transmission through a chain. It blocks while an exit is down, keeps nothing of data, and

@@ -2,8 +2,10 @@ package host
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 
+	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/exits/internal/wire"
 	"github.com/crossmq/crossmq/message"
 )
@@ -40,6 +42,30 @@ func (t *task) takeEdit(r *wire.Result, s *store) error {
 		return err
 	}
 	return t.attachData(&s.draft)
+}
+
+// finish makes the message of a task that was changed, unless the last exit's result has.
+func (t *task) finish(kind wire.Kind, s *store) error {
+	if kind == wire.Message {
+		return t.finishEdit(&wire.Result{}, s)
+	}
+	if t.edited = s.edit(t.source); kind == wire.Receive {
+		return unwrapBody(t.edited, t.Data)
+	}
+	wrapBody(t.edited, t.Data)
+	return nil
+}
+
+// addToTrail shows a tap the message as an exit has left it.
+func (t *task) addToTrail(kind wire.Kind, e *Exit) {
+	if t.verdict != bridge.Undecided {
+		return
+	}
+	seen := *t
+	if (t.newFields || t.newData) && t.edited == nil && seen.finish(kind, &store{messages: make([]message.Message, 1)}) != nil {
+		return // what stands between two receive exits need not be a message
+	}
+	t.trail.Add("after exit "+e.name, new(*cmp.Or(seen.edited, t.source)))
 }
 
 // finishEdit makes the lasting message, from the parts in r and the drafts of the others.

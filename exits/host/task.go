@@ -23,6 +23,7 @@ type task struct {
 	newFields, newData bool // an exit has changed Message, Data
 	atLastExit         bool
 	drafts             drafts
+	trail              *bridge.Trail
 
 	verdict bridge.Verdict // Undecided until an exit refuses it
 	fault   *message.Fault

@@ -1,0 +1,160 @@
+package bridge
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+)
+
+// job is a goroutine that a runner owns.
+type job struct {
+	stop func()
+	done chan struct{}
+	err  error // set before done is closed
+}
+
+// startJob calls ended if work returns before it is stopped.
+func startJob(work func(context.Context) error, ended func()) *job {
+	ctx, stop := context.WithCancel(context.Background())
+	j := &job{stop: stop, done: make(chan struct{})}
+	go func() {
+		j.err = work(ctx)
+		unasked := ctx.Err() == nil
+		if close(j.done); unasked {
+			ended()
+		}
+	}()
+	return j
+}
+
+func (j *job) ended() bool {
+	select {
+	case <-j.done:
+		return true
+	default:
+		return false
+	}
+}
+
+// stopJobs stops the chosen jobs together, waits for them and forgets them.
+func stopJobs[K comparable](jobs map[K]*job, chosen func(K) bool) (err error) {
+	for key, j := range jobs {
+		if chosen(key) {
+			j.stop()
+		}
+	}
+	for key, j := range jobs {
+		if chosen(key) {
+			<-j.done
+			err = errors.Join(err, j.err)
+			delete(jobs, key)
+		}
+	}
+	return err
+}
+
+// runner owns the goroutines of a running bridge. It serves the goroutine of Run.
+type runner struct {
+	*Bridge
+	consumers   map[*consumer]*job
+	servers     map[*Peer]*job
+	sourceEnded chan struct{}
+	quit        func()
+}
+
+// Run moves messages until ctx ends, then drains. It returns sooner only if a listener fails, or if every source
+// has ended or used up its attempts to reconnect; the error names the latter. A bridge runs once.
+func (b *Bridge) Run(ctx context.Context) error {
+	defer close(b.ended)
+	ctx, quit := context.WithCancel(ctx)
+	defer quit()
+	r := &runner{Bridge: b, consumers: map[*consumer]*job{}, servers: map[*Peer]*job{}, sourceEnded: make(chan struct{}, 1), quit: quit}
+	stopServers := func() error { return stopJobs(r.servers, func(*Peer) bool { return true }) }
+	if err := r.listen(b.plan.Load()); err != nil {
+		return errors.Join(err, stopServers())
+	}
+	r.start()
+	for running := true; running; {
+		select {
+		case reload := <-b.reloads:
+			reload(r)
+		case <-r.sourceEnded:
+			running = r.reading()
+		case <-ctx.Done():
+			running = false
+		}
+	}
+
+	// The routes' own queues are read until the sources have drained into them.
+	err := stopJobs(r.consumers, func(c *consumer) bool { return !c.internal() })
+	r.waitForStored(ctx)
+	err = errors.Join(err, stopJobs(r.consumers, func(*consumer) bool { return true }))
+	for _, route := range b.Routes() {
+		s := b.Stats(route.Name)
+		b.plan.Load().log.Info("route stopped", "route", route.Name, "delivered", s.Delivered, "dead_letters", s.DeadLetters, "refused", s.Refused,
+			"expired", s.Expired, "discarded", s.Discarded, "unselected", s.Unselected, "dropped", s.Dropped,
+			"filtered", s.Filtered, "echoes", s.Echoes, "repeats", s.Repeats, "overtaking", s.Overtaking,
+			"substituted", s.Substituted)
+	}
+	return errors.Join(err, stopServers())
+}
+
+// listen starts the plan's listeners that do not run yet, and tells the others of it.
+func (r *runner) listen(plan *blueprint) error {
+	for _, name := range slices.Sorted(maps.Keys(plan.peers)) {
+		peer := plan.peers[name]
+		named := func(err error) error {
+			if err != nil {
+				return fmt.Errorf("%s: %w", name, err)
+			}
+			return nil
+		}
+		if server, ok := peer.Endpoint.(Replanner); ok && r.servers[peer] != nil {
+			if err := server.Replan(plan.planFor(peer)); err != nil {
+				return named(err)
+			}
+		} else if server, ok := peer.Endpoint.(Server); ok && r.servers[peer] == nil {
+			if err := server.Listen(plan.planFor(peer)); err != nil {
+				return named(err)
+			}
+			r.servers[peer] = startJob(func(ctx context.Context) error { return named(server.Serve(ctx)) }, r.quit)
+		}
+	}
+	return nil
+}
+
+// start runs the consumers that do not run yet.
+func (r *runner) start() {
+	for _, c := range r.plan.Load().consumers {
+		if r.consumers[c] == nil {
+			c.tracer = r.Tracer
+			r.consumers[c] = startJob(c.run, func() {
+				select {
+				case r.sourceEnded <- struct{}{}:
+				default:
+				}
+			})
+		}
+	}
+}
+
+// reading reports whether any source goes on, or is waiting for a reload to be completed.
+func (r *runner) reading() bool {
+	return slices.ContainsFunc(r.plan.Load().consumers, func(c *consumer) bool {
+		return !c.internal() && (r.consumers[c] == nil || !r.consumers[c].ended())
+	})
+}
+
+// waitForStored lets the routes' own queues empty when the sources have ended by themselves.
+func (r *runner) waitForStored(ctx context.Context) {
+	const poll, idlePolls = 50 * time.Millisecond, 10
+	plan := r.plan.Load()
+	for idle := 0; plan.disk != nil && idle < idlePolls && sleep(ctx, poll); idle++ {
+		if slices.ContainsFunc(plan.consumers, (*consumer).busy) {
+			idle = 0
+		}
+	}
+}

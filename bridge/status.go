@@ -1,0 +1,193 @@
+package bridge
+
+import (
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/crossmq/crossmq/message"
+)
+
+// State is what a route is doing.
+type State string
+
+// The states.
+const (
+	Running    State = "running"
+	Starting   State = "starting"
+	Standby    State = "standby"     // another replica runs it
+	TargetDown State = "target_down" // or full, or silent
+	SourceDown State = "source_down"
+	Held       State = "held" // at a message that it can neither deliver nor set aside, or at an exit
+	Paused     State = "paused"
+	Stopped    State = "stopped"
+)
+
+// States lists them all. A route that is in several at once shows the last.
+var States = []State{Running, Starting, Standby, TargetDown, SourceDown, Held, Paused, Stopped}
+
+// stalledAfter is how long messages may wait with none done before their route no longer counts as running.
+const stalledAfter = 5 * time.Second
+
+// RouteStatus is a route as an operator sees it.
+type RouteStatus struct {
+	Name, From string
+	To         []string
+	DeadLetter string
+	// Queues are the disk queues that the route reads: its own, and its source if that is one.
+	Queues []string
+
+	State State
+	// Cause says why the route is not running. It holds no secret and no body.
+	Cause string
+	Since time.Time
+
+	// InFlight counts the unsettled messages, and Waiting is the age of the oldest.
+	InFlight int
+	Waiting  time.Duration
+	// Lag is how many messages wait at the source, or -1 if it does not say.
+	Lag int64
+	Stats
+	// Latency is the time from reading a message, from the source or the route's own queue, until a target has it.
+	Latency Histogram
+
+	stuck *message.Message
+}
+
+// condition is a state with its cause.
+type condition struct {
+	state State
+	cause string
+	since time.Time
+}
+
+// signal is the condition of one part of a route, which others may read.
+type signal struct{ present atomic.Pointer[condition] }
+
+// show changes the condition. cause may be nil.
+func (s *signal) show(state State, cause error) {
+	before := s.present.Load()
+	if before != nil && before.state == state && cause == nil {
+		return
+	}
+	now := &condition{state: state, since: time.Now()}
+	if before != nil && before.state == state {
+		now.since = before.since
+	}
+	if cause != nil {
+		now.cause = cause.Error()
+	}
+	s.present.Store(now)
+}
+
+func (s *signal) troubled() bool {
+	c := s.present.Load()
+	return c != nil && c.state != Running
+}
+
+// Status returns that of each route, in the order given.
+func (b *Bridge) Status() []RouteStatus {
+	plan := b.plan.Load()
+	all, byName := make([]RouteStatus, len(plan.routes)), map[string]*RouteStatus{}
+	for i, r := range plan.routes {
+		m := plan.monitors[r.Name]
+		s := &all[i]
+		*s = RouteStatus{Name: r.Name, From: r.From.String(), State: Running, Lag: -1, Stats: m.stats(), Latency: m.latency.read()}
+		for _, to := range r.To {
+			s.To = append(s.To, to.String())
+		}
+		if pause := m.paused.Load(); pause != nil {
+			s.consider(&condition{Paused, "an operator has paused it", pause.since})
+		}
+		byName[r.Name] = s
+	}
+	for _, c := range plan.consumers {
+		c.report(byName)
+	}
+	return all
+}
+
+// Stuck returns the message, as it was read, at which a route stands, or nil if there is none.
+func (b *Bridge) Stuck(route string) *message.Message {
+	for _, s := range b.Status() {
+		if s.Name == route && s.State != Running {
+			return s.stuck
+		}
+	}
+	return nil
+}
+
+// consider takes the condition for the route's, if it is graver, and reports whether it is as grave. c may be nil.
+func (s *RouteStatus) consider(c *condition) bool {
+	if c == nil {
+		return false
+	}
+	graver := slices.Index(States, c.state) - slices.Index(States, s.State)
+	if graver > 0 || graver == 0 && c.state == Running && c.since.After(s.Since) {
+		s.State, s.Cause, s.Since = c.state, c.cause, c.since
+	}
+	return graver >= 0
+}
+
+// report adds the consumer and its lanes to the status of their routes.
+func (c *consumer) report(routes map[string]*RouteStatus) {
+	bound, own := c.binding.Load(), c.present.Load()
+	if own == nil {
+		own = &condition{state: Starting, since: time.Now()}
+	}
+	inFlight := 0
+	for i, l := range c.lanes {
+		s := routes[l.route.Name]
+		if i == 0 || l.route != c.lanes[i-1].route {
+			inFlight, s.DeadLetter = 0, l.terms.persistent.DeadLetter
+			if s.consider(own); c.from.traits.Protocol == localProtocol {
+				s.Queues = append(s.Queues, c.from.Address)
+			}
+		}
+		if bound == nil {
+			continue
+		}
+		if lagger, ok := bound.source.(Lagger); ok && !c.internal() {
+			s.Lag = lagger.Lag()
+		}
+		n, oldest := bound.window.unpassed(i)
+		s.InFlight, inFlight = s.InFlight+max(n-inFlight, 0), max(n, inFlight)
+		trouble := l.trouble(oldest)
+		gravest := s.consider(trouble) && trouble.state != Running
+		if n > 0 {
+			waiting := oldest.arrived.age()
+			if gravest || s.stuck == nil || s.State == Paused && waiting > s.Waiting {
+				s.stuck = oldest.Message
+			}
+			s.Waiting = max(s.Waiting, waiting)
+		}
+	}
+}
+
+// trouble returns the lane's condition, or nil. oldest is its oldest message, if it has one.
+func (l *lane) trouble(oldest held) *condition {
+	if holding := l.holding.present.Load(); l.holding.troubled() && l.monitor.held.Load() > 0 {
+		return holding
+	}
+	target := l.target.present.Load()
+	if target != nil && target.state != Running {
+		return &condition{target.state, fmt.Sprintf("%s: %s", l.target.Port, target.cause), target.since}
+	}
+	if asked := l.askedExit.Load(); asked != nil && time.Since(*asked) > stalledAfter {
+		return &condition{Held, "an exit is down, does not answer, or asks for the message again", *asked}
+	}
+	if oldest.Message == nil {
+		return target
+	}
+	switch silent := max(oldest.arrived, instant(l.progress.Load())); {
+	case silent.age() <= stalledAfter:
+		return target
+	case l.route.requests.crowded():
+		return &condition{TargetDown, "max_pending requests are waiting for their answers", silent.time()}
+	case l.target.serves:
+		return &condition{TargetDown, l.target.String() + ": no application has acknowledged the oldest message", silent.time()}
+	default:
+		return &condition{TargetDown, l.target.String() + ": there is no answer", silent.time()}
+	}
+}
