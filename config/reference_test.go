@@ -7,35 +7,30 @@ import (
 	"path/filepath"
 	"reflect"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
-	"github.com/crossmq/crossmq/adapters/local"
 	"github.com/crossmq/crossmq/bridge"
-	"github.com/crossmq/crossmq/bridge/hub"
-	"github.com/crossmq/crossmq/bridge/servers"
-	"github.com/crossmq/crossmq/exits/host"
 	"github.com/crossmq/crossmq/message"
 )
 
 var update = flag.Bool("update", false, "rewrite docs/settings.md")
 
-func rows(prefix string, targets ...any) (text string) {
-	for _, s := range settings(targets...) {
-		values := strings.ReplaceAll("`"+s.tag.Get("enum")+"`. ", ",", "`, `")
-		if s.tag.Get("enum") == "" {
-			values = ""
+func rows(prefix string, all []description) (text string) {
+	for _, d := range all {
+		initial, choices := "", ""
+		if d.initial != "" {
+			initial = "`" + d.initial + "`"
 		}
-		initial := ""
-		if kind := s.value.Kind(); kind != reflect.Struct && (!s.value.IsZero() || kind == reflect.Bool || values != "" && kind != reflect.String) {
-			initial = fmt.Sprintf("`%v`", s.value.Interface())
+		if d.choices != nil {
+			choices = "`" + strings.Join(d.choices, "`, `") + "`. "
 		}
-		text += fmt.Sprintf("| `%s` | %s | %s%s |\n", prefix+s.name, initial, values, strings.ReplaceAll(s.tag.Get("help"), "|", `\|`))
-		switch t := s.value.Type(); {
-		case t.Kind() == reflect.Struct:
-			text += rows(prefix+s.name+".", s.value.Addr().Interface())
-		case t.Kind() == reflect.Map && t.Elem().Kind() == reflect.Struct:
-			text += rows(prefix+s.name+".NAME.", reflect.New(t.Elem()).Interface())
+		text += fmt.Sprintf("| `%s` | %s | %s%s |\n", prefix+d.name, initial, choices, strings.ReplaceAll(d.help, "|", `\|`))
+		if d.value.Kind() == reflect.Map {
+			text += rows(prefix+d.name+".NAME.", d.inner)
+		} else {
+			text += rows(prefix+d.name+".", d.inner)
 		}
 	}
 	return text
@@ -43,26 +38,23 @@ func rows(prefix string, targets ...any) (text string) {
 
 func reference() string {
 	page := "# Settings\n\nEvery setting of the [configuration file](configuration.md). A dot stands for nesting: `tls.ca` is `tls: {ca: FILE}`.\n" +
-		"This page is made from the options structs by `go test ./config -update`.\n"
-	section := func(title string, targets ...any) {
-		if table := rows("", targets...); table != "" {
+		"This page is made from the options structs by `go test ./config -update`. `crossmq schema` prints the same [for editors](installing.md#editors).\n"
+	section := func(title string, all []description) {
+		if table := rows("", all); table != "" {
 			page += "\n## " + title + "\n\n| Setting | Default | Meaning |\n|---|---|---|\n" + table
 		}
 	}
-	section("Bridge", new(bridge.DefaultOptions()), new(local.Defaults()), &sections{})
-	section("Route", &routeParts{}, new(bridge.DefaultRouteOptions()))
-	section("Exit", new(host.DefaultOptions()))
-	section("Every endpoint", new(defaultEndpointSettings()))
-	section("Every connector", &connection{})
-	section("A list of servers", new(servers.Defaults()), &servers.Rank{Tier: 1})
-	section("Every listener", &listening{Options: hub.Defaults()})
+	c := newCatalogue()
+	section("Bridge", c.bridge)
+	section("Route", c.route)
+	section("Exit", c.exit)
+	section("Every endpoint", c.endpoint)
+	section("Every connector", c.connector)
+	section("A list of servers", slices.Concat(c.list, c.rank))
+	section("Every listener", c.listener)
 	for _, p := range protocols {
-		options, _ := p.connect()
-		section(p.title+" connector", options)
-		if p.listen != nil {
-			options, _ := p.listen()
-			section(p.title+" listener", options)
-		}
+		section(p.title+" connector", p.connect.describe())
+		section(p.title+" listener", p.listen.describe())
 	}
 	return page
 }
