@@ -18,6 +18,8 @@ import (
 const (
 	ServerName = "lab-broker"
 	ClientName = "lab-client"
+
+	expiredName = "lab-expired"
 )
 
 type identity struct {
@@ -36,12 +38,17 @@ func (p *plan) issueCertificates() error {
 	_, otherErr := issue(dir, "other-ca", nil)
 	_, serverErr := issue(dir, ServerName, ca)
 	_, clientErr := issue(dir, ClientName, ca)
-	return errors.Join(otherErr, serverErr, clientErr)
+	_, expiredErr := issueUntil(dir, expiredName, ca, time.Now().Add(-time.Minute))
+	return errors.Join(otherErr, serverErr, clientErr, expiredErr)
 }
 
 // issue writes NAME.crt, NAME.key and, for Java, both together as NAME.pem.
 // Without a signer it makes an authority.
 func issue(dir, name string, signer *identity) (*identity, error) {
+	return issueUntil(dir, name, signer, time.Now().AddDate(1, 0, 0))
+}
+
+func issueUntil(dir, name string, signer *identity, expiry time.Time) (*identity, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return nil, err
@@ -49,7 +56,7 @@ func issue(dir, name string, signer *identity) (*identity, error) {
 	cert := &x509.Certificate{
 		Subject:               pkix.Name{CommonName: name, Organization: []string{"crossmq"}},
 		NotBefore:             time.Now().Add(-time.Hour),
-		NotAfter:              time.Now().AddDate(1, 0, 0),
+		NotAfter:              expiry,
 		KeyUsage:              x509.KeyUsageDigitalSignature,
 		BasicConstraintsValid: true,
 	}

@@ -31,7 +31,7 @@ var binary = sync.OnceValues(func() (string, error) {
 	}
 	defer held.Close()
 	path := filepath.Join(dir, "crossmq")
-	cmd := exec.Command("go", "build", "-o", path, "./cmd/crossmq")
+	cmd := exec.Command("go", "build", "-tags", "grpcnotrace", "-o", path, "./cmd/crossmq")
 	cmd.Dir, cmd.Env = filepath.Dir(dir), append(os.Environ(), "CGO_ENABLED=0")
 	return path, run(cmd)
 })

@@ -86,8 +86,8 @@ func startDaemon(ctx context.Context, dir, name string, cmd *exec.Cmd, ready fun
 	}
 }
 
-// stopDaemon kills the daemon's process group: the lab keeps no data.
-func stopDaemon(dir, name string) error {
+// stopDaemon signals the daemon's process group, and blocks until it is gone.
+func stopDaemon(dir, name string, signal syscall.Signal) error {
 	if !alive(dir, name) {
 		return nil
 	}
@@ -99,10 +99,10 @@ func stopDaemon(dir, name string) error {
 	if err != nil || pid <= 1 {
 		return fmt.Errorf("%s holds no process id", pidFile(dir, name))
 	}
-	if err := syscall.Kill(-pid, syscall.SIGKILL); err != nil {
+	if err := syscall.Kill(-pid, signal); err != nil {
 		return fmt.Errorf("stop %s: %w", name, err)
 	}
-	for range 200 {
+	for range Patience / (50 * time.Millisecond) {
 		if !alive(dir, name) {
 			return nil
 		}

@@ -11,15 +11,19 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
+	"syscall"
 	"text/template"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 )
 
-//go:embed files
+//go:embed files cluster
 var files embed.FS
+
+const clusterID = "Y3Jvc3NtcS1sYWItMDAwMQ"
 
 // plan is a lab that has yet to start. The templates in files/ read it.
 type plan struct {
@@ -27,6 +31,7 @@ type plan struct {
 	Dir                                 string
 	KafkaController, EPMD, Distribution string // URLs, though only their ports count
 	AsRoot                              bool
+	ForFaults                           bool // the brokers of a Rig
 
 	conda, kafkaPath, artemisPath string
 }
@@ -75,7 +80,7 @@ func Down() error {
 		return err
 	}
 	defer held.Close()
-	return wipe(dir)
+	return errors.Join(wipe(dir), wipe(filepath.Join(dir, rigFolder)))
 }
 
 func lockState() (string, *os.File, error) {
@@ -89,8 +94,8 @@ func lockState() (string, *os.File, error) {
 
 func wipe(dir string) error {
 	var errs []error
-	for _, name := range daemons {
-		errs = append(errs, stopDaemon(dir, name))
+	for _, name := range slices.Concat(daemons, KafkaNodes()) {
+		errs = append(errs, stopDaemon(dir, name, syscall.SIGKILL))
 	}
 	for _, name := range []string{"env", "data", "etc", "tls"} {
 		errs = append(errs, os.RemoveAll(filepath.Join(dir, name)))
@@ -113,8 +118,8 @@ func (p *plan) install(ctx context.Context) (err error) {
 }
 
 // configure chooses ports and writes certificates and configuration files.
-func (p *plan) configure() error {
-	private := []variable{{"", &p.KafkaController, "tcp"}, {"", &p.EPMD, "tcp"}, {"", &p.Distribution, "tcp"}}
+func (p *plan) configure(more ...variable) error {
+	private := append(more, variable{"", &p.KafkaController, "tcp"}, variable{"", &p.EPMD, "tcp"}, variable{"", &p.Distribution, "tcp"})
 	// Ports come from below the ephemeral range, so that no outgoing
 	// connection takes one before its broker does.
 	port := 15000 + mathrand.IntN(14000)
@@ -135,7 +140,7 @@ func (p *plan) configure() error {
 	if err := p.issueCertificates(); err != nil {
 		return err
 	}
-	all, err := template.New("").Funcs(template.FuncMap{"addr": Addr, "port": Port}).ParseFS(files, "files/*")
+	all, err := templates("files/*")
 	if err != nil {
 		return err
 	}
@@ -151,9 +156,16 @@ func (p *plan) configure() error {
 	return nil
 }
 
+func templates(pattern string) (*template.Template, error) {
+	return template.New("").Funcs(template.FuncMap{"addr": Addr, "port": Port}).ParseFS(files, pattern)
+}
+
 func (p *plan) etc(name string) string { return filepath.Join(p.Dir, "etc", name) }
 
-func brokerJVM(classPath string, args ...string) *exec.Cmd {
+func (p *plan) brokerJVM(classPath string, args ...string) *exec.Cmd {
+	if p.ForFaults { // they start often, and the optimising compiler would take most of the machine each time
+		args = append([]string{"-XX:TieredStopAtLevel=1"}, args...)
+	}
 	return exec.Command("java", append([]string{
 		"-Xms128m", "-Xmx1g", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-Djava.net.preferIPv4Stack=true",
 		"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-Dorg.slf4j.simpleLogger.showDateTime=true",
@@ -163,18 +175,18 @@ func brokerJVM(classPath string, args ...string) *exec.Cmd {
 
 func (p *plan) startKafka(ctx context.Context) error {
 	config := p.etc("kafka.properties")
-	format := []string{"kafka.tools.StorageTool", "format", "--config", config, "--cluster-id", "Y3Jvc3NtcS1sYWItMDAwMQ"}
+	format := []string{"kafka.tools.StorageTool", "format", "--config", config, "--cluster-id", clusterID}
 	for _, mechanism := range []string{"SCRAM-SHA-256", "SCRAM-SHA-512"} {
 		format = append(format, "--add-scram", fmt.Sprintf("%s=[name=%s,password=%s]", mechanism, p.User, p.Password))
 	}
-	if err := run(brokerJVM(p.kafkaPath, format...)); err != nil {
+	if err := run(p.brokerJVM(p.kafkaPath, format...)); err != nil {
 		return err
 	}
-	return startDaemon(ctx, p.Dir, "kafka", brokerJVM(p.kafkaPath, "kafka.Kafka", config), p.kafkaReady)
+	return startDaemon(ctx, p.Dir, "kafka", p.brokerJVM(p.kafkaPath, "kafka.Kafka", config), p.kafkaReady)
 }
 
 func (p *plan) startArtemis(ctx context.Context) error {
-	cmd := brokerJVM(p.artemisPath, p.etc("Artemis.java"), "file:"+p.etc("artemis.xml"))
+	cmd := p.brokerJVM(p.artemisPath, p.etc("Artemis.java"), "file:"+p.etc("artemis.xml"))
 	return startDaemon(ctx, p.Dir, "artemis", cmd, listening(p.Artemis, p.ArtemisTLS, p.ArtemisMTLS, p.MQTTWS, p.MQTTWSS))
 }
 
@@ -183,9 +195,11 @@ func (p *plan) startRabbitMQ(ctx context.Context) error {
 	if err := os.MkdirAll(data, 0o755); err != nil {
 		return err
 	}
-	epmd := exec.Command(filepath.Join(bin, "epmd"), "-address", "127.0.0.1", "-port", Port(p.EPMD))
-	if err := startDaemon(ctx, p.Dir, "epmd", epmd, listening(p.EPMD)); err != nil {
-		return err
+	if !alive(p.Dir, "epmd") { // it outlasts a restart of the broker
+		epmd := exec.Command(filepath.Join(bin, "epmd"), "-address", "127.0.0.1", "-port", Port(p.EPMD))
+		if err := startDaemon(ctx, p.Dir, "epmd", epmd, listening(p.EPMD)); err != nil {
+			return err
+		}
 	}
 	cmd := exec.Command(filepath.Join(p.conda, "lib", "rabbitmq", "sbin", "rabbitmq-server"))
 	cmd.Env = append(os.Environ(),
@@ -211,9 +225,14 @@ func (p *plan) startMosquitto(ctx context.Context) error {
 	if err := run(exec.CommandContext(ctx, passwd, "-c", "-b", p.etc("mosquitto.passwords"), p.User, p.Password)); err != nil {
 		return err
 	}
-	start := func(name string, listeners ...string) error {
-		cmd := exec.Command(filepath.Join(p.conda, "sbin", "mosquitto"), "-c", p.etc(name+".conf"))
-		return startDaemon(ctx, p.Dir, name, cmd, listening(listeners...))
-	}
-	return errors.Join(start("mosquitto", p.MQTT, p.MQTTTLS, p.MQTTMTLS), start("mosquitto-password", p.MQTTPassword))
+	return errors.Join(p.startOpenMosquitto(ctx), p.mosquitto(ctx, "mosquitto-password", p.MQTTPassword))
+}
+
+func (p *plan) startOpenMosquitto(ctx context.Context) error {
+	return p.mosquitto(ctx, "mosquitto", p.MQTT, p.MQTTTLS, p.MQTTMTLS)
+}
+
+func (p *plan) mosquitto(ctx context.Context, name string, listeners ...string) error {
+	cmd := exec.Command(filepath.Join(p.conda, "sbin", "mosquitto"), "-c", p.etc(name+".conf"))
+	return startDaemon(ctx, p.Dir, name, cmd, listening(listeners...))
 }

@@ -15,10 +15,11 @@
     <large-messages-directory>{{.Dir}}/data/artemis/large</large-messages-directory>
 
     {{- $tls := printf "sslEnabled=true;keyStoreType=PEM;keyStorePath=%s/tls/lab-broker.pem" .Dir}}
+    {{- $idle := ""}}{{if .ForFaults}}{{$idle = ";amqpIdleTimeout=5000"}}{{end}}
     <acceptors>
-      <acceptor name="amqp">tcp://{{addr .Artemis}}?protocols=AMQP</acceptor>
+      <acceptor name="amqp">tcp://{{addr .Artemis}}?protocols=AMQP{{$idle}}</acceptor>
       <acceptor name="amqps">tcp://{{addr .ArtemisTLS}}?protocols=AMQP;{{$tls}}</acceptor>
-      <acceptor name="mutual">tcp://{{addr .ArtemisMTLS}}?protocols=AMQP;{{$tls}};needClientAuth=true;trustStoreType=PEM;trustStorePath={{.CA}}</acceptor>
+      <acceptor name="mutual">tcp://{{addr .ArtemisMTLS}}?protocols=AMQP{{$idle}};{{$tls}};needClientAuth=true;trustStoreType=PEM;trustStorePath={{.CA}}</acceptor>
       <acceptor name="ws">tcp://{{addr .MQTTWS}}?protocols=MQTT</acceptor>
       <acceptor name="wss">tcp://{{addr .MQTTWSS}}?protocols=MQTT;{{$tls}}</acceptor>
     </acceptors>
@@ -30,6 +31,9 @@
         <auto-delete-queues>false</auto-delete-queues>
         <auto-delete-addresses>false</auto-delete-addresses>
         <max-delivery-attempts>-1</max-delivery-attempts>
+        {{- if .ForFaults}}
+        <default-exclusive-queue>true</default-exclusive-queue>
+        {{- end}}
       </address-setting>
     </address-settings>
   </core>

@@ -1,0 +1,86 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/Azure/go-amqp"
+
+	"github.com/crossmq/crossmq/conformance/faults/judge"
+)
+
+// clientTimeout is how long the checker's clients put up with silence.
+const clientTimeout = 4 * time.Second
+
+// amqpClient is go-amqp.
+type amqpClient struct{ addr, queue string }
+
+// session lasts until ctx ends.
+func (c amqpClient) session(ctx context.Context) (*amqp.Session, error) {
+	socket, err := dial(ctx, c.addr)
+	if err != nil {
+		return nil, err
+	}
+	opening, cancel := context.WithTimeout(ctx, clientTimeout)
+	defer cancel()
+	conn, err := amqp.NewConn(opening, socket, &amqp.ConnOptions{SASLType: amqp.SASLTypeAnonymous(), IdleTimeout: clientTimeout})
+	if err != nil {
+		return nil, err
+	}
+	return conn.NewSession(opening, nil)
+}
+
+func (c amqpClient) produce(ctx context.Context, f *feed) error {
+	session, err := c.session(ctx)
+	if err != nil {
+		return err
+	}
+	link, err := session.NewSender(ctx, c.queue, nil)
+	if err != nil {
+		return err
+	}
+	return f.resume(ctx, 1000, func(ctx context.Context, _ uint64, m judge.Message) (func() error, error) {
+		receipt, err := link.SendWithReceipt(ctx, &amqp.Message{
+			Header:                &amqp.MessageHeader{Durable: true, Priority: 4},
+			Properties:            &amqp.MessageProperties{MessageID: m.ID},
+			ApplicationProperties: map[string]any{streamField: m.Stream, noteField: m.Note},
+			Data:                  [][]byte{m.Body},
+		}, nil)
+		return func() error {
+			state, err := receipt.Wait(ctx)
+			if _, accepted := state.(*amqp.StateAccepted); err == nil && !accepted {
+				return fmt.Errorf("the outcome is %+v", state)
+			}
+			return err
+		}, err
+	})
+}
+
+func (c amqpClient) consume(ctx context.Context, subscribed func(), see func(judge.Message)) error {
+	session, err := c.session(ctx)
+	if err != nil {
+		return err
+	}
+	link, err := session.NewReceiver(ctx, c.queue, &amqp.ReceiverOptions{Credit: 1000})
+	if err != nil {
+		return err
+	}
+	for subscribed(); ; {
+		m, err := link.Receive(ctx, nil)
+		if err != nil {
+			return err
+		}
+		see(messageOf(m.GetData(), func(name string) string {
+			value := m.ApplicationProperties[name]
+			if name == idField && m.Properties != nil {
+				value = m.Properties.MessageID
+			}
+			text, _ := value.(string)
+			return text
+		}))
+		if err := link.AcceptMessage(ctx, m); err != nil {
+			return err
+		}
+	}
+}

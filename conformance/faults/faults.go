@@ -1,0 +1,399 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/Shopify/toxiproxy/v2/stream"
+
+	"github.com/crossmq/crossmq/conformance/faults/disk"
+	"github.com/crossmq/crossmq/conformance/faults/judge"
+	"github.com/crossmq/crossmq/conformance/lab"
+)
+
+// fault is one way to go wrong. Its strike returns when the fault has ended.
+type fault struct {
+	name string
+	// weight is how often it is drawn. One of 0 holds other trials up, and comes once in every 300 faults.
+	weight int
+	// ends says that it ends the bridge's process, which a soak must not.
+	ends   bool
+	suits  func(scenario) bool
+	strike func(*trial, context.Context) error
+}
+
+func allFaults() []*fault {
+	always := func(scenario) bool { return true }
+	with := func(p peer) func(scenario) bool { return func(s scenario) bool { return s.has(p) } }
+	fromKafka := func(s scenario) bool { return s.from == kafka }
+	onDisk := func(s scenario) bool { return s.modelled && s.store }
+	hasExit := func(s scenario) bool { return s.exit }
+	return []*fault{
+		{"kill", 6, true, always, (*trial).kill},
+		{"kill-in-recovery", 3, true, always, (*trial).killInRecovery},
+		{"stop", 1, true, always, (*trial).stop},
+		{"paused-instance", 2, true, always, (*trial).pauseAndReplace},
+		{"reload", 2, false, always, func(t *trial, _ context.Context) error { return t.reload() }},
+		{"clock-jump", 3, false, func(s scenario) bool { return s.modelled }, (*trial).jumpClock},
+
+		{"power-loss", 8, true, onDisk, (*trial).losePower},
+		{"full-disk", 3, false, onDisk, func(t *trial, ctx context.Context) error { return t.refuseWrites(ctx, t.disk.SetFull) }},
+		{"failed-sync", 3, true, onDisk, (*trial).failSync},
+		{"flipped-bit", 2, true, onDisk, func(t *trial, ctx context.Context) error { return t.damage(ctx, t.disk.FlipBit) }},
+		{"missing-segment", 2, true, onDisk, func(t *trial, ctx context.Context) error { return t.damage(ctx, t.disk.RemoveSegment) }},
+
+		{"reset", 4, false, always, (*trial).cutInMidFrame},
+		{"half-open", 2, false, always, (*trial).leaveHalfOpen},
+		{"one-way-silence", 2, false, always, (*trial).silence},
+		{"lost-acks", 4, false, always, (*trial).loseAcks},
+		{"slow-link", 1, false, always, (*trial).slowDown},
+
+		{"kafka-restart", 0, false, with(kafka), restartOf(kafka, syscall.SIGTERM, syscall.SIGKILL)},
+		{"artemis-restart", 0, false, with(artemis), restartOf(artemis, syscall.SIGKILL)},
+		// Mosquitto acknowledges what it has not saved, and so loses messages itself when it is killed.
+		{"mosquitto-restart", 0, false, with(mosquitto), restartOf(mosquitto, syscall.SIGTERM)},
+		{"rabbitmq-restart", 0, false, with(rabbitmq), restartOf(rabbitmq, syscall.SIGTERM)},
+		{"far-bridge-kill", 3, false, with(farBridge), (*trial).killFarBridge},
+		{"leader-move", 3, false, with(kafka), (*trial).moveLeaders},
+		{"rebalance", 2, false, fromKafka, (*trial).rebalance},
+		{"aborted-transaction", 2, false, fromKafka, (*trial).abortTransaction},
+		{"retention", 1, true, fromKafka, (*trial).outrunRetention},
+		{"session-takeover", 4, false, func(s scenario) bool { return s.from == mosquitto || s.to == mqttApp }, (*trial).takeSessionOver},
+		{"expired-token", 1, false, with(kafka), (*trial).expireToken},
+		{"expired-certificate", 3, false, func(s scenario) bool { return s.tls }, (*trial).expireCertificate},
+
+		{"exit-crash", 3, false, hasExit, exitMust("crash")},
+		{"exit-hang", 2, false, hasExit, exitMust("hang")},
+		{"exit-lie", 3, false, hasExit, exitMust("lie")},
+		{"dead-letters-down", 3, false, func(s scenario) bool { return s.dead }, (*trial).shutDeadLetters},
+	}
+}
+
+// linger lets a fault last for so many milliseconds. One time in four, the bridge reloads in the middle.
+func (t *trial) linger(ctx context.Context, low, high int) error {
+	half, reloads := t.millis(low, high)/2, t.random.IntN(4) == 0
+	err := sleep(ctx, half)
+	if reloads && t.reloads {
+		t.note("  with a reload")
+		t.midFault.Add(1)
+		err = errors.Join(err, t.reload())
+	}
+	return errors.Join(err, sleep(ctx, half))
+}
+
+func (t *trial) reload() error {
+	t.edition++
+	err := t.configure()
+	t.bridge.signal(syscall.SIGHUP)
+	return err
+}
+
+// endOf draws one of the ends whose peer is among these.
+func (t *trial) endOf(peers ...peer) *end {
+	ends := slices.DeleteFunc(slices.Clone(t.ends), func(e *end) bool { return !slices.Contains(peers, e.peer) })
+	e := ends[t.random.IntN(len(ends))]
+	t.note("  at the %s", e.name)
+	return e
+}
+
+func (t *trial) anyEnd() *end { return t.endOf(t.from, t.to) }
+
+func (t *trial) anyDirection() stream.Direction {
+	d := stream.Direction(t.random.IntN(int(stream.NumDirections)))
+	t.note("  %s", d)
+	return d
+}
+
+func (t *trial) kill(context.Context) error {
+	t.bridge.kill()
+	return t.bridge.start()
+}
+
+func (t *trial) killInRecovery(ctx context.Context) error {
+	err := t.kill(ctx)
+	for range t.between(1, 4) {
+		err = errors.Join(err, sleep(ctx, t.millis(1, 300)), t.kill(ctx))
+	}
+	return err
+}
+
+func (t *trial) stop(context.Context) error {
+	t.bridge.stop()
+	return t.bridge.start()
+}
+
+// pauseAndReplace wakes a bridge after its replacement has started. That one must refuse to run if the first holds a
+// port or a data directory; else the two contend until the first is killed.
+func (t *trial) pauseAndReplace(ctx context.Context) error {
+	old, replacement := t.bridge.process, new(process)
+	old.mayExit.Store(true) // it may learn that it has been replaced
+	old.signal(syscall.SIGSTOP)
+	replacement.mayExit.Store(true)
+	t.admin = t.ports.take()
+	err := errors.Join(t.configure(), t.bridge.startAs(replacement), sleep(ctx, t.millis(1000, 2500)))
+	old.signal(syscall.SIGCONT)
+	err = errors.Join(err, sleep(ctx, t.millis(200, 1200)))
+	if t.store || t.exit || strings.HasPrefix(t.ends[0].settings, "listen") || strings.HasPrefix(t.ends[1].settings, "listen") {
+		if t.store && !eventually(ctx, hopeless, func() bool { return !replacement.running() }) {
+			t.judge.Violate(judge.Misbehaved, "two bridges ran on one data directory")
+		}
+		t.bridge.kill()
+	}
+	old.end(syscall.SIGKILL, lab.Patience)
+	if replacement.mayExit.Store(false); !replacement.running() {
+		err = errors.Join(err, t.bridge.start())
+	}
+	return err
+}
+
+// jumpClock sets the bridge's wall clock wrong by up to two days, and then right again.
+func (t *trial) jumpClock(ctx context.Context) error {
+	seconds := strconv.Itoa(t.between(-48*3600, 48*3600))
+	t.note("  by %s s", seconds)
+	file := t.bridge.base + ".clock"
+	return errors.Join(replaceFile(file, seconds), t.linger(ctx, 500, 1500), replaceFile(file, "0"))
+}
+
+func (t *trial) losePower(context.Context) error {
+	t.bridge.kill()
+	changed, err := t.disk.PowerLoss(t.random.Uint64())
+	t.note("  changed %d files", changed)
+	return errors.Join(err, t.bridge.start())
+}
+
+func (t *trial) refuseWrites(ctx context.Context, set func(bool) error) error {
+	before := t.disk.Refusals()
+	err := set(true)
+	err = errors.Join(err, t.until(ctx, "the disk refused nothing", func() bool { return t.disk.Refusals() > before }))
+	return errors.Join(err, t.linger(ctx, 100, 1000), set(false))
+}
+
+// failSync ends with a loss of power, since only that shows whether the bridge trusted the sync.
+func (t *trial) failSync(ctx context.Context) error {
+	if err := t.refuseWrites(ctx, t.disk.SetSyncFailing); err != nil {
+		return err
+	}
+	if err := t.recover(ctx, "failed-sync"); err != nil {
+		return err
+	}
+	return t.losePower(ctx)
+}
+
+// damage harms a backlog at rest. The bridge must name the place, and lose no other message after a salvage.
+func (t *trial) damage(ctx context.Context, harm func(seed uint64) (disk.Damage, error)) error {
+	t.ends[1].link.shut()
+	t.feed.burst(300)
+	backlog := t.judge.Tally().Sent + 300
+	err := t.until(ctx, "no backlog was stored", func() bool {
+		return t.judge.Tally().Acked >= backlog && t.stored(backlog)
+	})
+	t.bridge.kill()
+	if err != nil {
+		return err
+	}
+	// A clean stop makes it known that the backlog was synced. Without that, damage at its end passes for a torn write.
+	if err := errors.Join(t.bridge.start(), t.bridge.awaitLog(ctx, "source connected", 1)); err != nil {
+		return err
+	}
+	t.bridge.stop()
+	damage, err := harm(t.random.Uint64())
+	if err != nil {
+		return err
+	}
+	t.note("  %s at %d, %d messages", damage.File, damage.Offset, damage.Records)
+	for _, n := range t.judge.NumbersIn(damage.Bytes) {
+		t.judge.Excuse(n, n)
+	}
+	if err := errors.Join(t.ends[1].link.open(), t.bridge.start()); err != nil {
+		return err
+	}
+	if t.until(ctx, "", func() bool { return damage.Reported(t.bridge.log()) }) != nil {
+		t.judge.Violate(judge.Misbehaved, "the log does not name the damage in %s at %d", damage.File, damage.Offset)
+	}
+	if err := damage.Salvage(t.binary, t.bridge.base+".yaml"); err != nil {
+		t.judge.Violate(judge.Misbehaved, "salvage: %v", err)
+	}
+	return nil
+}
+
+// stored reports whether a segment holds message n or a later one.
+func (t *trial) stored(n uint64) bool {
+	time.Sleep(5 * tick) // they are large
+	segments, _ := filepath.Glob(t.bridge.base + ".data/queues/*/*.seg")
+	return slices.ContainsFunc(segments, func(path string) bool {
+		data, _ := os.ReadFile(path)
+		return slices.ContainsFunc(t.judge.NumbersIn(data), func(found uint64) bool { return found >= n })
+	})
+}
+
+// until waits for a sign that a fault has struck, for long enough that a broker may restart meanwhile.
+func (t *trial) until(ctx context.Context, otherwise string, done func() bool) error {
+	if !eventually(ctx, lab.Patience, done) {
+		return errors.New(otherwise)
+	}
+	return nil
+}
+
+func (t *trial) cutInMidFrame(ctx context.Context) error {
+	var w weather
+	link := t.anyEnd().link
+	w.cut[t.anyDirection()] = t.between(1, 1<<t.between(6, 16))
+	link.set(w)
+	return errors.Join(t.linger(ctx, 100, 700), link.reset())
+}
+
+// leaveHalfOpen kills the link's connections and tells neither end. New ones work, but the old stay dead and open until
+// traffic has found its own way.
+func (t *trial) leaveHalfOpen(ctx context.Context) error {
+	link := t.anyEnd().link
+	link.set(weather{deadBefore: time.Now().Add(time.Hour)})
+	err := t.linger(ctx, 1000, 2000)
+	link.set(weather{deadBefore: time.Now()})
+	defer link.set(weather{})
+	if err != nil {
+		return err
+	}
+	return t.recover(ctx, "half-open")
+}
+
+// silence holds one direction back, for less than the ends' timeouts or for more.
+func (t *trial) silence(ctx context.Context) error {
+	var w weather
+	link := t.anyEnd().link
+	w.hold[t.anyDirection()] = true
+	link.set(w)
+	defer link.set(weather{})
+	return t.linger(ctx, 300, 6000)
+}
+
+func (t *trial) loseAcks(ctx context.Context) error {
+	var w weather
+	e := t.anyEnd()
+	// Upstream leads from the client to the server.
+	if listens := strings.HasPrefix(e.settings, "listen"); listens == (e.name == source) {
+		w.drop[stream.Downstream] = true
+	} else {
+		w.drop[stream.Upstream] = true
+	}
+	e.link.set(w)
+	t.feed.burst(200)
+	return errors.Join(t.linger(ctx, 200, 900), e.link.reset())
+}
+
+func (t *trial) slowDown(ctx context.Context) error {
+	link := t.anyEnd().link
+	link.set(weather{delay: t.millis(5, 80)})
+	defer link.set(weather{})
+	return t.linger(ctx, 1000, 2500)
+}
+
+func restartOf(p peer, signals ...syscall.Signal) func(*trial, context.Context) error {
+	return func(t *trial, ctx context.Context) error {
+		name, signal := p.brokers()[t.random.IntN(len(p.brokers()))], signals[t.random.IntN(len(signals))]
+		o := t.outages[p]
+		o.turn.Lock()
+		defer o.turn.Unlock()
+		o.set(true)
+		defer o.set(false)
+		t.note("  %s %s", name, signal)
+		return errors.Join(t.rig.Stop(name, signal), t.linger(ctx, 100, 500), t.rig.Start(ctx, name))
+	}
+}
+
+func (t *trial) killFarBridge(ctx context.Context) error {
+	far := t.endOf(farBridge).far
+	far.kill()
+	return errors.Join(t.linger(ctx, 10, 500), far.start())
+}
+
+func (t *trial) moveLeaders(ctx context.Context) error {
+	c := t.endOf(kafka).client.(*kafkaClient)
+	return errors.Join(t.insist(ctx, func() error { return c.moveLeaders(ctx) }), t.linger(ctx, 10, 100))
+}
+
+func (t *trial) kafkaSource() *kafkaClient { return t.ends[0].client.(*kafkaClient) }
+
+func (t *trial) rebalance(ctx context.Context) error {
+	return t.kafkaSource().intrude(ctx, func() error { return t.linger(ctx, 100, 1500) })
+}
+
+func (t *trial) abortTransaction(ctx context.Context) error {
+	open := t.millis(50, 500)
+	return t.insist(ctx, func() error { return t.kafkaSource().abort(ctx, t.judge.Aborted(), open) })
+}
+
+// outrunRetention deletes records while the bridge is down. It must say so, and go on.
+func (t *trial) outrunRetention(ctx context.Context) error {
+	t.bridge.kill()
+	unread := t.judge.Tally().Sent + 100
+	t.feed.burst(100)
+	excuse := func(last uint64) { t.judge.Excuse(1, last) }
+	if err := errors.Join(
+		t.until(ctx, "nothing was sent", func() bool { return t.judge.Tally().Acked >= unread }),
+		t.insist(ctx, func() error { return t.kafkaSource().trim(ctx, excuse) }),
+		t.bridge.start(),
+	); err != nil {
+		return err
+	}
+	if err := t.recover(ctx, "retention"); err != nil {
+		return err
+	}
+	if !strings.Contains(t.bridge.log(), "records were deleted before they were read") {
+		t.judge.Violate(judge.Uncounted, "the log does not say that records were deleted unread")
+	}
+	return nil
+}
+
+// takeSessionOver usurps the bridge's session at its broker, or a subscriber's at the bridge.
+func (t *trial) takeSessionOver(ctx context.Context) error {
+	c, id := t.ends[0].client, t.ends[0].address
+	if t.from != mosquitto {
+		c = t.ends[1].client
+		id = c.(mqttClient).readerID()
+	}
+	held := t.millis(10, 500)
+	return t.insist(ctx, func() error { return c.(mqttClient).usurp(ctx, id, held) })
+}
+
+// expireToken lets the token of live connections run out before a new one is there.
+func (t *trial) expireToken(ctx context.Context) error {
+	e := t.endOf(kafka)
+	return errors.Join(writeToken(e.credentials, 2*time.Second), e.link.reset(), t.linger(ctx, 3000, 4000), writeToken(e.credentials, 24*time.Hour))
+}
+
+func (t *trial) expireCertificate(ctx context.Context) error {
+	e := t.endOf(artemis, mosquitto)
+	install := func(expired bool) error {
+		defer t.bridge.signal(syscall.SIGHUP)
+		return copyFile(t.rig.ClientIdentity(expired), e.credentials)
+	}
+	refusals := func() int { return strings.Count(t.bridge.log(), "remote error: tls") }
+	before := refusals()
+	return errors.Join(install(true), t.until(ctx, "the broker did not refuse the certificate", func() bool {
+		return errors.Join(e.link.reset(), sleep(ctx, time.Second)) == nil && refusals() > before
+	}), install(false))
+}
+
+func exitMust(order string) func(*trial, context.Context) error {
+	return func(t *trial, ctx context.Context) error {
+		file := filepath.Join(t.dir, exitOrder)
+		return errors.Join(replaceFile(file, order), t.until(ctx, "the exit did not take its order", func() bool {
+			_, err := os.Stat(file)
+			return err != nil
+		}), t.linger(ctx, 10, 300))
+	}
+}
+
+func (t *trial) shutDeadLetters(ctx context.Context) error {
+	link := t.ends[2].link
+	link.shut()
+	t.feed.burst(judge.Period)
+	return errors.Join(t.linger(ctx, 500, 2000), link.open())
+}

@@ -1,0 +1,112 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"net"
+	"time"
+
+	"github.com/eclipse/paho.golang/packets"
+	"github.com/eclipse/paho.golang/paho"
+	"github.com/eclipse/paho.golang/paho/session/state"
+
+	"github.com/crossmq/crossmq/conformance/faults/judge"
+)
+
+// mqttClient is Paho, on MQTT 5 at QoS 1.
+type mqttClient struct{ addr, topic string }
+
+var errDisconnected = errors.New("the MQTT connection ended")
+
+// connect resumes the session of that id, and cancels the returned context when the connection ends.
+func (c mqttClient) connect(ctx context.Context, id string, config paho.ClientConfig) (*paho.Client, context.Context, error) {
+	conn, err := dial(ctx, c.addr)
+	if err != nil {
+		return nil, nil, err
+	}
+	config.Conn, config.PacketTimeout = packets.NewThreadSafeConn(bufferedConn{conn, bufio.NewReader(conn)}), clientTimeout
+	client := paho.NewClient(config)
+	forEver := &paho.ConnectProperties{SessionExpiryInterval: new(uint32(math.MaxUint32)), RequestProblemInfo: true}
+	if _, err := client.Connect(ctx, &paho.Connect{ClientID: id, KeepAlive: 3, Properties: forEver}); err != nil {
+		return nil, nil, err
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	go func() {
+		<-client.Done()
+		cancel(errDisconnected)
+	}()
+	return client, ctx, nil
+}
+
+// bufferedConn saves Paho several reads for each packet.
+type bufferedConn struct {
+	net.Conn
+	reader *bufio.Reader
+}
+
+func (c bufferedConn) Read(p []byte) (int, error) { return c.reader.Read(p) }
+
+// answeredSession shows each PUBACK, which Paho does not for a publish that it does not wait for. They come in order.
+type answeredSession struct {
+	*state.State
+	answers chan error
+}
+
+func (s answeredSession) PacketReceived(p *packets.ControlPacket, publishes chan<- *packets.Publish) error {
+	if ack, ok := p.Content.(*packets.Puback); ok && ack.ReasonCode >= 0x80 {
+		s.answers <- fmt.Errorf("refused: %s", ack.Reason())
+	} else if ok {
+		s.answers <- nil
+	}
+	return s.State.PacketReceived(p, publishes)
+}
+
+func (c mqttClient) produce(ctx context.Context, f *feed) error {
+	const window = 900
+	session := answeredSession{state.NewInMemory(), make(chan error, 2*window)}
+	defer session.Close()
+	client, ctx, err := c.connect(ctx, c.topic+"-writer", paho.ClientConfig{Session: session})
+	if err != nil {
+		return err
+	}
+	return f.resume(ctx, window, func(ctx context.Context, _ uint64, m judge.Message) (func() error, error) {
+		fields := paho.UserProperties{{Key: idField, Value: m.ID}, {Key: streamField, Value: m.Stream}, {Key: noteField, Value: m.Note}}
+		publish := &paho.Publish{Topic: c.topic, QoS: 1, Payload: m.Body, Properties: &paho.PublishProperties{User: fields}}
+		_, err := client.PublishWithOptions(ctx, publish, paho.PublishOptions{Method: paho.PublishMethod_AsyncSend})
+		return func() error { return outcome(ctx, session.answers) }, err
+	})
+}
+
+func (c mqttClient) readerID() string { return c.topic + "-reader" }
+
+func (c mqttClient) consume(ctx context.Context, subscribed func(), see func(judge.Message)) error {
+	take := func(p paho.PublishReceived) (bool, error) {
+		see(messageOf(p.Packet.Payload, p.Packet.Properties.User.Get))
+		return true, nil
+	}
+	client, connected, err := c.connect(ctx, c.readerID(), paho.ClientConfig{OnPublishReceived: []func(paho.PublishReceived) (bool, error){take}})
+	if err != nil {
+		return err
+	}
+	if _, err := client.Subscribe(connected, &paho.Subscribe{Subscriptions: []paho.SubscribeOptions{{Topic: c.topic, QoS: 1}}}); err != nil {
+		_ = client.Disconnect(&paho.Disconnect{}) // waits for take, which must not run beside the next connection's
+		return err
+	}
+	subscribed()
+	<-client.Done()
+	return errDisconnected
+}
+
+// usurp takes a session over for a while, and acknowledges nothing.
+func (c mqttClient) usurp(ctx context.Context, id string, d time.Duration) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	_, connected, err := c.connect(ctx, id, paho.ClientConfig{EnableManualAcknowledgment: true})
+	if err == nil {
+		_ = sleep(connected, d) // the owner may take it back sooner
+	}
+	return err
+}

@@ -1,0 +1,80 @@
+package main
+
+import (
+	"context"
+	"time"
+
+	"github.com/crossmq/crossmq/cmq"
+	"github.com/crossmq/crossmq/conformance/faults/judge"
+	"github.com/crossmq/crossmq/message"
+)
+
+// nativeClient is crossmq's own, since the protocol has no other.
+type nativeClient struct{ addr, queue string }
+
+// dial returns a client that is closed when ctx ends.
+func (c nativeClient) dial(ctx context.Context, reconnect cmq.Reconnect) (*cmq.Client, error) {
+	client, err := cmq.Dial(ctx, "cmq://"+c.addr, cmq.Options{Heartbeat: clientTimeout / 2, Reconnect: reconnect})
+	if err == nil {
+		context.AfterFunc(ctx, func() { _ = client.Close(ctx) })
+	}
+	return client, err
+}
+
+func (c nativeClient) produce(ctx context.Context, f *feed) error {
+	client, err := c.dial(ctx, cmq.ReconnectAll)
+	if err != nil {
+		return err
+	}
+	refused, refuse := context.WithCancelCause(ctx)
+	defer refuse(nil)
+	options := cmq.ProducerOptions{Address: c.queue, OnRefusal: func(r *cmq.Refusal) { refuse(r) }}
+	if f.Once {
+		options.Channel, options.ExactlyOnce = "checker", true
+	}
+	producer, err := client.NewProducer(ctx, options)
+	if err != nil {
+		return err
+	}
+	first, answered := f.Tally().Acked+1, uint64(0)
+	if f.Once {
+		first = producer.Next()
+		f.Acked(first - 1)
+	}
+	return f.sendFrom(refused, first, cmq.DefaultWindow, func(ctx context.Context, _ uint64, m judge.Message) (func() error, error) {
+		number := producer.Next()
+		return func() error {
+				for answered < number && ctx.Err() == nil {
+					if answered = producer.Answered(); answered < number {
+						time.Sleep(tick / 4)
+					}
+				}
+				return context.Cause(ctx)
+			}, producer.Post(ctx, &message.Message{
+				Headers:    message.Fields{{Name: idField, Value: message.StringValue(m.ID)}},
+				Properties: message.Fields{{Name: streamField, Value: message.StringValue(m.Stream)}, {Name: noteField, Value: message.StringValue(m.Note)}},
+				Body:       message.Binary(m.Body),
+			})
+	})
+}
+
+func (c nativeClient) consume(ctx context.Context, subscribed func(), see func(judge.Message)) error {
+	client, err := c.dial(ctx, cmq.ReconnectNothing) // the judge must hear of each new connection
+	if err != nil {
+		return err
+	}
+	consumer, err := client.NewConsumer(ctx, cmq.ConsumerOptions{Address: c.queue})
+	if err != nil {
+		return err
+	}
+	subscribed()
+	return consumer.Handle(ctx, func(m *message.Message) error {
+		see(messageOf(m.Body.Data, func(name string) string {
+			if name == idField {
+				return m.Headers.Get(name).Text()
+			}
+			return m.Properties.Get(name).Text()
+		}))
+		return nil
+	})
+}

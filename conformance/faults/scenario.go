@@ -1,0 +1,149 @@
+package main
+
+import (
+	"math/rand/v2"
+	"slices"
+	"strings"
+)
+
+// scenario is one route under test.
+type scenario struct {
+	from, to    peer
+	store, once bool
+	exit        bool // a message exit stamps each message, and drops or spoils some
+	dead        bool // some messages are too large, and go to a dead-letter queue on Artemis
+	tls         bool // Artemis and Mosquitto want a client certificate
+	// modelled runs a build whose disk and clock can be made to fail.
+	modelled bool
+}
+
+// scenarios has each peer as a source and as a target, with and without a store, and under exactly-once where it can be.
+func scenarios() []scenario {
+	return []scenario{
+		{from: kafka, to: artemis, tls: true},
+		{from: artemis, to: rabbitmq, modelled: true},
+		{from: rabbitmq, to: mosquitto, dead: true},
+		{from: mosquitto, to: kafka, tls: true},
+		{from: farBridge, to: amqpApp},
+		{from: amqpApp, to: mqttApp},
+		{from: mqttApp, to: cmqApp, dead: true},
+		{from: kafkaApp, to: farBridge},
+		{from: cmqApp, to: kafka},
+
+		{from: kafka, to: cmqApp, store: true, exit: true, dead: true},
+		{from: artemis, to: mqttApp, store: true},
+		{from: rabbitmq, to: amqpApp, store: true, modelled: true},
+		{from: mosquitto, to: rabbitmq, store: true, exit: true, dead: true},
+		{from: farBridge, to: mosquitto, store: true},
+		{from: amqpApp, to: kafka, store: true, modelled: true},
+		{from: mqttApp, to: artemis, store: true, modelled: true},
+		{from: kafkaApp, to: kafka, store: true},
+		{from: cmqApp, to: farBridge, store: true, modelled: true},
+
+		{from: kafka, to: kafka, once: true},
+		{from: kafka, to: artemis, once: true},
+		{from: kafka, to: farBridge, once: true, exit: true, dead: true},
+		{from: farBridge, to: kafka, once: true},
+		{from: cmqApp, to: kafka, once: true},
+
+		{from: kafka, to: farBridge, once: true, store: true, modelled: true},
+		{from: rabbitmq, to: kafka, once: true, store: true},
+		{from: artemis, to: farBridge, once: true, store: true},
+		{from: mosquitto, to: artemis, once: true, store: true, modelled: true},
+		{from: amqpApp, to: farBridge, once: true, store: true},
+		{from: mqttApp, to: kafka, once: true, store: true},
+		{from: kafkaApp, to: farBridge, once: true, store: true},
+	}
+}
+
+func (s scenario) name() string {
+	parts := []string{string(s.from) + "-to-" + string(s.to)}
+	if s.store {
+		parts = append(parts, "store")
+	}
+	if s.once {
+		parts = append(parts, "once")
+	}
+	return strings.Join(parts, ".")
+}
+
+func (s scenario) delivery() string {
+	if s.once {
+		return "exactly_once"
+	}
+	return "at_least_once"
+}
+
+func (s scenario) peers() []peer {
+	if s.dead {
+		return []peer{s.from, s.to, artemis}
+	}
+	return []peer{s.from, s.to}
+}
+
+func (s scenario) has(p peer) bool { return slices.Contains(s.peers(), p) }
+
+// share is the scenario's part of a run's messages. The AMQP and MQTT brokers and clients cost the most for each.
+func (s scenario) share() int {
+	cheap := []peer{kafka, farBridge, kafkaApp, cmqApp}
+	if slices.Contains(cheap, s.from) && slices.Contains(cheap, s.to) {
+		return 12
+	}
+	return 1
+}
+
+// assignment is what one trial must go through.
+type assignment struct {
+	scenario
+	faults   []*fault // to begin with
+	deck     []*fault // drawn from for as long as messages or time remain
+	messages uint64
+	random   *rand.Rand
+}
+
+// deal shares out the faults and messages. Each kind of fault comes once before any comes twice.
+func deal(seed uint64, chosen []scenario, kinds []*fault, faults int, messages uint64) []*assignment {
+	random, shares := rand.New(rand.NewPCG(seed, 0)), 0
+	var all []*assignment
+	for _, s := range chosen {
+		a := &assignment{scenario: s, random: rand.New(rand.NewPCG(seed, random.Uint64()))}
+		for _, f := range kinds {
+			if f.suits(s) {
+				a.deck = append(a.deck, slices.Repeat([]*fault{f}, f.weight)...)
+			}
+		}
+		all, shares = append(all, a), shares+s.share()
+	}
+	for _, a := range all {
+		a.messages = messages*uint64(a.share())/uint64(shares) + 1
+	}
+	give := func(f *fault) {
+		suited := slices.DeleteFunc(slices.Clone(all), func(a *assignment) bool { return !f.suits(a.scenario) })
+		if len(suited) > 0 && faults > 0 {
+			random.Shuffle(len(suited), func(i, j int) { suited[i], suited[j] = suited[j], suited[i] })
+			a := slices.MinFunc(suited, func(a, b *assignment) int { return len(a.faults) - len(b.faults) })
+			a.faults, faults = append(a.faults, f), faults-1
+		}
+	}
+	rounds := faults / 300
+	for _, f := range kinds {
+		give(f)
+	}
+	for _, f := range kinds {
+		if f.weight == 0 {
+			for range rounds {
+				give(f)
+			}
+		}
+	}
+	for drawing := slices.DeleteFunc(slices.Clone(all), func(a *assignment) bool { return len(a.deck) == 0 }); faults > 0 && len(drawing) > 0; faults-- {
+		a := slices.MinFunc(drawing, func(a, b *assignment) int { return len(a.faults) - len(b.faults) })
+		a.faults = append(a.faults, a.draw())
+	}
+	for _, a := range all {
+		random.Shuffle(len(a.faults), func(i, j int) { a.faults[i], a.faults[j] = a.faults[j], a.faults[i] })
+	}
+	return all
+}
+
+func (a *assignment) draw() *fault { return a.deck[a.random.IntN(len(a.deck))] }

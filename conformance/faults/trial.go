@@ -1,0 +1,354 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/crossmq/crossmq/conformance/faults/disk"
+	"github.com/crossmq/crossmq/conformance/faults/judge"
+	"github.com/crossmq/crossmq/conformance/lab"
+)
+
+const (
+	// recoveryBound is how long traffic may stand still once a fault has ended.
+	recoveryBound = 10 * time.Second
+	// hopeless is how long it may before the trial ends.
+	hopeless = 45 * time.Second
+	// faultPace is about how long a fault and its recovery take.
+	faultPace = 2500 * time.Millisecond
+)
+
+// The names of the bridge's endpoints.
+const (
+	source      = "source"
+	target      = "target"
+	deadLetters = "dead"
+)
+
+var errStuck = errors.New("traffic did not flow again")
+
+// trial takes one scenario through its faults. One goroutine drives it, beside those of its clients.
+type trial struct {
+	*suite
+	*assignment
+	dir, binary string
+	expected    string // the violation that a planted bug must cause
+
+	judge   *judge.Judge
+	feed    *feed
+	bridge  *bridge
+	disk    *disk.Disk // if modelled
+	ends    []*end     // the source, the target and any for dead letters
+	admin   string
+	edition int // of the configuration
+	undo    []func()
+
+	history *os.File
+	began   time.Time
+	result
+}
+
+// result is what a trial reports.
+type result struct {
+	struck      map[string]int
+	worst       time.Duration
+	peak        judge.Usage
+	samples     []judge.Usage
+	early, late judge.Usage
+	err         error // the suite's own failure
+}
+
+func (t *trial) atEnd(f func()) { t.undo = append(t.undo, f) }
+
+func (t *trial) note(format string, args ...any) {
+	fmt.Fprintf(t.history, "%s %s\n", time.Now().Format("15:04:05.000"), fmt.Sprintf(format, args...))
+}
+
+func (t *trial) run(ctx context.Context) {
+	t.began, t.struck = time.Now(), map[string]int{}
+	script := judge.Script{Tag: lab.Name("f"), Streams: 1, Once: t.once, Exit: t.exit, Oversize: t.dead, Expiry: t.from == kafka}
+	if t.from == kafka || t.to == kafka {
+		script.Streams = partitions
+	}
+	t.judge = judge.New(script)
+	t.feed = &feed{Judge: t.judge}
+	defer func() {
+		for _, f := range slices.Backward(t.undo) {
+			f()
+		}
+	}()
+	if t.err = t.prepare(ctx); t.err != nil {
+		return
+	}
+	err := t.endure(ctx)
+	if err == nil {
+		err = t.conclude(ctx)
+	}
+	if err != nil && !errors.Is(err, errStuck) {
+		t.err = err
+		return
+	}
+	t.judge.Close()
+	t.judge.Bounded(t.peak)
+	if t.soak > 0 {
+		t.early, t.late = t.judge.Flat(t.samples)
+	}
+}
+
+func (t *trial) prepare(ctx context.Context) (err error) {
+	if err := os.MkdirAll(t.dir, 0o755); err != nil {
+		return err
+	}
+	if t.history, err = os.Create(filepath.Join(t.dir, "history")); err != nil {
+		return err
+	}
+	t.atEnd(func() { _ = t.history.Close() })
+	for i, p := range t.peers() {
+		e, err := t.newEnd(ctx, []string{source, target, deadLetters}[i], p)
+		if err != nil {
+			return err
+		}
+		t.ends = append(t.ends, e)
+	}
+	if t.modelled {
+		if t.disk, err = disk.New(filepath.Join(t.dir, "bridge.data")); err != nil {
+			return err
+		}
+	}
+	t.admin = t.ports.take()
+	t.bridge = &bridge{binary: t.binary, base: filepath.Join(t.dir, "bridge"), judge: t.judge}
+	t.atEnd(t.bridge.kill)
+	if err := errors.Join(t.configure(), t.bridge.start()); err != nil {
+		return err
+	}
+	if err := t.bridge.awaitLog(ctx, "source connected", t.sources()); err != nil {
+		return err
+	}
+	return t.startClients(ctx)
+}
+
+func (t *trial) sources() (n int) {
+	for _, reads := range []bool{true, t.store, t.exit} {
+		if reads {
+			n++
+		}
+	}
+	return n
+}
+
+// configure writes the bridge's file. Each edition changes the route, so that a reload must restart it.
+func (t *trial) configure() error {
+	var text strings.Builder
+	line := func(wanted bool, format string, args ...any) {
+		if wanted {
+			fmt.Fprintf(&text, format+"\n", args...)
+		}
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	line(true, "name: %s", t.judge.Tag)
+	line(true, "admin: %s", t.admin)
+	line(t.store || t.exit, "data_dir: bridge.data")
+	line(t.exit, "exits: {stamp: {command: [%q, exit], data: %s, timeout: 3s}}", self, t.judge.Tag)
+	line(true, "endpoints:")
+	for _, e := range t.ends {
+		limit := ""
+		if t.dead && e.name == target {
+			limit = fmt.Sprintf(", max_message_size: %d", judge.MaxBody)
+		}
+		line(true, "  %s: {%s%s}", e.name, e.settings, limit)
+	}
+	place := func(i int) string { return t.ends[i].name + ":" + t.ends[i].address }
+	line(true, "routes:\n  main:\n    from: %s\n    to: %s", place(0), place(1))
+	line(true, "    delivery: %s\n    store: %t\n    max_in_flight: %d", t.delivery(), t.store, 2048-t.edition%2)
+	line(t.to == kafka && t.from != kafka, "    key: ${field:%s}", streamField)
+	line(t.exit, "    exits: [stamp]")
+	if t.dead {
+		line(true, "    dead_letter: %s", place(2))
+		line(t.exit, "  spoilt: {from: 'local:dead-letters', to: '%s'}", place(2)) // they may go to no other place at first
+	}
+	return replaceFile(t.bridge.base+".yaml", text.String())
+}
+
+// startClients blocks until the readers have subscribed. The clients run until the trial ends.
+func (t *trial) startClients(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	var clients sync.WaitGroup
+	t.atEnd(func() {
+		cancel()
+		clients.Wait()
+	})
+	keep := func(who string, connection func(context.Context) error) {
+		clients.Go(func() {
+			for said := ""; ; {
+				once, hangUp := context.WithCancel(ctx)
+				err := connection(once)
+				if hangUp(); sleep(ctx, 100*time.Millisecond) != nil {
+					return
+				}
+				if text := fmt.Sprint(err); text != said {
+					said = text
+					t.note("  %s: %s", who, text)
+				}
+			}
+		})
+	}
+	for _, e := range t.ends[1:] {
+		ready := make(chan error)
+		subscribed := sync.OnceFunc(func() { close(ready) })
+		keep("reader of "+e.name, func(ctx context.Context) error {
+			if e.name == deadLetters {
+				return e.consume(ctx, subscribed, t.judge.DeadLetter)
+			}
+			t.judge.Rereading()
+			return e.consume(ctx, subscribed, t.judge.Delivered)
+		})
+		waiting, giveUp := context.WithTimeoutCause(ctx, 4*time.Minute, errors.New("the reader could not subscribe"))
+		err := outcome(waiting, ready)
+		if giveUp(); err != nil {
+			return err
+		}
+	}
+	keep("writer", func(ctx context.Context) error { return t.ends[0].produce(ctx, t.feed) })
+	return nil
+}
+
+// endure strikes one fault after another, until there have been enough of them, of messages and of time.
+func (t *trial) endure(ctx context.Context) error {
+	lasts := max(t.soak, time.Duration(max(1, len(t.faults)))*faultPace)
+	t.feed.setRate(max(50, float64(t.messages)/lasts.Seconds()))
+	err := t.recover(ctx, "the start")
+	for i := 0; err == nil; i++ {
+		switch {
+		case t.expected != "" && t.shows(t.expected):
+			return nil
+		case i < len(t.faults):
+			err = t.strike(ctx, t.faults[i])
+		case t.judge.Tally().Acked >= t.messages && time.Since(t.began) >= t.soak:
+			return nil
+		case len(t.deck) > 0:
+			err = t.strike(ctx, t.draw())
+		default:
+			err = errors.Join(sleep(ctx, faultPace), t.recover(ctx, "no fault"))
+		}
+		if err == nil && t.soak > 0 {
+			err = sleep(ctx, 2*faultPace)
+		}
+	}
+	return err
+}
+
+func (t *trial) shows(kind string) bool {
+	return kind == judge.Lost && t.judge.Tally().Missing > 0 ||
+		slices.ContainsFunc(t.judge.Violations(), func(v judge.Violation) bool { return v.Kind == kind })
+}
+
+func (t *trial) strike(ctx context.Context, f *fault) error {
+	// A burst that has begun to arrive has messages at every stage.
+	before := t.judge.Tally()
+	t.feed.burst(t.between(100, 100+300*min(t.share(), 5)))
+	eventually(ctx, 100*time.Millisecond, func() bool { return t.judge.Tally().Sent > before.Sent+50 })
+	time.Sleep(t.millis(0, 20))
+	t.note("%s", f.name)
+	if err := f.strike(t, ctx); err != nil {
+		return fmt.Errorf("%s: %w", f.name, err)
+	}
+	t.struck[f.name]++
+	return t.recover(ctx, f.name)
+}
+
+// recover waits for the messages that are sent after this moment, and then takes the bridge's measure.
+func (t *trial) recover(ctx context.Context, cause string) error {
+	mark := t.judge.Tally().Sent + 2*t.judge.Streams
+	if err := t.await(ctx, cause, func() bool { return t.judge.Reached(mark) }); err != nil {
+		return err
+	}
+	usage, peak, err := t.bridge.usage(t.admin)
+	if err != nil {
+		t.judge.Violate(judge.Misbehaved, "after %s the bridge cannot be measured: %v", cause, err)
+		return nil
+	}
+	t.samples, t.peak = append(t.samples, usage), t.peak.Max(usage).Max(judge.Usage{MemoryKiB: peak})
+	t.note("  %+v", usage)
+	return nil
+}
+
+// await blocks until done, and judges the longest time in which no new message arrived. Time does not count while a
+// broker of this trial is being restarted, for whichever trial.
+func (t *trial) await(ctx context.Context, cause string, done func() bool) error {
+	var longest time.Duration
+	moved, seen := time.Now(), uint64(0)
+	for longest < hopeless && !done() && t.bridge.running() {
+		if err := sleep(ctx, tick); err != nil {
+			return err
+		}
+		for _, p := range t.peers() {
+			if o := t.outages[p]; o != nil && o.last().After(moved) {
+				moved = o.last()
+			}
+		}
+		longest = max(longest, time.Since(moved))
+		if tally := t.judge.Tally(); tally.Delivered+tally.DeadLetters > seen {
+			moved, seen = time.Now(), tally.Delivered+tally.DeadLetters
+		}
+	}
+	t.worst = max(t.worst, longest)
+	t.note("  stood still for %s; %+v%s", longest.Round(time.Millisecond), t.judge.Tally(), briefly(t.judge.Violations()))
+	if longest > recoveryBound {
+		load, _ := os.ReadFile("/proc/loadavg")
+		t.judge.Violate(judge.Stalled, "%s after %s, at %s (load %.5s)", longest.Round(time.Second/10), cause, time.Now().Format(time.TimeOnly), load)
+	}
+	if !done() {
+		t.bridge.end(syscall.SIGQUIT, recoveryBound) // its log gets the stack of each goroutine
+		return errStuck
+	}
+	return nil
+}
+
+// conclude drains the route, and then has a fresh bridge count one of each fate. Those messages also bring out any
+// repeat that hid behind the last one.
+func (t *trial) conclude(ctx context.Context) error {
+	t.feed.setRate(0)
+	settle := func(cause string) error {
+		last := t.feed.limit()
+		err := t.await(ctx, cause, func() bool { return t.judge.Tally().Sent >= last && t.judge.Settled() })
+		if err == nil {
+			t.bridge.stop()
+		}
+		return err
+	}
+	if err := settle("the last fault"); err != nil {
+		return err
+	}
+	first := t.judge.Tally().Sent + 1
+	if err := t.bridge.start(); err != nil {
+		return err
+	}
+	// The last must be one that arrives, to show that the others have been dealt with.
+	last := first + judge.Period
+	for last%judge.Period%200 < 2*partitions {
+		last++
+	}
+	t.feed.burst(int(last - first + 1))
+	if err := settle("a clean restart"); err != nil {
+		return err
+	}
+	t.judge.Counted(first, last, t.bridge.counts("main"))
+	return nil
+}
+
+func (t *trial) between(low, high int) int { return low + t.random.IntN(high-low+1) }
+
+func (t *trial) millis(low, high int) time.Duration {
+	return time.Duration(t.between(low, high)) * time.Millisecond
+}
