@@ -27,14 +27,8 @@ type counters struct {
 
 // Stats is what a route has done so far, added up over its targets.
 type Stats struct {
-	// Received counts what the source gave, once for all targets. The bytes are about those on a wire.
-	Received, ReceivedBytes   int64
-	Delivered, DeliveredBytes int64
-	// Stored counts what went into the route's own disk queues.
-	Stored int64
-	// AcceptedLosses counts messages with fields that were delivered to a target which cannot carry them all.
-	AcceptedLosses int64
-	DeadLetters    int64
+	Delivered   int64
+	DeadLetters int64
 	// Refused counts messages whose publisher was told that they cannot be delivered.
 	Refused int64
 	// Expired and Discarded count the messages that the route's policies threw away.
@@ -68,10 +62,22 @@ func (c *counters) stats() Stats {
 		Filtered: c.filtered.Load(), Echoes: c.echoes.Load(), Repeats: c.repeats.Load(), Retries: c.retries.Load(),
 		Overtaking: c.overtaking.Load(), Substituted: c.substituted.Load(), ExitTime: time.Duration(c.exitTime.Load()),
 		Expired: c.expired.Load(), Discarded: c.discarded.Load(), Unselected: c.unselected.Load(), Reports: c.reports.Load(),
-		Received: c.received.Load(), ReceivedBytes: c.receivedBytes.Load(), DeliveredBytes: c.deliveredBytes.Load(),
-		Stored: c.stored.Load(), AcceptedLosses: c.acceptedLosses.Load(),
 		Held: c.held.Load() > 0,
 	}
+}
+
+// Traffic is how much has passed along a route. The bytes are about those on a wire.
+type Traffic struct {
+	// Received counts what the source gave, once for all targets.
+	Received, ReceivedBytes, DeliveredBytes int64
+	// Stored counts what went into the route's own disk queues.
+	Stored int64
+	// AcceptedLosses counts messages with fields that were delivered to a target which cannot carry them all.
+	AcceptedLosses int64
+}
+
+func (c *counters) traffic() Traffic {
+	return Traffic{c.received.Load(), c.receivedBytes.Load(), c.deliveredBytes.Load(), c.stored.Load(), c.acceptedLosses.Load()}
 }
 
 func (c *counters) mayWarn() bool {

@@ -49,6 +49,7 @@ type RouteStatus struct {
 	// Lag is how many messages wait at the source, or -1 if it does not say.
 	Lag int64
 	Stats
+	Traffic
 	// Latency is the time from reading a message, from the source or the route's own queue, until a target has it.
 	Latency Histogram
 
@@ -93,7 +94,7 @@ func (b *Bridge) Status() []RouteStatus {
 	for i, r := range plan.routes {
 		m := plan.monitors[r.Name]
 		s := &all[i]
-		*s = RouteStatus{Name: r.Name, From: r.From.String(), State: Running, Lag: -1, Stats: m.stats(), Latency: m.latency.read()}
+		*s = RouteStatus{Name: r.Name, From: r.From.String(), State: Running, Lag: -1, Stats: m.stats(), Traffic: m.traffic(), Latency: m.latency.read()}
 		for _, to := range r.To {
 			s.To = append(s.To, to.String())
 		}

@@ -200,6 +200,8 @@ func (c *claim) take() (older *claim, err error) {
 		return nil, wire.Errorf(wire.BadAddress, "a channel's name must be UTF-8")
 	case !found:
 		err = renew(c.table, &stored, 0)
+	default:
+		err = c.table.Sync() // the first sync of this incarnation may have failed
 	}
 	if err == nil {
 		c.Incarnation, c.Answered, c.channels.holders[c.key()] = stored.Incarnation, stored.Answered, c
