@@ -274,3 +274,17 @@ after:  rejected with feedback 70000: exit obedient: wrapped: no good
 	checkError(t, host.Try(t.Context(), newExit(t, "quitter", "").Exit, "send", in.Read, io.Discard), "before it called Serve (exit status 3)")
 	checkError(t, host.Try(t.Context(), newExit(t, "quitter", "").Exit, "other", in.Read, io.Discard), "not message, send or receive")
 }
+
+func TestTrailShowsEachExitsWork(t *testing.T) {
+	t.Parallel()
+	batch := texts("edit", "edit")
+	batch[0].Trail = new(bridge.Trail)
+	checkOutcomes(t, apply(t, host.Messages(newExit(t, "obedient", "A").Exit, newExit(t, "obedient", "B").Exit), batch), "pass AB", "pass AB")
+	var seen []string
+	for _, step := range *batch[0].Trail {
+		seen = append(seen, step.Point+": "+step.Message.Properties.Get("seen").Str())
+	}
+	if want := []string{"after exit obedient: A", "after exit obedient: AB"}; !slices.Equal(seen, want) {
+		t.Errorf("got %q, want %q", seen, want)
+	}
+}
