@@ -11,7 +11,8 @@ import (
 	"github.com/crossmq/crossmq/message"
 )
 
-// throughEveryFault runs work with a fault at each of its steps, then again after a restart, and then verify.
+// throughEveryFault runs work with a fault at each of its steps, then again after a restart or once the disk
+// is well, and then verify.
 func throughEveryFault(t *testing.T, prepare, work func(*Endpoint) error, verify func(e *Endpoint, trial string)) {
 	storetest.EveryStep(func(fault storetest.Fault, step int, chance *rand.Rand) bool {
 		disk := storetest.NewDisk()
@@ -19,6 +20,11 @@ func throughEveryFault(t *testing.T, prepare, work func(*Endpoint) error, verify
 		check(t, prepare(e))
 		disk.Inject(fault, step)
 		_ = work(e)
+		if fault != storetest.Crash && chance.IntN(2) == 0 {
+			disk.Heal()
+			check(t, work(e))
+			verify(e, fmt.Sprintf("fault %d, step %d, without a restart", fault, step))
+		}
 		_ = e.Close()
 		struck := disk.Counts().Struck
 		if chance.IntN(4) == 0 {
@@ -63,7 +69,10 @@ func TestKeyedMessagesAreStoredOnceThroughEveryFault(t *testing.T) {
 	throughEveryFault(t, func(*Endpoint) error { return nil }, func(e *Endpoint) (err error) {
 		s := sinkOf(e, bridge.Publication{ID: "route", ExactlyOnce: true})
 		for n := 0; n < 90 && err == nil; n += 10 {
-			err = s.Send(ctx, keyed(numbered("q", n+1, n+10)))
+			batch := keyed(numbered("q", n+1, n+10))
+			if err = s.Send(ctx, batch); accepted(batch) < len(batch) {
+				break
+			}
 		}
 		return err
 	}, func(e *Endpoint, trial string) { equal(t, trial, contents(t, e, "q"), series(1, 90, 1)) })

@@ -29,6 +29,10 @@ func (e *Endpoint) Move(ctx context.Context, name string, limit int, pick Pick) 
 	if err != nil {
 		return 0, err
 	}
+	// An earlier move may have met a full disk between its two queues.
+	if err := finishMoves(e.Store()); err != nil {
+		return 0, err
+	}
 	m := move{endpoint: e, from: q, pick: pick, end: settledEnd(q.Log).End, limit: cmp.Or(limit, math.MaxInt)}
 	for !m.done && m.moved < m.limit && err == nil {
 		if err = ctx.Err(); err == nil {
@@ -125,7 +129,7 @@ func (m *move) deliver(l *load) error {
 	return m.from.Drop(l.spans)
 }
 
-// finishMoves drops from their old queues the messages that reached a new one just before a crash.
+// finishMoves drops from their old queues the messages that reached a new one just before a crash or a failure.
 // Doing so again changes nothing. Damaged queues wait for their salvage.
 func finishMoves(s *store.Store) error {
 	for _, to := range s.Logs() {
@@ -150,6 +154,9 @@ func finishMove(s *store.Store, to *store.Log, key string) error {
 	note, same := bytes.CutPrefix(note, []byte(from.Incarnation()))
 	if !same {
 		return nil
+	}
+	if err := to.Sync(); err != nil {
+		return err
 	}
 	var spans []store.Span
 	for ; len(note) >= store.SpanSize; note = note[store.SpanSize:] {

@@ -1,16 +1,12 @@
 package hub
 
 import (
-	"context"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"log/slog"
 	"strings"
-	"sync"
 
-	"github.com/crossmq/crossmq/internal/store"
 	"github.com/crossmq/crossmq/message"
 )
 
@@ -136,110 +132,4 @@ func (q *queue) restore(seq uint64, record []byte, bySeq map[uint64]*entry) erro
 	q.adopt(e).stored = true
 	q.hub.seq = max(q.hub.seq, seq)
 	return nil
-}
-
-// journal writes changes to the table in order, with one sync for all that gathered during the last.
-// A nil journal writes nothing.
-type journal struct {
-	table   *store.Table
-	log     *slog.Logger
-	working sync.WaitGroup
-
-	hub     *sync.Mutex // guards the rest
-	changes []change
-	running bool
-	failure error
-}
-
-// change puts a value, or deletes the key if that is nil. With no key it only waits.
-type change struct {
-	key    string
-	value  []byte
-	synced func()     // called with the hub locked, and never after a failure
-	result chan error // for one who waits
-}
-
-// write is called with the hub locked.
-func (j *journal) write(key string, value []byte, synced func()) {
-	if j != nil {
-		j.add(change{key: key, value: value, synced: synced})
-	}
-}
-
-func (j *journal) add(c change) {
-	j.changes = append(j.changes, c)
-	if !j.running {
-		j.running = true
-		j.working.Go(j.run)
-	}
-}
-
-func (j *journal) run() {
-	j.hub.Lock()
-	defer j.hub.Unlock()
-	for len(j.changes) > 0 {
-		changes := j.changes
-		j.changes = nil
-		if j.failure == nil {
-			j.hub.Unlock()
-			err := j.apply(changes)
-			j.hub.Lock()
-			if j.failure = err; err != nil {
-				j.log.Error("the listener cannot write to disk, and acknowledges nothing more that needs it", "error", err)
-			}
-		}
-		for _, c := range changes {
-			if c.result != nil {
-				c.result <- j.failure
-			} else if c.synced != nil && j.failure == nil {
-				c.synced()
-			}
-		}
-	}
-	j.running = false
-}
-
-func (j *journal) apply(changes []change) (err error) {
-	awaited := false
-	for _, c := range changes {
-		switch {
-		case c.value != nil:
-			err = j.table.Put(c.key, c.value)
-		case c.key != "":
-			err = j.table.Delete(c.key)
-		}
-		if err != nil {
-			return err
-		}
-		awaited = awaited || c.synced != nil || c.result != nil
-	}
-	if !awaited {
-		return nil
-	}
-	return j.table.Sync()
-}
-
-func (j *journal) sync(ctx context.Context) error {
-	if j == nil {
-		return nil
-	}
-	result := make(chan error, 1)
-	j.hub.Lock()
-	j.add(change{result: result})
-	j.hub.Unlock()
-	select {
-	case err := <-result:
-		return err
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-}
-
-// close is called once nothing can write any more.
-func (j *journal) close() error {
-	if j == nil {
-		return nil
-	}
-	defer j.working.Wait()
-	return j.sync(context.Background())
 }

@@ -28,6 +28,9 @@ func (h *history) work(t *testing.T, disk *storetest.Disk, chance *rand.Rand) {
 	defer s.Close()
 	l := must(s.Log("q"))
 	for range 14 {
+		if disk.Counts().Struck && chance.IntN(3) == 0 {
+			disk.Heal() // it does not undo a crash
+		}
 		failed := s.Err() != nil
 		first := int(l.Stats().End.Seq)
 		err := appendIDs(l, first, 3)
@@ -126,22 +129,26 @@ func TestTableHoldsAPrefixOfItsChangesThroughAFaultAtEveryStep(t *testing.T) {
 		possible := []map[string][]byte{{}}
 		if s, err := store.Open("data", store.Options{FS: disk}); err == nil {
 			table := must(s.Table("t"))
-			for i := 0; i < 24 && err == nil; i++ {
-				if key := fmt.Sprint(i % 3); i%5 == 4 {
-					delete(state, key)
+			for i := range 24 {
+				next, key := maps.Clone(state), fmt.Sprint(i%3)
+				if delete(next, key); i%5 == 4 {
 					err = table.Delete(key)
 				} else {
-					state[key] = bytes.Repeat([]byte{byte(i)}, i%4*20000)
-					err = table.Put(key, state[key])
+					next[key] = bytes.Repeat([]byte{byte(i)}, i%4*20000)
+					err = table.Put(key, next[key])
 				}
-				if possible = append(possible, maps.Clone(state)); i%3 == 0 && err == nil {
-					if err = table.Sync(); err == nil {
-						possible = possible[len(possible)-1:]
-					}
+				if err == nil {
+					state, possible = next, append(possible, next)
 				}
-			}
-			if err != nil && table.Sync() == nil {
-				t.Fatal("a sync went through after a failure")
+				if i%3 == 0 && table.Sync() == nil {
+					possible = possible[len(possible)-1:]
+				}
+				if value, err := table.Get(key); fault != storetest.Crash && (err != nil || !bytes.Equal(value, state[key])) {
+					t.Fatalf("fault %d, step %d: change %d is read back wrong: %v", fault, step, i, err)
+				}
+				if disk.Counts().Struck && chance.IntN(3) == 0 {
+					disk.Heal()
+				}
 			}
 		}
 		struck := disk.Counts().Struck
@@ -165,12 +172,34 @@ func TestFullDiskOpensAndDrains(t *testing.T) {
 	disk = disk.Restart(nil)
 	disk.Inject(storetest.Full, 0)
 	s, l := open(t, "data", store.Options{FS: disk, Quota: smallQuota})
-	if appendIDs(l, 101, 1) == nil || l.Sync() == nil {
-		t.Fatal("a full disk acknowledged")
+	if appendIDs(l, 101, 1) == nil || s.Trouble() == nil {
+		t.Fatal("a full disk took a record, or does not say why not")
 	}
 	records := must(readAll(l))
 	check(t, l.Advance(records[99].To))
 	if used, _ := s.Usage(); used > 8<<10 {
 		t.Fatalf("%d bytes are still used", used)
+	}
+}
+
+func TestWritingGoesOnOnceTheDiskIsWell(t *testing.T) {
+	for _, fault := range []storetest.Fault{storetest.Full, storetest.FailedSync} {
+		for step := range 60 {
+			disk := storetest.NewDisk()
+			s, l := open(t, "data", store.Options{FS: disk, Quota: smallQuota})
+			disk.Inject(fault, step)
+			for id := 1; id <= 100; id += 5 {
+				for _, call := range []func() error{func() error { return appendIDs(l, id, 5) }, l.Sync} {
+					if call() != nil {
+						disk.Heal()
+						check(t, call())
+					}
+				}
+			}
+			_, l = open(t, "data", store.Options{FS: disk.Restart(rand.New(rand.NewPCG(1, uint64(step))))})
+			if got := ids(t, must(readAll(l))); len(got) != 100 || !slices.IsSorted(got) || lastNote(l) != 100 || s.Trouble() != nil {
+				t.Fatalf("fault %d, step %d: %v, %v", fault, step, got, s.Trouble())
+			}
+		}
 	}
 }

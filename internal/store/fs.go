@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"syscall"
 
 	"github.com/gofrs/flock"
 )
@@ -125,8 +126,16 @@ func makeDir(disk FS, dir string) error {
 		return err
 	}
 	// The directory may be one that a crash left unsynced. A parent that we may not read is not one that we wrote to.
-	if err := disk.SyncDir(parent); !errors.Is(err, fs.ErrPermission) {
+	if err := syncDir(disk, parent); !errors.Is(err, fs.ErrPermission) {
 		return err
+	}
+	return nil
+}
+
+// syncDir cannot be tried again: a second sync may succeed and leave out what the first one lost.
+func syncDir(disk FS, dir string) error {
+	if err := disk.SyncDir(dir); err != nil {
+		return doubt{err}
 	}
 	return nil
 }
@@ -140,7 +149,8 @@ func withFile(disk FS, path string, create bool, use func(File) error) error {
 	return errors.Join(use(f), f.Close())
 }
 
-// replaceFile gives a file the content that fill writes. A crash leaves the old file or the new.
+// replaceFile gives a file the content that fill writes. A crash, or an error that is a doubt, leaves the old
+// file or the new. Any other error leaves the old.
 func replaceFile(disk FS, path string, fill func(File) error) error {
 	draft := path + ".new"
 	err := withFile(disk, draft, true, func(f File) error {
@@ -150,13 +160,15 @@ func replaceFile(disk FS, path string, fill func(File) error) error {
 		return f.Sync()
 	})
 	if err == nil {
-		err = disk.Rename(draft, path)
+		if err = disk.Rename(draft, path); err != nil && !errors.Is(err, syscall.ENOSPC) {
+			err = doubt{err}
+		}
 	}
 	if err != nil {
 		_ = disk.Remove(draft) // the next attempt empties it anyway
 		return err
 	}
-	return disk.SyncDir(filepath.Dir(path))
+	return syncDir(disk, filepath.Dir(path))
 }
 
 func writeAt(f File, data []byte, offset int64) error {

@@ -59,9 +59,11 @@ type Log struct {
 	slot      int64 // the offset of the head's slot that is free to be written
 	segments  []segment
 	end       Position
-	tail      File // open while end is past synced
+	tail      File // open while it has something to sync
 	syncing   bool // a sync of tail is running without mu
 	syncDone  sync.Cond
+	shaken    bool // a write or a sync of tail has failed, so a sync must succeed before the next write
+	withdrawn withdrawn
 	grown     chan struct{} // non-nil while a reader waits
 	idle      *time.Timer
 
@@ -143,7 +145,7 @@ func (l *Log) Append(b *Batch) error {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for l.syncing && l.needsSegment() {
+	for l.syncing && (l.shaken || l.needsSegment()) {
 		l.syncDone.Wait()
 	}
 	if err := l.writable(); err != nil || b.Size() == 0 {
@@ -165,7 +167,8 @@ func (l *Log) Append(b *Batch) error {
 		}
 	}
 	last := &l.segments[len(l.segments)-1]
-	if err := writeAt(l.tail, b.entries, last.size); err != nil {
+	if err := extend(l.tail, b.entries, last.size); err != nil {
+		l.shaken = true
 		return l.store.fail(err)
 	}
 	last.size += int64(len(b.entries))
@@ -201,13 +204,19 @@ func (l *Log) openTail() error {
 			return err
 		}
 	}
-	if l.needsSegment() {
+	// Until its removal is synced, a part of a failed batch could come back inside the next.
+	if l.shaken && l.tail != nil {
+		if err := l.syncTail(); err != nil {
+			return err
+		}
+	}
+	if l.shaken = false; l.needsSegment() {
 		// Recovery looks at the last segment only.
 		if err := l.checkpoint(); err != nil {
 			return err
 		}
 		next := segment{start: l.end}
-		if err := withFile(l.store.disk, l.segmentPath(next), true, func(File) error { return l.store.disk.SyncDir(l.dir) }); err != nil {
+		if err := withFile(l.store.disk, l.segmentPath(next), true, func(File) error { return syncDir(l.store.disk, l.dir) }); err != nil {
 			return err
 		}
 		l.segments = append(l.segments, next)
@@ -233,24 +242,30 @@ func (l *Log) Sync() error {
 	if err := l.writable(); err != nil || l.synced.Offset >= target {
 		return err
 	}
-	tail, end := l.tail, l.end
+	tail, end, withdrawn := l.tail, l.end, l.withdrawn
 	l.syncing = true
 	l.mu.Unlock()
-	err := tail.Sync()
+	err := withdrawn.sync(tail)
 	l.mu.Lock()
 	l.syncing = false
 	l.syncDone.Broadcast()
 	return l.afterSync(end, err)
 }
 
+// syncTail keeps the lock. No sync may be running.
+func (l *Log) syncTail() error { return l.afterSync(l.end, l.withdrawn.sync(l.tail)) }
+
 func (l *Log) afterSync(end Position, err error) error {
 	defer l.wake()
 	if err != nil {
-		// The system may go on showing bytes that it will never write. The next start must not trust them.
-		_ = l.tail.Truncate(l.synced.Offset - l.segments[len(l.segments)-1].start.Offset)
-		return l.store.fail(err)
+		unsynced := l.scan(l.segments[len(l.segments)-1], l.synced.Offset)
+		unsynced.file, l.shaken = l.tail, true
+		return l.store.fail(l.withdrawn.withdraw(unsynced, err))
 	}
-	if l.synced = end; len(l.freshNotes) == 0 {
+	if end != l.synced {
+		l.store.stored()
+	}
+	if l.synced, l.withdrawn = end, (withdrawn{}); len(l.freshNotes) == 0 {
 		l.noted = end
 	}
 	if end == l.end {
@@ -276,8 +291,8 @@ func (l *Log) awaitSync() {
 
 // checkpoint syncs the log and moves its fresh notes to the table. No sync may be running.
 func (l *Log) checkpoint() error {
-	if l.synced != l.end {
-		if err := l.afterSync(l.end, l.tail.Sync()); err != nil {
+	if l.tail != nil {
+		if err := l.syncTail(); err != nil {
 			return err
 		}
 	}
@@ -368,12 +383,13 @@ func (l *Log) close() error {
 		err = l.checkpoint()
 		l.headDirty = l.headDirty || l.noted != noted
 	}
-	if !l.stateLost && err == nil {
-		var spent []segment
-		if spent, err = l.retire(true); l.headDirty && err == nil {
-			err = l.writeHead(true)
+	if !l.stateLost {
+		spent, headErr := l.retire(true)
+		if l.headDirty && headErr == nil {
+			headErr = l.writeHead(true)
 		}
 		l.remove(spent)
+		err = cmp.Or(err, headErr)
 	}
 	if l.idle != nil {
 		l.idle.Stop()

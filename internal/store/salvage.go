@@ -31,7 +31,7 @@ func (l *Log) Salvage() (losses []Loss, err error) {
 		return nil, err
 	}
 	if l.tail != nil {
-		if err := l.afterSync(l.end, l.tail.Sync()); err != nil {
+		if err := l.syncTail(); err != nil {
 			return nil, err
 		}
 	}
@@ -216,6 +216,9 @@ func (t *Table) salvage(size int64) (losses []Loss, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.awaitSync()
+	if err := t.restore(); err != nil {
+		return nil, err
+	}
 	if t.damage == nil || size == 0 {
 		size = t.size
 	}

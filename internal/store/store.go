@@ -1,8 +1,9 @@
 // Package store keeps bytes on disk so that they survive a crash or a loss of power. A store is a directory of logs,
 // which are queues of records, and of keyed tables. docs/storage.md describes the files.
 //
-// All is safe for concurrent use. Nothing is durable until a Sync has returned nil. Once a write or a sync has
-// failed, every later write and sync fails too, until the store is opened again; logs can still be read and drained.
+// All is safe for concurrent use. Nothing is durable until a Sync has returned nil. A write that fails has changed
+// nothing, and a Sync that fails leaves its work to the next, so both may be tried again. Logs can be read and drained
+// meanwhile. Only a failure that leaves the disk's state in doubt stops all writing: see Store.Err.
 package store
 
 import (
@@ -21,7 +22,6 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"syscall"
 )
 
 // Limits.
@@ -71,6 +71,7 @@ type Store struct {
 	segmentSize int64
 	used        atomic.Int64
 	failure     atomic.Pointer[error]
+	trouble     atomic.Pointer[error]
 
 	mu     sync.Mutex
 	closed bool
@@ -250,30 +251,6 @@ func (s *Store) table(file string) (*Table, error) {
 
 // Usage returns the bytes that count against the quota, and the quota.
 func (s *Store) Usage() (used, quota int64) { return s.used.Load(), s.quota }
-
-// Err returns the failure that stopped all writing, ErrClosed, or nil.
-func (s *Store) Err() error {
-	if failure := s.failure.Load(); failure != nil {
-		return *failure
-	}
-	return nil
-}
-
-// fail stops all writing if err leaves the disk's state in doubt. It returns the error to pass on.
-func (s *Store) fail(err error) error {
-	if err == nil || errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || asDamage(err) != nil {
-		return err // nothing was written
-	}
-	return s.stop(err)
-}
-
-func (s *Store) stop(err error) error {
-	failure := fmt.Errorf("the disk failed, and nothing more is stored until a restart: %w", err)
-	if s.failure.CompareAndSwap(nil, &failure) {
-		s.log.Error("data directory stopped", "error", failure)
-	}
-	return s.Err()
-}
 
 // Close syncs everything, ends every Wait and unlocks the directory.
 func (s *Store) Close() error {

@@ -3,6 +3,7 @@ package store
 import (
 	"bufio"
 	"cmp"
+	"errors"
 	"io"
 	"maps"
 	"path/filepath"
@@ -34,6 +35,8 @@ type Table struct {
 	closed   bool
 	damage   *Damage
 	durable  int64 // the offset up to which the file is synced
+
+	withdrawn withdrawn
 }
 
 // extent is where a key's last change stands in the file.
@@ -118,7 +121,7 @@ func (t *Table) change(key string, value []byte) error {
 
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for t.syncing && t.wasteful() {
+	for t.syncing && (t.wasteful() || t.withdrawn.entries != nil) {
 		t.syncDone.Wait()
 	}
 	if err := t.writable(); err != nil {
@@ -126,6 +129,9 @@ func (t *Table) change(key string, value []byte) error {
 	}
 	if _, present := t.index[key]; !present && value == nil {
 		return nil
+	}
+	if err := t.restore(); err != nil {
+		return err
 	}
 	if t.size == 0 || t.wasteful() {
 		if err := t.compact(); err != nil {
@@ -183,7 +189,7 @@ func (t *Table) write(entry []byte) error {
 	if err := t.open(); err != nil {
 		return err
 	}
-	if err := writeAt(t.file, entry, t.size); err != nil {
+	if err := extend(t.file, entry, t.size); err != nil {
 		return t.store.fail(err)
 	}
 	t.size += int64(len(entry))
@@ -201,20 +207,35 @@ func (t *Table) Sync() error {
 	if err := t.writable(); err != nil || t.synced >= target {
 		return err
 	}
-	file, changes, size := t.file, t.changes, t.size
+	if err := t.open(); err != nil {
+		return err
+	}
+	file, changes, size, withdrawn := t.file, t.changes, t.size, t.withdrawn
 	t.syncing = true
 	t.mu.Unlock()
-	err := file.Sync()
+	err := withdrawn.sync(file)
 	t.mu.Lock()
 	t.syncing = false
 	t.syncDone.Broadcast()
-	if err != nil {
-		_ = file.Truncate(t.durable) // as for a log
-		return t.store.fail(err)
+	defer t.rest()
+	return t.afterSync(changes, size, err)
+}
+
+// restore puts back what a failed sync withdrew. If there is any, no sync may be running.
+func (t *Table) restore() error {
+	if t.withdrawn.entries == nil {
+		return nil
 	}
-	t.synced, t.durable = changes, size
+	return t.afterSync(t.changes, t.size, t.withdrawn.sync(t.file))
+}
+
+func (t *Table) afterSync(changes uint64, size int64, err error) error {
+	if err != nil {
+		return t.store.fail(t.withdrawn.withdraw(t.scan(t.file, t.durable, t.size), err))
+	}
+	t.store.stored()
+	t.synced, t.durable, t.withdrawn = changes, size, withdrawn{}
 	_ = t.write(appendCommit(nil, size, nil)) // it only lets recovery tell damage from a torn tail
-	t.rest()
 	return nil
 }
 
@@ -246,6 +267,9 @@ func (t *Table) read(at extent) ([]byte, error) {
 		return nil, err
 	}
 	s := t.scan(t.file, at.offset, at.offset+at.size)
+	if w := t.withdrawn; w.entries != nil && at.offset >= w.offset && t.store.Err() == nil {
+		s.buf = slices.Clone(w.entries[at.offset-w.offset:][:at.size])
+	}
 	e, err := s.next()
 	return e.payload, err
 }
@@ -288,7 +312,6 @@ func (t *Table) compact() error {
 	if err != nil {
 		return t.store.fail(err)
 	}
-	var filled bool
 	err = replaceFile(t.store.disk, t.path, func(f File) error {
 		out := bufio.NewWriterSize(io.NewOffsetWriter(f, 0), 64<<10)
 		var data []byte
@@ -309,10 +332,9 @@ func (t *Table) compact() error {
 		data = appendCommit(data[:0], size, nil)
 		write()
 		t.closeFile() // Windows cannot replace an open file
-		filled = true
 		return out.Flush()
 	})
-	if err != nil && filled {
+	if errors.As(err, new(doubt)) {
 		return t.store.stop(err) // either file may now have the name
 	}
 	if err != nil {

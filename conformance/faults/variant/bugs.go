@@ -17,13 +17,7 @@ func Bugs() []Bug {
 			{"bridge/window.go", "func (w *window) push(m held) {", "func (w *window) push(m held) { w.settle(1);"},
 		}},
 		Scenario: "any source that redelivers, with a target that is slower", Fault: "kill", Violation: "lost",
-	}, {
-		Change: Change{Name: "skipped-sync", Edits: []Edit{
-			{"internal/store/log.go", "err := tail.Sync()", "err := func(File) error { return nil }(tail)"},
-		}},
-		Store:    true,
-		Scenario: "a backlog on the model of a disk", Fault: "power-loss", Violation: "lost",
-	}, {
+	}, SkippedSync(), {
 		Change: Change{
 			Name:  "reordered-resend",
 			Edits: []Edit{{"bridge/target.go", "t.sink.Send(ctx, batch)", "sendNewestFirstAfterFailure(ctx, t.sink, batch)"}},
@@ -44,6 +38,17 @@ func Bugs() []Bug {
 		},
 		Scenario: "any route with 100 messages or more", Fault: "none", Violation: "altered",
 	}}
+}
+
+// SkippedSync is the bug that only the model of a disk shows.
+func SkippedSync() Bug {
+	return Bug{
+		Change: Change{Name: "skipped-sync", Edits: []Edit{
+			{"internal/store/log.go", "withdrawn.sync(tail)", "func(...any) error { return nil }(withdrawn, tail)"},
+		}},
+		Store:    true,
+		Scenario: "a backlog on the model of a disk", Fault: "power-loss", Violation: "lost",
+	}
 }
 
 const reorderedResend = `package bridge

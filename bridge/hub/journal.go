@@ -1,0 +1,151 @@
+package hub
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/crossmq/crossmq/internal/store"
+)
+
+// retryWritesAfter is the wait between attempts on a disk that takes no writes.
+const retryWritesAfter = 250 * time.Millisecond
+
+// journal writes changes to the table in order, with one sync for all that gathered during the last.
+// What the disk refuses is tried again until the journal closes. A nil journal writes nothing.
+type journal struct {
+	table   *store.Table
+	log     *slog.Logger
+	working sync.WaitGroup
+
+	hub     *sync.Mutex // guards the rest
+	changes []change
+	running bool
+	closing bool
+}
+
+// change puts a value, or deletes the key if that is nil. With no key it only waits.
+type change struct {
+	key    string
+	value  []byte
+	synced func()     // called with the hub locked
+	result chan error // for one who waits for a single attempt
+}
+
+// write is called with the hub locked.
+func (j *journal) write(key string, value []byte, synced func()) {
+	if j != nil {
+		j.add(change{key: key, value: value, synced: synced})
+	}
+}
+
+func (j *journal) add(c change) {
+	j.changes = append(j.changes, c)
+	if !j.running {
+		j.running = true
+		j.working.Go(j.run)
+	}
+}
+
+func (j *journal) run() {
+	j.hub.Lock()
+	defer j.hub.Unlock()
+	for failing := false; len(j.changes) > 0; {
+		changes, last := j.changes, j.closing
+		j.changes = nil
+		j.hub.Unlock()
+		err := j.apply(changes)
+		j.hub.Lock()
+		for _, c := range changes {
+			if c.result != nil {
+				c.result <- err
+			} else if c.synced != nil && err == nil {
+				c.synced()
+			}
+		}
+		if err != nil && !failing {
+			j.log.Error("the listener cannot write to disk, and what needs that waits", "error", err)
+		}
+		if failing = err != nil; failing && !last {
+			j.changes = append(outstanding(changes), j.changes...)
+			j.hub.Unlock()
+			time.Sleep(retryWritesAfter)
+			j.hub.Lock()
+		}
+	}
+	j.running = false
+}
+
+// apply takes the key and value out of each change that it has written.
+func (j *journal) apply(changes []change) (err error) {
+	awaited := false
+	for i, c := range changes {
+		switch {
+		case c.value != nil:
+			err = j.table.Put(c.key, c.value)
+		case c.key != "":
+			err = j.table.Delete(c.key)
+		}
+		if err != nil {
+			return err
+		}
+		changes[i].key, changes[i].value = "", nil
+		awaited = awaited || c.synced != nil || c.result != nil
+	}
+	if !awaited {
+		return nil
+	}
+	return j.table.Sync()
+}
+
+// outstanding returns what is left to do after a failed attempt. It leaves out what later changes undo, since
+// subscribers go on taking messages while the disk is full.
+func outstanding(changes []change) []change {
+	latest := map[string]int{}
+	for i, c := range changes {
+		before, undoes := latest[c.key]
+		if latest[c.key] = i; !undoes || c.key == "" {
+			continue
+		}
+		if older := changes[before]; strings.HasPrefix(c.key, messagePrefix) && older.value != nil && c.value == nil {
+			older.synced() // the message has come and gone
+			changes[before], changes[i] = change{}, change{}
+		} else if older.synced == nil {
+			changes[before] = change{}
+		}
+	}
+	return slices.DeleteFunc(changes, func(c change) bool { return c.key == "" && c.synced == nil })
+}
+
+func (j *journal) sync(ctx context.Context) error {
+	if j == nil {
+		return nil
+	}
+	result := make(chan error, 1)
+	j.hub.Lock()
+	j.add(change{result: result})
+	j.hub.Unlock()
+	select {
+	case err := <-result:
+		return err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// close is called once nothing can write any more.
+func (j *journal) close() error {
+	if j == nil {
+		return nil
+	}
+	result := make(chan error, 1)
+	j.hub.Lock()
+	j.closing = true
+	j.add(change{result: result})
+	j.hub.Unlock()
+	j.working.Wait()
+	return <-result
+}
