@@ -28,6 +28,7 @@ func Defaults() Options { return Options{Quota: 10 << 30, KeyWindow: 100_000} }
 type Endpoint struct {
 	options Options
 	disk    store.FS // nil for the real one
+	fronts  fronts
 
 	mu           sync.Mutex
 	store        *store.Store
