@@ -1,0 +1,129 @@
+package metrics
+
+import (
+	"strings"
+	"time"
+
+	"golang.org/x/sync/singleflight"
+
+	"github.com/crossmq/crossmq/adapters/local"
+	"github.com/crossmq/crossmq/bridge"
+)
+
+// diskPatience is how long a scrape waits for a disk that hangs, or for a queue that is being salvaged.
+const diskPatience = 2 * time.Second
+
+type diskState struct {
+	queues      []local.Status
+	used, quota int64
+	failing     bool
+}
+
+// readDisk returns nil until the directory is open.
+func readDisk(disk *local.Endpoint) *diskState {
+	s := disk.Store()
+	if s == nil {
+		return nil
+	}
+	state := &diskState{queues: disk.Depths(), failing: s.Trouble() != nil}
+	state.used, state.quota = s.Usage()
+	return state
+}
+
+// diskReader lets scrapes share one reading, so that a disk that hangs holds one goroutine however many give up.
+type diskReader struct {
+	read    func() *diskState
+	reading singleflight.Group
+}
+
+// state returns nil if the disk does not answer in time.
+func (d *diskReader) state() *diskState {
+	select {
+	case result := <-d.reading.DoChan("", func() (any, error) { return d.read(), nil }):
+		return result.Val.(*diskState)
+	case <-time.After(diskPatience):
+		return nil
+	}
+}
+
+// queueLabels names one series: a queue that the configuration spells out, or the sum of those that it does not.
+type queueLabels struct{ queue, role, route string }
+
+// The roles of queues.
+const (
+	backlog    = "backlog"     // a route reads it
+	deadLetter = "dead_letter" // none reads it, and it takes dead letters
+	target     = "target"      // none reads it, and a route writes to it
+	orphaned   = "orphaned"    // it was a route's own, and the route is gone
+	other      = "other"       // its name may have come from a message
+)
+
+func configuredQueues(routes []bridge.RouteStatus) map[string]queueLabels {
+	queues := map[string]queueLabels{}
+	add := func(port, role string) {
+		if name, isLocal := strings.CutPrefix(port, bridge.LocalName+":"); isLocal && !strings.Contains(name, "${") {
+			queues[name] = queueLabels{queue: name, role: role}
+		}
+	}
+	// A later role replaces an earlier one.
+	for _, r := range routes {
+		for _, to := range r.To {
+			add(to, target)
+		}
+	}
+	queues[bridge.DeadLetterQueue] = queueLabels{queue: bridge.DeadLetterQueue, role: deadLetter}
+	for _, r := range routes {
+		add(r.DeadLetter, deadLetter)
+	}
+	for _, r := range routes {
+		for _, name := range r.Queues {
+			queues[name] = queueLabels{name, backlog, r.Name}
+		}
+	}
+	return queues
+}
+
+type queueSum struct {
+	messages, bytes int64
+	age             time.Duration
+	damaged         bool
+}
+
+func sumQueues(queues []local.Status, routes []bridge.RouteStatus) map[queueLabels]queueSum {
+	configured := configuredQueues(routes)
+	sums := map[queueLabels]queueSum{{role: orphaned}: {}, {role: other}: {}}
+	for _, labels := range configured {
+		sums[labels] = queueSum{} // a queue has no files before its first message
+	}
+	for _, q := range queues {
+		labels, named := configured[q.Name]
+		if !named && bridge.Owned(q.Name) {
+			labels.role = orphaned
+		} else if !named {
+			labels.role = other
+		}
+		sum := sums[labels]
+		sum.messages, sum.bytes, sum.damaged = sum.messages+q.Messages, sum.bytes+q.Bytes, sum.damaged || q.Damage != ""
+		if !q.Oldest.IsZero() {
+			sum.age = max(sum.age, time.Since(q.Oldest))
+		}
+		sums[labels] = sum
+	}
+	return sums
+}
+
+func (s scrape) disk(state *diskState, routes []bridge.RouteStatus) {
+	s.flag("disk_healthy", "0 if the data directory refuses writes or does not answer.", state != nil && !state.failing)
+	if state == nil {
+		return
+	}
+	s.gauge("disk_used_bytes", "The size of all disk queues' files.", float64(state.used))
+	s.gauge("disk_quota_bytes", "The size at which disk queues take no more.", float64(state.quota))
+	for labels, sum := range sumQueues(state.queues, routes) {
+		s := s.with("queue", labels.queue).with("role", labels.role).with("route", labels.route)
+		s.gauge("queue_messages", "Messages in the disk queue.", float64(sum.messages))
+		s.gauge("queue_bytes", "The size of the messages in the disk queue.", float64(sum.bytes))
+		s.gauge("queue_age_seconds", "How long the oldest message has been in the disk queue.", sum.age.Seconds())
+		s.flag("queue_damaged", "1 if the disk queue needs to be salvaged.", sum.damaged)
+	}
+}
