@@ -36,6 +36,31 @@ func servedVersions(key kmsg.Key) (first, last int16, served bool) {
 	}
 }
 
+// blankRequest returns a request of a type that is served. kmsg's Key.Request would link every type that Kafka has,
+// which is most of a megabyte of resident memory.
+func blankRequest(key kmsg.Key) kmsg.Request {
+	switch key {
+	case kmsg.Produce:
+		return kmsg.NewPtrProduceRequest()
+	case kmsg.Metadata:
+		return kmsg.NewPtrMetadataRequest()
+	case kmsg.Fetch:
+		return kmsg.NewPtrFetchRequest()
+	case kmsg.ListOffsets:
+		return kmsg.NewPtrListOffsetsRequest()
+	case kmsg.InitProducerID:
+		return kmsg.NewPtrInitProducerIDRequest()
+	case kmsg.FindCoordinator:
+		return kmsg.NewPtrFindCoordinatorRequest()
+	case kmsg.SASLAuthenticate:
+		return kmsg.NewPtrSASLAuthenticateRequest()
+	case kmsg.SASLHandshake:
+		return kmsg.NewPtrSASLHandshakeRequest()
+	default:
+		return kmsg.NewPtrApiVersionsRequest()
+	}
+}
+
 // answer serves any request but Produce and those of a login.
 func (s *session) answer(r request) (kmsg.Response, error) {
 	if first, last, _ := servedVersions(kmsg.ApiVersions); kmsg.Key(r.Key()) == kmsg.ApiVersions && (r.GetVersion() < first || r.GetVersion() > last) {

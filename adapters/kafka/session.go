@@ -163,7 +163,7 @@ func (s *session) read(limit int) (request, error) {
 	}
 	c := cursor{rest: frame}
 	key, version := kmsg.Key(c.int16()), c.int16()
-	r := request{Request: key.Request(), correlation: c.int32()}
+	r := request{Request: blankRequest(key), correlation: c.int32()}
 	r.clientID = string(c.take(int(max(0, c.int16()))))
 	first, last, _ := servedVersions(key)
 	if (version < first || version > last) && key != kmsg.ApiVersions { // that one has an answer for it
