@@ -3,8 +3,10 @@
 package conformance
 
 import (
+	"errors"
 	"io"
 	"net"
+	"os"
 	"sync"
 	"testing"
 	"time"
@@ -15,25 +17,38 @@ import (
 	"github.com/crossmq/crossmq/internal/netx"
 )
 
-// amqpLosable returns an endpoint for one connection to the rig's broker. After lose, nothing passes and neither end
-// is told. After reset, the broker knows.
+// amqpLosable returns an endpoint that reaches the rig's broker through a relay. After lose, nothing passes on the
+// connections that are there, and neither end is told. After reset, the broker knows.
 func amqpLosable(r amqpRig) (endpoint bridge.Endpoint, lose, reset func()) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	r.check(err)
-	far, err := net.Dial("tcp", lab.Addr(r.url))
-	r.check(err)
-	var relays sync.WaitGroup
-	relays.Go(func() {
-		near, err := listener.Accept()
-		if err != nil {
-			return
+	var (
+		relays  sync.WaitGroup
+		brokers sync.Map // of net.Conn
+	)
+	each := func(f func(net.Conn) error) func() {
+		return func() {
+			for far := range brokers.Range {
+				_ = f(far.(net.Conn))
+			}
 		}
-		defer near.Close()
-		relays.Go(func() { _, _ = io.Copy(near, far) })
-		_, _ = io.Copy(far, near)
-		<-r.Context().Done()
+	}
+	relay := func(to, from net.Conn) {
+		if _, err := io.Copy(to, from); errors.Is(err, os.ErrDeadlineExceeded) {
+			<-r.Context().Done()
+		}
+		_ = to.Close()
+	}
+	relays.Go(func() {
+		for near, err := listener.Accept(); err == nil; near, err = listener.Accept() {
+			if far, err := net.Dial("tcp", lab.Addr(r.url)); err == nil {
+				brokers.Store(far, nil)
+				relays.Go(func() { relay(near, far) })
+				relays.Go(func() { _, _ = io.Copy(far, near) })
+			}
+		}
 	})
-	reset = func() { _ = far.Close() }
+	reset = each(net.Conn.Close)
 	r.Cleanup(func() {
 		_ = listener.Close()
 		reset()
@@ -41,7 +56,7 @@ func amqpLosable(r amqpRig) (endpoint bridge.Endpoint, lose, reset func()) {
 	})
 	endpoint, err = amqp.New(netx.Peer{Hosts: []string{listener.Addr().String()}}, amqp.Defaults())
 	r.check(err)
-	return endpoint, func() { _ = far.SetDeadline(time.Now()) }, reset
+	return endpoint, each(func(far net.Conn) error { return far.SetDeadline(time.Now()) }), reset
 }
 
 func TestAMQPALostConnectionKeepsTheOrder(t *testing.T) {
@@ -62,6 +77,22 @@ func TestAMQPALostConnectionKeepsTheOrder(t *testing.T) {
 
 			defer time.AfterFunc(2*time.Second, reset).Stop()
 			r.equal(amqpBodies(r.take(r.source(sub), 2000, true)), amqpBodies(amqpNumbered(0, 2000)))
+		}
+	})
+}
+
+// Brokers put a lost connection's messages back some time after they have seen it end.
+func TestAMQPAResetConnectionKeepsTheOrder(t *testing.T) {
+	onAMQPBrokers(t, func(r amqpRig) {
+		sub := bridge.Subscription{Address: r.queue(nil), ID: lab.Name("reader"), Window: 1000, WindowBytes: 8 << 20}
+		r.put(sub.Address, amqpNumbered(0, 3000)...)
+		for range 15 {
+			endpoint, _, reset := amqpLosable(r)
+			s, err := endpoint.OpenSource(r.Context(), sub)
+			r.check(err)
+			r.Cleanup(func() { _ = s.Close(r.Context()) })
+			r.equal(amqpBodies(r.take(s, 1000, false)), amqpBodies(amqpNumbered(0, 1000)))
+			reset()
 		}
 	})
 }

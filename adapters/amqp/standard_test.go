@@ -23,6 +23,7 @@ var (
 type puppet struct {
 	bridge.Endpoint
 	t        *testing.T
+	product  string
 	listener net.Listener
 	socket   net.Conn
 	frames   wire.FrameReader
@@ -80,7 +81,7 @@ func (p *puppet) accept() wire.Frame {
 	p.socket, p.frames = socket, wire.FrameReader{From: socket, Limit: frameLimit}
 	must(socket.Write(p.expect(0).Bytes))
 	open := p.expect(wire.Open)
-	p.send(wire.Open, text("puppet"))
+	p.send(wire.Open, text("puppet"), none, none, none, none, none, none, none, none, message.MapValue(wire.Symbol("product"), text(p.product)))
 	p.expect(wire.Begin)
 	return open
 }
@@ -206,6 +207,21 @@ func TestASourceWaitsForItsPredecessor(t *testing.T) {
 		p.send(wire.Close, wire.Error.List(wire.Symbol("amqp:invalid-field"), none, message.MapValue(wire.Symbol("invalid-field"), wire.Symbol("container-id"))))
 	}
 	p.accept()
+	p.begin(0)
+	p.attach(0, 0)
+	must(opened())
+}
+
+func TestRabbitMQIsReadWithoutThePermissionToLock(t *testing.T) {
+	p := newPuppet(t)
+	p.product = "RabbitMQ"
+	opened := p.openSource()
+	p.accept()
+	p.expect(wire.Attach)
+	p.begin(1)
+	p.send(wire.End, wire.Error.List(wire.Symbol("amqp:unauthorized-access")))
+	p.expect(wire.End)
+	p.expect(wire.Begin)
 	p.begin(0)
 	p.attach(0, 0)
 	must(opened())

@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/crossmq/crossmq/mapping/amqp/wire"
@@ -48,6 +49,7 @@ type tap struct {
 
 	changed chan struct{} // the role has taken frames
 	dead    chan struct{} // closed once err is set
+	open    atomic.Bool   // the broker has sent its open, and we have not sent a close
 	failed  sync.Once
 	err     error
 
@@ -122,6 +124,7 @@ func (t *tap) dispatch(f *wire.Frame) error {
 			return err
 		}
 	case wire.Open:
+		t.open.Store(true)
 		t.peerFrameSize, t.sole = outgoingFrameSize, wire.Has(f.Fields[wire.OpenOffers], wire.SoleConnection)
 		if size := f.Uint(wire.OpenMaxFrameSize); size != 0 {
 			t.peerFrameSize = int(min(max(size, wire.MinFrameSize), outgoingFrameSize))
@@ -153,6 +156,8 @@ func (t *tap) Write(p []byte) (int, error) {
 	case f.Kind == wire.Open && t.asksSole: // go-amqp has no option for this
 		f.Fields[wire.OpenDesires] = message.ArrayValue(message.Symbol, wire.Symbol(wire.SoleConnection))
 		frame = wire.AppendFrame(nil, wire.Open, nil, f.Fields[:]...)
+	case f.Kind == wire.Close:
+		t.open.Store(false)
 	case f.Kind == wire.Attach || f.Kind == wire.End:
 		t.mu.Lock()
 		t.lastHandle, t.closing = f.Uint(wire.AttachHandle), f.Kind == wire.End
@@ -188,7 +193,7 @@ func (t *tap) Close() error {
 	return nil
 }
 
-// fail closes the socket, and returns the first cause that it was given.
+// fail closes the connection without waiting for the broker, and returns the first cause that it was given.
 func (t *tap) fail(err error) error {
 	t.failed.Do(func() {
 		switch {
@@ -198,7 +203,7 @@ func (t *tap) fail(err error) error {
 			err = errors.New("the broker dropped the connection")
 		}
 		t.err = err
-		if errors.As(err, new(*refusal)) && t.writing.TryLock() { // never into the middle of a frame
+		if t.open.Load() && t.writing.TryLock() { // never into the middle of a frame
 			defer t.writing.Unlock()
 			_ = t.Conn.SetWriteDeadline(time.Now().Add(farewellTime))
 			_, _ = t.Conn.Write(wire.AppendFrame(nil, wire.Close, nil)) // 2.4.3

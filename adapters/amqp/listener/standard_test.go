@@ -55,7 +55,7 @@ func TestTheConnectorTakesOverItsLostConnection(t *testing.T) {
 	r.post(sender, "2")
 	for range 2 {
 		source := must(endpoint.OpenSource(r.ctx, bridge.Subscription{Address: "out", ID: "reader", Window: 1}))
-		defer source.Close(r.ctx) //nolint:errcheck // the first has lost its connection
+		defer source.Close(r.ctx)
 		r.equal(string(must(source.Receive(r.ctx))[0].Body.Data), "1")
 	}
 }
