@@ -12,7 +12,7 @@ import (
 // Port returns an address at the peer of a URL, whose query holds the endpoint's settings.
 // name stands for the peer in errors and logs.
 func Port(name, url, address string, log *slog.Logger) (bridge.Port, error) {
-	l := newLoader("", log)
+	l := newService("", log).newLoader()
 	err := l.addPeer(name, url, false, &yaml.Node{}, nil)
 	return bridge.Port{Peer: l.peers[name], Address: address}, err
 }
@@ -25,7 +25,7 @@ func Pipe(name string, from, to bridge.Port, o bridge.RouteOptions, log *slog.Lo
 	if err := checkName(cmp.Or(name, "pipe")); err != nil {
 		return nil, err
 	}
-	s = &Service{log: log}
+	s = newService("", log)
 	peers := map[string]*bridge.Peer{from.Name: from.Peer, to.Name: to.Peer}
 	s.Bridge, err = bridge.New(options, peers, []bridge.Route{{Name: "pipe", From: from, To: []bridge.Port{to}, RouteOptions: o}}, log)
 	return s, err

@@ -11,66 +11,99 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"reflect"
 	"regexp"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 
 	"github.com/crossmq/crossmq/adapters/local"
-	"github.com/crossmq/crossmq/adapters/native"
 	"github.com/crossmq/crossmq/bridge"
-	"github.com/crossmq/crossmq/exits/host"
 )
 
 // maxFileSize is the largest configuration file.
 const maxFileSize = 16 << 20
 
-type sections struct {
-	Endpoints *yaml.Node `yaml:"endpoints" help:"The peers and listeners, by name."`
-	Exits     *yaml.Node `yaml:"exits" help:"The users' [exits](exits.md), by name."`
-	Routes    *yaml.Node `yaml:"routes" help:"The routes, by name."`
-}
-
-// loader builds a service.
+// loader makes an edition. On a reload it changes nothing in the Service.
 type loader struct {
 	decoder
 	*Service
-	peers map[string]*bridge.Peer
+	*edition
+	running *edition // empty unless this is a reload
+	unready []error
 }
 
-func newLoader(file string, log *slog.Logger) *loader {
-	s := &Service{exits: map[string]*host.Exit{}, log: log}
-	s.Channels = native.NewChannels(s.Store)
-	return &loader{decoder{file}, s, map[string]*bridge.Peer{}}
+func (s *Service) newLoader() *loader {
+	return &loader{decoder: decoder{s.path, &inputs{files: stamps{}}}, Service: s, edition: newEdition(), running: s.current}
 }
 
 // Load reads and checks a file. It connects to nothing and writes nothing. An error names the file, the line and the cause.
 func Load(path string, log *slog.Logger) (*Service, error) {
-	l := newLoader(path, log)
+	s := newService(path, log)
+	l := s.newLoader()
 	root, err := l.parse()
+	if err == nil {
+		s.Bridge, err = l.build(root)
+	}
 	if err != nil {
 		return nil, err
 	}
-	options, disk, parts := bridge.DefaultOptions(), local.Defaults(), sections{}
-	if err := l.fill(root, &options, &disk, &parts); err != nil {
+	s.current, s.watched, s.Unready = l.edition, l.inputs.files, l.unready
+	return s, nil
+}
+
+func (l *loader) readTop() error {
+	if err := l.fill(l.root, l.settings.all()...); err != nil {
+		return err
+	}
+	top, _ := l.pairs(l.root)
+	refuse := func(setting string, err error) error {
+		if err == nil {
+			return nil
+		}
+		return l.errorf(cmp.Or(find(top, setting), l.root), "%w", err)
+	}
+	if err := cmp.Or(
+		refuse("name", checkNames(l.settings.bridge)),
+		refuse("admin", l.settings.admin.Check()),
+		refuse("tracing", l.settings.tracing.Check()),
+	); err != nil {
+		return err
+	}
+	if l.running.root == nil {
+		return refuse("data_dir", l.addDisk(l.settings.disk))
+	}
+	before := l.running.settings.fixed()
+	for i, s := range l.settings.fixed() {
+		if !reflect.DeepEqual(s.value.Interface(), before[i].value.Interface()) {
+			return refuse(s.name, fmt.Errorf("%s: a change needs a restart", s.name))
+		}
+	}
+	if disk := l.running.peers[bridge.LocalName]; disk != nil {
+		l.peers[disk.Name] = disk
+	}
+	return nil
+}
+
+// build fills the edition, and returns its bridge.
+func (l *loader) build(root *yaml.Node) (*bridge.Bridge, error) {
+	l.root = root
+	if err := l.readTop(); err != nil {
 		return nil, err
 	}
-	top, _ := l.pairs(root)
-	if err := checkNames(options); err != nil {
-		return nil, l.errorf(cmp.Or(find(top, "name"), root), "%w", err)
-	}
-	if err := l.addDisk(disk); err != nil {
-		return nil, l.errorf(find(top, "data_dir"), "%w", err)
-	}
+	parts := l.settings.sections
 	if _, err := l.each(parts.Exits, l.addExit); err != nil {
 		return nil, err
 	}
-	if _, err := l.each(parts.Endpoints, l.addEndpoint); err != nil {
+	if _, err := l.each(parts.Endpoints, l.addOrKeepEndpoint); err != nil {
 		return nil, err
 	}
 	var routes []bridge.Route
 	entries, err := l.each(parts.Routes, func(entry pair) error {
 		r, err := l.route(entry)
+		if err == nil {
+			r.Version = l.digest(entry.value) + " " + l.settings.bridge.DrainTimeout.String()
+		}
 		routes = append(routes, r)
 		return err
 	})
@@ -80,13 +113,16 @@ func Load(path string, log *slog.Logger) (*Service, error) {
 	if len(routes) == 0 {
 		return nil, l.errorf(cmp.Or(parts.Routes, root), "there are no routes")
 	}
-	l.Bridge, err = bridge.New(options, l.peers, routes, log)
+	b, err := bridge.New(l.settings.bridge, l.peers, routes, l.log)
 	if fault, ok := errors.AsType[*bridge.RouteError](err); ok {
 		route := cmp.Or(find(entries, fault.Route), parts.Routes)
 		given, _ := l.pairs(route)
 		return nil, l.errorf(cmp.Or(find(given, fault.Setting), route), "%w", err)
 	}
-	return l.Service, err
+	if err == nil {
+		l.warnings = b.Warnings
+	}
+	return b, err
 }
 
 func (l *loader) addDisk(o local.Options) (err error) {
@@ -120,6 +156,7 @@ func (d decoder) syntaxError(err error) error {
 }
 
 func (d decoder) parse() (*yaml.Node, error) {
+	d.inputs.files.note(d.file)
 	file, err := os.Open(d.file)
 	if err != nil {
 		return nil, err
@@ -174,6 +211,7 @@ func (d decoder) each(node *yaml.Node, add func(pair) error) ([]pair, error) {
 		if err := checkName(entry.key.Value); err != nil {
 			return nil, d.errorf(entry.key, "%w", err)
 		}
+		d.inputs.entry = nil
 		if err := add(entry); err != nil {
 			return nil, err
 		}

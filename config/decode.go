@@ -17,7 +17,8 @@ import (
 
 // decoder fills options structs from YAML, strictly, by their tags.
 type decoder struct {
-	file string // "" for a URL on the command line
+	file   string // "" for a URL on the command line
+	inputs *inputs
 }
 
 // errorf returns an error that names the node's place.
@@ -125,8 +126,11 @@ func (d decoder) set(s setting, node *yaml.Node) error {
 	if err != nil {
 		return err
 	}
-	if _, isPath := s.tag.Lookup("path"); isPath && text != "" && !filepath.IsAbs(text) {
-		text = filepath.Join(filepath.Dir(d.file), text)
+	if _, isPath := s.tag.Lookup("path"); isPath && text != "" {
+		if !filepath.IsAbs(text) {
+			text = filepath.Join(filepath.Dir(d.file), text)
+		}
+		d.inputs.addFile(s.name, text)
 	}
 	if err := s.parse(text); err != nil {
 		return d.errorf(node, "%s: %w", s.name, err)
@@ -185,6 +189,11 @@ func (s setting) parse(text string) error {
 			*target = false
 		default:
 			return fmt.Errorf("%.40q is neither true nor false", text)
+		}
+	case *float64:
+		var err error
+		if *target, err = strconv.ParseFloat(text, 64); err != nil {
+			return fmt.Errorf("%.40q is not a number such as 0.25", text)
 		}
 	case *int:
 		return s.parseInt(text, target)

@@ -39,6 +39,18 @@ type draft struct {
 	endpointSettings
 }
 
+// addOrKeepEndpoint takes the running peer in place of one that is the same, so that its routes are left alone.
+func (l *loader) addOrKeepEndpoint(entry pair) error {
+	if err := l.addEndpoint(entry); err != nil {
+		return err
+	}
+	name := entry.key.Value
+	if l.peerDigests[name] = l.digest(entry.value); l.peerDigests[name] == l.running.peerDigests[name] {
+		l.peers[name] = l.running.peers[name]
+	}
+	return nil
+}
+
 // addEndpoint reads one entry of endpoints.
 func (l *loader) addEndpoint(entry pair) error {
 	name := entry.key.Value

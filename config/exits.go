@@ -16,11 +16,15 @@ func (l *loader) addExit(entry pair) (err error) {
 	if err := l.fill(entry.value, &options); err != nil {
 		return err
 	}
+	if l.exitDigests[name] = l.digest(entry.value); l.exitDigests[name] == l.running.exitDigests[name] {
+		l.exits[name] = l.running.exits[name]
+		return nil
+	}
 	if l.exits[name], err = host.New(name, filepath.Dir(l.file), options, l.log); err != nil {
 		return l.errorf(entry.key, "%w", err)
 	}
 	if err := l.exits[name].Check(); err != nil {
-		l.Unready = append(l.Unready, l.errorf(entry.key, "%w", err))
+		l.unready = append(l.unready, l.errorf(entry.key, "%w", err))
 	}
 	return nil
 }
@@ -39,7 +43,7 @@ func chain[T any](l *loader, node *yaml.Node, join func(...*host.Exit) T) (joine
 		if l.exits[name] == nil {
 			return joined, l.errorf(item, "unknown exit %q%s", name, suggest(name, slices.Collect(maps.Keys(l.exits))))
 		}
-		exits = append(exits, l.exits[name])
+		exits, l.inputs.entry = append(exits, l.exits[name]), append(l.inputs.entry, input{"exit " + name, l.exitDigests[name]})
 	}
 	if len(exits) == 0 {
 		return joined, nil

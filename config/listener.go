@@ -11,6 +11,7 @@ import (
 	"github.com/crossmq/crossmq/bridge/hub"
 	"github.com/crossmq/crossmq/exits/host"
 	"github.com/crossmq/crossmq/internal/access"
+	"github.com/crossmq/crossmq/mapping/mq"
 	"github.com/crossmq/crossmq/message"
 )
 
@@ -40,6 +41,10 @@ func (l *loader) listener(d *draft) (bridge.Endpoint, error) {
 	setup := hub.Setup{
 		Name: d.name, Scheme: d.url.Scheme, Path: d.url.Path, Network: "unix", Address: d.url.Path, Secure: s.secure,
 		MaxMessageSize: int(d.MaxMessageSize), Options: common.Options, Store: l.Store,
+		Estate: new(hub.Estate), Unpacked: d.Envelope != mq.NoEnvelope || d.ReceiveExits != nil,
+	}
+	if before := l.running.listeners[d.name]; before != nil {
+		setup.Estate = before.estate
 	}
 	if d.url.Hosts != nil {
 		setup.Network, setup.Address = "tcp", d.url.Hosts[0]
@@ -49,7 +54,12 @@ func (l *loader) listener(d *draft) (bridge.Endpoint, error) {
 		return nil, err
 	}
 	endpoint, err := build(setup)
-	return endpoint, l.placed(d, err)
+	if err != nil {
+		return nil, l.placed(d, err)
+	}
+	l.inputs.omitCertificates()
+	l.listeners[d.name] = &listener{setup.Network, setup.Address, setup.Estate, endpoint.(*hub.Hub).TLS()}
+	return endpoint, nil
 }
 
 func securityExit(exits ...*host.Exit) access.Exit {

@@ -5,12 +5,15 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/crossmq/crossmq/adapters/local"
 	"github.com/crossmq/crossmq/adapters/native"
 	"github.com/crossmq/crossmq/admin"
+	"github.com/crossmq/crossmq/admin/metrics"
+	"github.com/crossmq/crossmq/admin/tracing"
 	"github.com/crossmq/crossmq/bridge"
-	"github.com/crossmq/crossmq/exits/host"
 	"github.com/crossmq/crossmq/internal/store"
 )
 
@@ -20,12 +23,33 @@ type Service struct {
 	// Unready lists what would hold routes if they ran now, such as an exit whose program is missing.
 	Unready []error
 
-	exits map[string]*host.Exit
-	log   *slog.Logger
+	path string // "" for a pipe
+	log  *slog.Logger
+
+	pollInterval time.Duration
+	requests     chan chan error // for reloads
+	ended        chan struct{}
+	reloads      atomic.Pointer[metrics.Reloads]
+
+	// While the service runs, these belong to the goroutine that reloads.
+	current *edition
+	watched stamps
+	server  *admin.Server
 }
 
-// Run runs the bridge until ctx ends and it has drained.
+func newService(path string, log *slog.Logger) *Service {
+	s := &Service{
+		path: path, log: log, current: newEdition(),
+		pollInterval: time.Second, requests: make(chan chan error), ended: make(chan struct{}),
+	}
+	s.Channels = native.NewChannels(s.Store)
+	s.reloads.Store(new(metrics.Reloads))
+	return s
+}
+
+// Run runs the bridge until ctx ends and it has drained, and reloads it when its files change. It may be called once.
 func (s *Service) Run(ctx context.Context) (err error) {
+	defer close(s.ended)
 	for _, warning := range s.Bridge.Warnings {
 		s.log.Warn(warning)
 	}
@@ -36,16 +60,44 @@ func (s *Service) Run(ctx context.Context) (err error) {
 		}
 		defer func() { err = errors.Join(err, closeDisk()) }()
 	}
-	var starting sync.WaitGroup
-	for _, exit := range s.exits {
+	tracer, stopTracing, err := tracing.Start(s.current.settings.tracing, s.Bridge.Options, s.log)
+	if err != nil {
+		return err
+	}
+	defer stopTracing()
+	if tracer != nil {
+		s.Bridge.Tracer = tracer
+	}
+	if err := s.serveAdmin(); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, s.server.Close()) }()
+
+	ctx, stop := context.WithCancel(ctx)
+	var starting, reloading sync.WaitGroup
+	for _, exit := range s.current.exits {
 		// One that fails says so in the log, is tried again, and holds its routes meanwhile.
 		starting.Go(func() { _ = exit.Start(ctx) })
 	}
+	reloading.Go(func() { s.watch(ctx) })
 	err = s.Bridge.Run(ctx)
-	for _, exit := range s.exits {
+	stop()
+	reloading.Wait()
+	for _, exit := range s.current.exits {
 		err = errors.Join(err, exit.Close())
 	}
 	starting.Wait()
+	return err
+}
+
+func (s *Service) serveAdmin() (err error) {
+	options := s.current.settings.admin
+	if options.Address == "" {
+		return nil
+	}
+	sources := metrics.Sources{Status: s.Bridge.Status, Disk: s.Disk, Reloads: func() metrics.Reloads { return *s.reloads.Load() }}
+	s.server, err = s.Serve(options, metrics.Handler(sources), s.log)
+	s.watched.noteMade(options.TokenFile)
 	return err
 }
 

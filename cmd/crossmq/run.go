@@ -1,9 +1,14 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"os"
+	"os/signal"
 	"strings"
+	"sync"
+	"syscall"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -33,10 +38,28 @@ func (a *app) withConfig(cmd *cobra.Command, act func(*cobra.Command, *config.Se
 }
 
 func (a *app) run() *cobra.Command {
+	hangUps := make(chan os.Signal, 1)
 	return a.withConfig(&cobra.Command{
-		Use:   "run -c FILE",
-		Short: "Run the routes until SIGTERM or Ctrl-C, then drain",
-	}, func(cmd *cobra.Command, s *config.Service) error { return s.Run(cmd.Context()) })
+		Use:    "run -c FILE",
+		Short:  "Run the routes until SIGTERM or Ctrl-C, then drain. SIGHUP or a changed file reloads",
+		PreRun: func(*cobra.Command, []string) { signal.Notify(hangUps, syscall.SIGHUP) },
+	}, func(cmd *cobra.Command, s *config.Service) error {
+		ctx, stop := context.WithCancel(cmd.Context())
+		var reloading sync.WaitGroup
+		defer reloading.Wait()
+		defer stop()
+		reloading.Go(func() {
+			for {
+				select {
+				case <-hangUps:
+					_ = s.Reload(ctx) // it is logged
+				case <-ctx.Done():
+					return
+				}
+			}
+		})
+		return s.Run(ctx)
+	})
 }
 
 func (a *app) check() *cobra.Command {
