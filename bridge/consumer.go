@@ -23,6 +23,7 @@ type consumer struct {
 	intakes      int
 	leftovers    leftovers   // set if the broker is to keep what these select
 	echoes       *echoMemory // set if the source is headerless and our own messages come back through it
+	standby      *standby    // set if another replica may be the one to read the source
 	tracer       Tracer
 	log          *slog.Logger
 
@@ -38,11 +39,20 @@ type binding struct {
 	window *window
 }
 
-// run binds the source again and again, until ctx ends or the attempts run out.
+// run reads the source, whenever that falls to this replica, until ctx ends or the source does.
 func (c *consumer) run(ctx context.Context) (err error) {
 	c.show(Starting, nil)
+	defer func() { c.show(Stopped, err) }()
+	if c.standby != nil {
+		return c.standby.serve(ctx, c)
+	}
+	return c.read(ctx, context.Background())
+}
+
+// read binds the source again and again, until ctx ends or the attempts run out.
+// When held ends, what is in flight is abandoned with no drain.
+func (c *consumer) read(ctx, held context.Context) error {
 	defer func() {
-		c.show(Stopped, err)
 		for _, l := range c.lanes {
 			l.disconnect()
 		}
@@ -50,7 +60,7 @@ func (c *consumer) run(ctx context.Context) (err error) {
 	pause := newPause(c.from.ReconnectInterval)
 	for attempts := 0; ; attempts++ {
 		began := time.Now()
-		bound, err := c.connect(ctx)
+		bound, err := c.connect(ctx, held)
 		if ctx.Err() != nil {
 			return nil
 		}
@@ -86,7 +96,7 @@ func (c *consumer) busy() bool {
 func (c *consumer) internal() bool { return !c.from.same(c.origin) }
 
 // connect serves one connection to its end. What is unsettled by then, the source delivers again.
-func (c *consumer) connect(ctx context.Context) (bound bool, err error) {
+func (c *consumer) connect(ctx, held context.Context) (bound bool, err error) {
 	opening, cancel := context.WithTimeout(ctx, openTimeout)
 	defer cancel()
 	subscription := c.subscription
@@ -110,7 +120,7 @@ func (c *consumer) connect(ctx context.Context) (bound bool, err error) {
 	c.binding.Store(&binding{source, w})
 	defer c.binding.Store(nil)
 	c.show(Running, nil)
-	owned, stopWatching := whileOwned(source)
+	owned, stopWatching := whileOwned(held, source)
 	defer stopWatching()
 	defer context.AfterFunc(owned, w.close)()
 	life, drain := newDrainable(owned)
@@ -135,9 +145,9 @@ func (c *consumer) connect(ctx context.Context) (bound bool, err error) {
 	return true, err
 }
 
-// whileOwned returns a context that ends when the source's messages have passed to another reader.
-func whileOwned(source Source) (owned context.Context, stop func()) {
-	owned, cancel := context.WithCancel(context.Background())
+// whileOwned returns a context that ends with held, or when the source's messages have passed to another reader.
+func whileOwned(held context.Context, source Source) (owned context.Context, stop func()) {
+	owned, cancel := context.WithCancel(held)
 	var watching sync.WaitGroup
 	if loser, ok := source.(Loser); ok {
 		watching.Go(func() {

@@ -128,8 +128,13 @@ func startWith(t *testing.T, disk *broker, routes ...bridge.Route) running {
 	if err != nil {
 		t.Fatal(err)
 	}
+	return launch(t, b)
+}
+
+func launch(t *testing.T, b *bridge.Bridge) running {
 	ctx, cancel := context.WithCancel(t.Context())
 	done := make(chan struct{})
+	var err error
 	go func() {
 		defer close(done)
 		err = b.Run(ctx)

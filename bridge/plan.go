@@ -33,7 +33,7 @@ func newBlueprint(o Options, peers map[string]*Peer, routes []Route, log *slog.L
 			return nil, err
 		}
 	}
-	for _, step := range []func() error{b.addLeftovers, b.findNeighbours, b.guardCycles} {
+	for _, step := range []func() error{b.addLeftovers, b.findNeighbours, b.guardCycles, b.planReplicas} {
 		if err := step(); err != nil {
 			return nil, err
 		}

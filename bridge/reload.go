@@ -155,12 +155,12 @@ func (c *consumer) sameAs(other *consumer) bool {
 	mine, theirs := c.subscription, other.subscription
 	mine.Log = theirs.Log
 	return mine == theirs && c.from.same(other.from) && (c.echoes == nil) == (other.echoes == nil) &&
-		slices.EqualFunc(c.lanes, other.lanes, (*lane).sameAs)
+		c.standby.sameAs(other.standby) && slices.EqualFunc(c.lanes, other.lanes, (*lane).sameAs)
 }
 
 func (l *lane) sameAs(other *lane) bool {
 	a, b := l.route, other.route
 	return a.Name == b.Name && a.Version == b.Version && a.From.same(b.From) && l.target.same(other.target.Port) &&
 		(a.DeadLetter == nil) == (b.DeadLetter == nil) && (a.DeadLetter == nil || a.DeadLetter.same(*b.DeadLetter)) &&
-		(l.loop == nil) == (other.loop == nil)
+		(l.loop == nil) == (other.loop == nil) && (l.loop == nil || l.loop.bridgeID == other.loop.bridgeID)
 }

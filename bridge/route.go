@@ -27,6 +27,7 @@ type Route struct {
 	Version string
 	RouteOptions
 
+	placement string // what the replicas do with the route, or "" on a lone bridge
 	replyPort Port
 	requests  *requests // set if the route listens for answers
 	answers   *requests // set if the route is the one that takes them back
@@ -40,7 +41,11 @@ func (r *Route) String() string {
 	for i, to := range r.To {
 		targets[i] = to.String()
 	}
-	return r.Name + ": " + r.From.String() + " -> " + strings.Join(targets, ", ")
+	text := r.Name + ": " + r.From.String() + " -> " + strings.Join(targets, ", ")
+	if r.placement != "" {
+		text += " (" + r.placement + ")"
+	}
+	return text
 }
 
 // RouteOptions are a route's settings, apart from those that name something else in the configuration.
@@ -50,6 +55,9 @@ type RouteOptions struct {
 	Order                 Order         `yaml:"order" enum:"pipelined,strict,key" help:"strict sends one message at a time, so that a message which the target refuses is never overtaken. key does so for each key, with all keys in flight at once."`
 	Store                 Choice        `yaml:"store" enum:"auto,true,false" help:"Acknowledge the source from our disk, and forward to each target when it is there. auto stores, if there is a data_dir, for a source that drops its backlog and where exactly_once needs it."`
 	Sync                  Sync          `yaml:"sync" enum:"always,persistent,never" help:"Which messages are synced to our disk before the source is acknowledged. The others survive a crash of the bridge, but not a loss of power."`
+	Replicas              Replicas      `yaml:"replicas" enum:"auto,share,one,each" help:"Whether [replicas](scaling.md) share the source, have one read it while the others stand by, or each get all of a topic. auto shares unless that would break what the route promises."`
+	Election              string        `yaml:"election" help:"The Kafka endpoint that elects the one replica. It implies replicas: one. Default: the route's own, else the first in the alphabet."`
+	OnlyOn                string        `yaml:"only_on" help:"The one instance that reads the source, with no standby."`
 	Overrun               Overrun       `yaml:"overrun" enum:"wait,keep_oldest,keep_newest" help:"What an at_most_once route does when max_in_flight is reached: wait, or drop and count."`
 	Failed                Policy        `yaml:"failed" enum:"dead_letter,discard,log,forward" help:"What becomes of a message that can never be delivered. log discards it with a log line. forward sends one that cannot be converted as it is, and dead-letters others."`
 	Expired               Policy        `yaml:"expired" enum:"discard,log,dead_letter,forward" help:"What becomes of a message whose time to live has run out. It is counted in any case."`
@@ -71,7 +79,7 @@ type RouteOptions struct {
 // DefaultRouteOptions returns the defaults.
 func DefaultRouteOptions() RouteOptions {
 	return RouteOptions{
-		Delivery: AtLeastOnce, Order: Pipelined, Store: Auto, Sync: SyncAlways, Overrun: Wait,
+		Delivery: AtLeastOnce, Order: Pipelined, Store: Auto, Sync: SyncAlways, Replicas: AutoReplicas, Overrun: Wait,
 		Failed: DeadLetter, Expired: Discard, DeliveryMode: AsSent, ReplyTimeout: 10 * time.Minute, MaxPending: 100_000, Reports: true,
 		MaxInFlight: 2048, MaxInFlightBytes: 8 << 20,
 		Convert: Conversion{Unmappable: FailUnmappable},

@@ -129,7 +129,7 @@ func (el *election) vote(ctx context.Context) (leads bool, err error) {
 		el.Log.Warn("another bridge in this election has the same instance, or died a moment ago: give each replica its own instance",
 			"group", el.group, "instance", el.Instance)
 	}
-	if leads = assignment[0]&youLead != 0; !leads {
+	if leads = assignment[0]&youLead != 0; !leads && el.won == 0 {
 		el.Follow(fmt.Sprintf("%.64s", assignment[1:]))
 	}
 	return leads, nil

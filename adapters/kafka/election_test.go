@@ -112,7 +112,7 @@ func TestLagGrowsWhileNothingIsReceived(t *testing.T) {
 	s := r.open(bridge.Subscription{})
 	reaches := func(lag int64) {
 		t.Helper()
-		r.eventually("the lag", func() bool { return s.(*source).Lag() == lag })
+		r.eventually("the lag", func() bool { return s.(bridge.Lagger).Lag() == lag })
 	}
 	reaches(3) // so the fetcher now waits with its response
 	r.produce(c, 1, numbers(0, 10, 1)...)

@@ -39,6 +39,13 @@ func (e *endpoint) OpenSource(ctx context.Context, sub bridge.Subscription) (bri
 	if err := checkTopic(sub.Address); err != nil {
 		return nil, err
 	}
+	group := cmp.Or(e.Group, sub.ID)
+	switch {
+	case sub.Role == bridge.Elected:
+		sub.Instance = "" // so that a new leader takes the old one's place at once, and fences it
+	case sub.Role == bridge.Copying && e.Group != "":
+		group += "." + sub.Instance
+	}
 	id := replicaID(sub.ID, sub.Instance)
 	readAhead := min(cmp.Or(sub.WindowBytes, fetchBytes), fetchBytes)
 	s := &source{deliveries: make(chan delivery), done: make(chan struct{}), lost: make(chan struct{})}
@@ -51,7 +58,7 @@ func (e *endpoint) OpenSource(ctx context.Context, sub bridge.Subscription) (bri
 	_, err := readableLayout(ctx, s.feed.cluster, sub.Address)
 	if err == nil && !sub.Temporary {
 		s.member = &member{topic: sub.Address, incarnation: s.feed.incarnation}
-		s.member.group, s.member.instance, s.member.cluster = cmp.Or(e.Group, sub.ID), id, e.newCluster(id)
+		s.member.group, s.member.instance, s.member.cluster = group, id, e.newCluster(id)
 		s.member.atMostOnce, s.member.window, s.member.overdue = sub.AtMostOnce, s.unpacker.maxCount, make(chan struct{}, 1)
 		work, err = s.hold, s.join(ctx)
 	}

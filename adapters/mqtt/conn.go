@@ -9,6 +9,7 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/eclipse/paho.golang/packets"
@@ -19,6 +20,8 @@ const (
 	writeChunk = 63 << 10
 	// hangUpTimeout bounds the wait for a broker's last words, and for it to close after a DISCONNECT.
 	hangUpTimeout = 2 * time.Second
+
+	ownInstance = "give each replica its own instance"
 )
 
 var (
@@ -29,6 +32,8 @@ var (
 // conn is one connection: a goroutine that reads, one that pings, and writes from any goroutine.
 type conn struct {
 	stream, socket net.Conn
+	clientID       string
+	accepted       bool // the broker has sent its CONNACK
 	keepAlive      time.Duration
 	in             packetReader
 	early          []packet // what came in one read with the CONNACK
@@ -63,8 +68,8 @@ func (s signal) lower() {
 	}
 }
 
-func newConn(stream, socket net.Conn, keepAlive time.Duration) *conn {
-	c := &conn{stream: stream, socket: socket, keepAlive: keepAlive, ponged: newSignal(), ended: make(chan struct{})}
+func newConn(stream, socket net.Conn, clientID string, keepAlive time.Duration) *conn {
+	c := &conn{stream: stream, socket: socket, clientID: clientID, keepAlive: keepAlive, ponged: newSignal(), ended: make(chan struct{})}
 	c.in.from = c
 	return c
 }
@@ -76,6 +81,8 @@ func (c *conn) Read(p []byte) (int, error) {
 	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		err = fmt.Errorf("the broker was silent for %v", c.patience())
+	case c.accepted && (errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET)):
+		err = fmt.Errorf("the broker closed the connection (if it is up, another bridge may have connected as %q: %s)", c.clientID, ownInstance)
 	case errors.Is(err, io.EOF):
 		err = errors.New("the broker closed the connection")
 	}
@@ -127,6 +134,9 @@ func (c *conn) dispatch(batch []packet, handle func([]packet) error) error {
 				code = reason(p.body[0])
 			}
 			farewell = fmt.Errorf("the broker disconnected: %w", code)
+			if code == packets.DisconnectSessionTakenOver {
+				farewell = fmt.Errorf("another bridge has connected as %q; %s: %w", c.clientID, ownInstance, farewell)
+			}
 		default:
 			others = append(others, p)
 		}

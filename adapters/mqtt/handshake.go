@@ -13,10 +13,11 @@ import (
 	packets311 "github.com/eclipse/paho.mqtt.golang/packets"
 
 	"github.com/crossmq/crossmq/internal/netx"
+	mapping "github.com/crossmq/crossmq/mapping/mqtt"
 )
 
-// subscribeID is the packet identifier of a source's one SUBSCRIBE.
-const subscribeID = 1
+// The packet identifiers of a source's requests, of which it sends one each at most.
+const subscribeID, retireID, dropFormerID = 1, 2, 3
 
 // hello is what a connection asks of the broker.
 type hello struct {
@@ -32,18 +33,22 @@ type welcome struct {
 	maxPacket  int
 	maxQoS     byte
 	retain     bool
+	shares     bool
 	keepAlive  time.Duration
 }
 
 // connect returns a connection that the broker has accepted. The caller starts or aborts it.
 func (e *endpoint) connect(ctx context.Context, h hello) (*conn, welcome, error) {
+	if len(h.clientID) > mapping.MaxString { // it would be cut short, and so lose the instance
+		return nil, welcome{}, fmt.Errorf("client_id: with its suffix it has %d bytes, and the limit is %d", len(h.clientID), mapping.MaxString)
+	}
 	ctx, cancel := context.WithTimeout(ctx, 2*netx.DialTimeout)
 	defer cancel()
 	stream, socket, err := dial(ctx, e.peer)
 	if err != nil {
 		return nil, welcome{}, err
 	}
-	c := newConn(stream, socket, e.options.KeepAlive)
+	c := newConn(stream, socket, h.clientID, e.options.KeepAlive)
 	stop := context.AfterFunc(ctx, func() { c.abort(ctx.Err()) })
 	w, err := e.greet(c, h)
 	if stop(); err != nil {
@@ -52,12 +57,12 @@ func (e *endpoint) connect(ctx context.Context, h hello) (*conn, welcome, error)
 		c.release(err)
 		return nil, w, fmt.Errorf("connecting to %s as %q: %w", e.peer.Hosts[0], h.clientID, c.cause())
 	}
-	c.keepAlive = w.keepAlive
+	c.accepted, c.keepAlive = true, w.keepAlive
 	return c, w, nil
 }
 
 func (e *endpoint) greet(c *conn, h hello) (welcome, error) {
-	w := welcome{receiveMax: math.MaxUint16, maxPacket: math.MaxInt32, maxQoS: 2, retain: true, keepAlive: e.options.KeepAlive}
+	w := welcome{receiveMax: math.MaxUint16, maxPacket: math.MaxInt32, maxQoS: 2, retain: true, shares: true, keepAlive: e.options.KeepAlive}
 	request, err := e.connectPacket(h)
 	if err != nil {
 		return w, err
@@ -121,6 +126,7 @@ func (w *welcome) read(p packet) error {
 	}
 	w.resumed = connack.SessionPresent
 	w.retain = granted.RetainAvailable == nil || *granted.RetainAvailable != 0
+	w.shares = granted.SharedSubAvailable == nil || *granted.SharedSubAvailable != 0
 	if n := granted.ReceiveMaximum; n != nil && *n > 0 {
 		w.receiveMax = int(*n)
 	}
@@ -151,6 +157,18 @@ func (e *endpoint) subscribePacket(address string) ([]byte, error) {
 		options.RetainHandling = packets.RetainDoNotSend
 	}
 	_, err := (&packets.Subscribe{PacketID: subscribeID, Properties: &packets.Properties{}, Subscriptions: []packets.SubOptions{options}}).WriteTo(&b)
+	return b.Bytes(), err
+}
+
+func (e *endpoint) unsubscribePacket(id uint16, filter string) ([]byte, error) {
+	var b bytes.Buffer
+	if !e.v5 {
+		err := (&packets311.UnsubscribePacket{
+			FixedHeader: packets311.FixedHeader{MessageType: packets311.Unsubscribe, Qos: 1}, MessageID: id, Topics: []string{filter},
+		}).Write(&b)
+		return b.Bytes(), err
+	}
+	_, err := (&packets.Unsubscribe{PacketID: id, Properties: &packets.Properties{}, Topics: []string{filter}}).WriteTo(&b)
 	return b.Bytes(), err
 }
 

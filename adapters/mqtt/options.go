@@ -30,6 +30,7 @@ type Options struct {
 	KeepAlive     time.Duration `yaml:"keep_alive" help:"The keep-alive interval. A broker that is silent for one and a half times as long counts as down."`
 	Retain        string        `yaml:"retain" enum:"keep,always,never" help:"When to publish with the retain flag: keep follows the message's JMS_MQTT_Retain property."`
 	SkipRetained  bool          `yaml:"skip_retained" help:"Leave out the retained messages that the broker holds when a source subscribes."`
+	Retired       []string      `yaml:"retired" help:"Instances that leave their shared subscriptions: each delivers what its session holds, and is given no more. See [scaling](scaling.md)."`
 	MaxInFlight   int           `yaml:"max_in_flight" help:"The most publishes that may await acknowledgement, if the broker allows that many. Default: 1000, or 20 for QoS 2 on MQTT 3.1.1."`
 }
 

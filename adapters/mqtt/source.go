@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"log/slog"
 	"math"
 	"strings"
@@ -26,6 +27,7 @@ type source struct {
 	endpoint *endpoint
 	conn     *conn
 	bridge.Subscription
+	filters
 	clientID string
 	ready    signal // the subscription is in place, or evidently was already
 	arrived  signal
@@ -42,6 +44,7 @@ type source struct {
 	room        sync.Cond
 	queue       []delivery
 	queuedBytes int
+	arrivals    uint64
 	syncing     bool // Receive awaits a pong, so the reader must not stop
 	closing     bool
 
@@ -70,11 +73,16 @@ func (e *endpoint) OpenSource(ctx context.Context, sub bridge.Subscription) (bri
 		return nil, err
 	}
 	sub.Window, sub.WindowBytes, sub.Log = max(sub.Window, 1), max(sub.WindowBytes, 1), cmp.Or(sub.Log, slog.Default())
-	s := &source{endpoint: e, Subscription: sub, clientID: e.sourceID(sub), ready: newSignal(), arrived: newSignal()}
+	s := &source{endpoint: e, Subscription: sub, filters: e.filtersFor(sub), clientID: e.sourceID(sub), ready: newSignal(), arrived: newSignal()}
 	s.room.L, s.decoder.PayloadOnly = &s.mu, !e.v5
 	keep := !sub.Temporary && !e.options.CleanSession
 	c, granted, err := e.connect(ctx, hello{s.clientID, keep, uint16(min(sub.Window, math.MaxUint16))})
 	if err != nil {
+		return nil, err
+	}
+	if !granted.shares && shared(s.wanted) {
+		err = errors.New("the broker has no shared subscriptions: read a plain filter, on a route with replicas: one")
+		c.release(err)
 		return nil, err
 	}
 	s.conn = c
@@ -87,13 +95,15 @@ func (e *endpoint) OpenSource(ctx context.Context, sub bridge.Subscription) (bri
 		sub.Log.Warn("the broker no longer has the session, so the messages that it held are lost", "client_id", s.clientID)
 	}
 	c.start(s.handle)
-	if known && granted.resumed && !e.v5 {
-		return s, nil // subscribing again would bring every retained message again
+	if !known || !granted.resumed || e.v5 { // else subscribing again would bring every retained message again
+		if err := s.subscribe(ctx); err != nil {
+			s.stopQueueing()
+			c.release(err)
+			return nil, err
+		}
 	}
-	if err := s.subscribe(ctx); err != nil {
-		s.stopQueueing()
-		c.release(err)
-		return nil, err
+	if granted.resumed && s.former != "" {
+		c.workers.Go(s.dropFormer)
 	}
 	return s, nil
 }
@@ -102,11 +112,18 @@ func (e *endpoint) sourceID(sub bridge.Subscription) string {
 	if sub.Temporary && e.options.ClientID == "" {
 		return "crossmq" + rand.Text()[:16] // 23 letters and digits, which every broker takes
 	}
+	if sub.Role == bridge.Elected {
+		sub.Instance = "" // there is one session, which the leader holds
+	}
 	return withInstance(cmp.Or(e.options.ClientID, sub.ID), sub.Instance)
 }
 
 func (s *source) subscribe(ctx context.Context) error {
-	request, err := s.endpoint.subscribePacket(s.Address)
+	request, err := s.endpoint.subscribePacket(s.wanted)
+	if s.retired {
+		s.Log.Info("this instance is retired: it delivers what its session holds, and is given no more", "client_id", s.clientID)
+		request, err = s.endpoint.unsubscribePacket(retireID, s.wanted)
+	}
 	if err != nil {
 		return err
 	}
@@ -151,6 +168,7 @@ func (s *source) enqueue(batch []packet) (completions []byte, err error) {
 			if d.topic, d.id, d.content, err = p.publish(); err != nil || len(d.topic) == 0 { // we allow no alias
 				return nil, p.unexpected()
 			}
+			s.arrivals++
 			s.queue, s.queuedBytes = append(s.queue, d), s.queuedBytes+len(p.body)
 		case p.kind() == packets.PUBREL:
 			release, err := p.ack()
@@ -159,13 +177,17 @@ func (s *source) enqueue(batch []packet) (completions []byte, err error) {
 			}
 			completions = appendAck(completions, packets.PUBCOMP, release.id)
 		case p.kind() == packets.SUBACK:
-			if err := s.endpoint.checkSuback(p, s.Address); err != nil {
+			if err := s.endpoint.checkSuback(p, s.wanted); err != nil {
 				return nil, err
 			}
 			if !s.Temporary && !s.endpoint.options.CleanSession {
 				s.endpoint.subscribed.Store(s.clientID, true)
 			}
 			s.ready.raise()
+		case p.kind() == packets.UNSUBACK:
+			if err := s.unsubscribed(p); err != nil {
+				return nil, err
+			}
 		default:
 			return nil, p.unexpected()
 		}
@@ -218,7 +240,7 @@ func (s *source) decode(deliveries []delivery) []message.Message {
 	batch := make([]message.Message, 0, len(deliveries))
 	for i := range deliveries {
 		d := &deliveries[i]
-		if d.skipped = !s.wanted(d); !d.skipped {
+		if d.skipped = !s.admits(d); !d.skipped {
 			batch = append(batch, s.decoder.Decode(d.content, d.retained, d.at))
 			m := &batch[len(batch)-1]
 			if m.Address = s.topic; !s.ours && m.Fault == nil {
@@ -239,8 +261,8 @@ func (s *source) decode(deliveries []delivery) []message.Message {
 	return batch
 }
 
-// wanted sets s.topic, and reports whether the delivery is for the engine.
-func (s *source) wanted(d *delivery) bool {
+// admits sets s.topic, and reports whether the delivery is for the engine.
+func (s *source) admits(d *delivery) bool {
 	if s.topic != string(d.topic) {
 		s.topic = string(d.topic)
 		s.ours = s.only == "" || covers(s.only, s.topic)

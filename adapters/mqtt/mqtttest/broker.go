@@ -66,6 +66,13 @@ func (b *Broker) Sessions() []string {
 	return slices.Sorted(maps.Keys(b.sessions))
 }
 
+// Filters returns what a session has subscribed to, sorted.
+func (b *Broker) Filters(clientID string) []string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return slices.Sorted(maps.Keys(b.sessions[clientID].subscriptions))
+}
+
 // Drop cuts every connection, as a network failure would.
 func (b *Broker) Drop() {
 	b.mu.Lock()
@@ -129,6 +136,11 @@ func (b *Broker) handle(c *client, packet packets.Packet) bool {
 	switch p := packet.(type) {
 	case *packets.Subscribe:
 		b.subscribe(s, p)
+	case *packets.Unsubscribe:
+		for _, address := range p.Topics {
+			delete(s.subscriptions, address)
+		}
+		c.send(&packets.Unsuback{PacketID: p.PacketID, Reasons: make([]byte, len(p.Topics)), Properties: &packets.Properties{}})
 	case *packets.Publish:
 		b.publish(p)
 		if p.QoS > 0 {

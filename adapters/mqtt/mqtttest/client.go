@@ -69,6 +69,8 @@ func (c *client) read311() (packets.Packet, error) {
 			subscribe.Subscriptions = append(subscribe.Subscriptions, packets.SubOptions{Topic: topic, QoS: p.Qoss[i]})
 		}
 		return subscribe, nil
+	case *packets311.UnsubscribePacket:
+		return &packets.Unsubscribe{PacketID: p.MessageID, Topics: p.Topics}, nil
 	case *packets311.PublishPacket:
 		return &packets.Publish{
 			Topic: p.TopicName, PacketID: p.MessageID, QoS: p.Qos, Retain: p.Retain, Payload: p.Payload, Properties: &packets.Properties{},
@@ -95,6 +97,8 @@ func as311(packet packets.Packet) packets311.ControlPacket {
 		return &packets311.SubackPacket{
 			FixedHeader: packets311.FixedHeader{MessageType: packets311.Suback}, MessageID: p.PacketID, ReturnCodes: p.Reasons,
 		}
+	case *packets.Unsuback:
+		return &packets311.UnsubackPacket{FixedHeader: packets311.FixedHeader{MessageType: packets311.Unsuback}, MessageID: p.PacketID}
 	case *packets.Publish:
 		return &packets311.PublishPacket{
 			FixedHeader: packets311.FixedHeader{MessageType: packets311.Publish, Qos: p.QoS, Retain: p.Retain, Dup: p.Duplicate},
