@@ -9,8 +9,8 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync/atomic"
-	"time"
 
 	"github.com/crossmq/crossmq/adapters/local"
 	"github.com/crossmq/crossmq/adapters/native"
@@ -18,7 +18,7 @@ import (
 	"github.com/crossmq/crossmq/internal/store"
 )
 
-// Operator carries out commands on a data directory, whether or not a bridge is running on it.
+// Operator carries out commands: on a running bridge, and on a data directory whether or not a bridge is running on it.
 type Operator struct {
 	// Bridge is nil if the configuration is not known, and Disk if there is no data directory.
 	Bridge  *bridge.Bridge
@@ -27,22 +27,7 @@ type Operator struct {
 	// Channels are those of the native listeners. Without a data directory they last as long as the process.
 	Channels *native.Channels
 
-	reload atomic.Pointer[Reload]
-}
-
-// Reload is the outcome of the last attempt to load a changed configuration.
-type Reload struct {
-	Time  time.Time `json:"time"`
-	Error string    `json:"error,omitempty"`
-}
-
-// Reloaded notes the outcome of a reload, for status to show. It is safe for concurrent use.
-func (o *Operator) Reloaded(err error) {
-	reload := Reload{Time: time.Now()}
-	if err != nil {
-		reload.Error = err.Error()
-	}
-	o.reload.Store(&reload)
+	reload atomic.Pointer[reload]
 }
 
 // Store returns the open data directory, or nil if there is none.
@@ -57,13 +42,19 @@ func (o *Operator) Store() (*store.Store, error) {
 type Command struct {
 	// Name is the command's words, such as "queue list".
 	Name string
-	// Subject is the queue or channel.
+	// Subject is the route, queue or channel.
 	Subject string
 	// Route is where replayed messages go, and Limit the most to act on, or 0.
 	Route  string
 	Limit  int
 	JSON   bool
 	Verify bool
+	// Selector chooses what a tap shows.
+	Selector string
+	// View asks for messages in decoded sections of bounded size, as the console shows them.
+	View bool
+	// After is the number in its queue that browsing starts beyond, and Only that of the one message to replay.
+	After, Only *uint64
 	// Listener and User tell channels of one name apart, and Next is the number that a reset starts from.
 	Listener string
 	User     *string
@@ -98,13 +89,12 @@ func (o *Operator) ReportOrphans(ctx context.Context, log *slog.Logger) error {
 	return err
 }
 
-// Do carries out a command and writes its result to out. If a bridge has the directory, that bridge does the work.
+var errNoDisk = errors.New("the configuration has no data_dir")
+
+// Do carries out a queue or channel command and writes its result to out. If a bridge has the directory, that bridge does the work.
 func (o *Operator) Do(ctx context.Context, c Command, out io.Writer, log *slog.Logger) error {
 	if o.Disk == nil {
-		return errors.New("the configuration has no data_dir")
-	}
-	if c.Limit < 0 {
-		return errors.New("the count cannot be negative")
+		return errNoDisk
 	}
 	// Opening would make a mistyped folder a data directory, and show it as empty.
 	if _, err := os.Stat(filepath.Join(o.DataDir, store.FormatFile)); err != nil {
@@ -112,7 +102,7 @@ func (o *Operator) Do(ctx context.Context, c Command, out io.Writer, log *slog.L
 	}
 	switch err := o.Disk.Open(log); {
 	case errors.Is(err, store.ErrLocked):
-		return o.ask(ctx, c, out)
+		return socketLine(o.DataDir).ask(ctx, c, out, log)
 	case err != nil:
 		return err
 	}
@@ -120,7 +110,21 @@ func (o *Operator) Do(ctx context.Context, c Command, out io.Writer, log *slog.L
 }
 
 func (o *Operator) do(ctx context.Context, c Command, out io.Writer) error {
+	if c.Limit < 0 {
+		return errors.New("the count cannot be negative")
+	}
+	if o.Disk == nil && strings.HasPrefix(c.Name, "queue ") {
+		return errNoDisk
+	}
 	switch c.Name {
+	case "status":
+		return o.status(c, out)
+	case "stuck":
+		return o.stuck(c, out)
+	case "tap":
+		return o.tap(ctx, c, out)
+	case "pause", "resume":
+		return o.pause(c, c.Name == "pause", out)
 	case "queue list":
 		return o.list(ctx, c, out)
 	case "queue browse":
@@ -136,6 +140,6 @@ func (o *Operator) do(ctx context.Context, c Command, out io.Writer) error {
 	case "channel reset":
 		return o.resetChannel(c, out)
 	default:
-		return fmt.Errorf("unknown command %q", c.Name)
+		return fmt.Errorf("unknown command %.80q", c.Name)
 	}
 }

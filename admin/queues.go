@@ -3,7 +3,6 @@ package admin
 import (
 	"bufio"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -14,12 +13,25 @@ import (
 
 	"github.com/crossmq/crossmq/adapters/local"
 	"github.com/crossmq/crossmq/bridge"
+	"github.com/crossmq/crossmq/inspect"
 	"github.com/crossmq/crossmq/internal/store"
 	"github.com/crossmq/crossmq/message"
 )
 
 func (o *Operator) orphaned(q local.Status) bool {
 	return o.Bridge != nil && q.Messages > 0 && bridge.Owned(q.Name) && !o.Bridge.Reads(q.Name)
+}
+
+// queueReport is a queue's line in JSON.
+type queueReport struct {
+	local.Status
+	Orphaned bool `json:"orphaned,omitempty"`
+	// Delivering says that a route reads the queue, so that its messages need no operator.
+	Delivering bool `json:"delivering,omitempty"`
+}
+
+func (o *Operator) reportQueue(q local.Status) queueReport {
+	return queueReport{q, o.orphaned(q), o.Bridge != nil && o.Bridge.Reads(q.Name)}
 }
 
 func queueName(c Command) string { return strings.TrimPrefix(c.Subject, bridge.LocalName+":") }
@@ -41,10 +53,7 @@ func (o *Operator) list(ctx context.Context, c Command, out io.Writer) error {
 func (o *Operator) print(queues []local.Status, asJSON bool, out io.Writer) error {
 	if asJSON {
 		for _, q := range queues {
-			if err := json.NewEncoder(out).Encode(struct {
-				local.Status
-				Orphaned bool `json:"orphaned,omitempty"`
-			}{q, o.orphaned(q)}); err != nil {
+			if err := writeJSON(out, o.reportQueue(q)); err != nil {
 				return err
 			}
 		}
@@ -73,12 +82,35 @@ func printable(name string) string {
 	return name
 }
 
+// errEnough ends a walk through a queue.
+var errEnough = errors.New("enough")
+
 func (o *Operator) browse(ctx context.Context, c Command, out io.Writer) error {
-	lines := bufio.NewWriter(out)
-	err := o.Disk.Browse(ctx, queueName(c), c.Limit, func(m *message.Message, _ time.Time) error {
-		_, err := lines.Write(append(bridge.Readable(m).AppendJSON(lines.AvailableBuffer()), '\n'))
+	lines, written := bufio.NewWriter(out), 0
+	limit := c.Limit
+	if c.After != nil {
+		limit = 0
+	}
+	err := o.Disk.Browse(ctx, queueName(c), limit, func(m *message.Message, stored time.Time) (err error) {
+		if c.After != nil && m.Position.Seq <= *c.After {
+			return nil
+		}
+		if c.View {
+			terms := bridge.ParseTerms(m.Terms)
+			err = writeJSON(lines, shown{
+				Time: stored, ID: m.Position.Seq, Route: terms.Route, Target: terms.Target, Fault: letterFault(m), View: inspect.Sections(m),
+			})
+		} else {
+			err = writeMessage(lines, m)
+		}
+		if written++; err == nil && written == c.Limit {
+			return errEnough
+		}
 		return err
 	})
+	if errors.Is(err, errEnough) {
+		err = nil
+	}
 	return errors.Join(err, lines.Flush())
 }
 
@@ -92,6 +124,12 @@ func (o *Operator) replay(ctx context.Context, c Command, out io.Writer) error {
 	}
 	left, why := 0, error(nil)
 	moved, err := o.Disk.Move(ctx, name, c.Limit, func(m *message.Message) (string, error) {
+		if c.Only != nil && m.Position.Seq > *c.Only {
+			return "", errEnough
+		}
+		if c.Only != nil && m.Position.Seq < *c.Only {
+			return "", nil
+		}
 		queue, replayed, err := o.Bridge.Replay(m, c.Route)
 		if err != nil {
 			left, why = left+1, err
@@ -100,6 +138,12 @@ func (o *Operator) replay(ctx context.Context, c Command, out io.Writer) error {
 		*m = replayed
 		return queue, nil
 	})
+	if errors.Is(err, errEnough) {
+		err = nil
+	}
+	if c.Only != nil && moved+left == 0 && err == nil {
+		err = fmt.Errorf("message %d is no longer in %s", *c.Only, name)
+	}
 	if left > 0 {
 		err = errors.Join(err, fmt.Errorf("%d left in %s: %w", left, name, why))
 	}

@@ -100,9 +100,12 @@ func (s *Server) handler(metrics http.Handler) http.Handler {
 		})
 	}
 	handle("GET /healthz", probe, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	handle("GET /readyz", probe, s.operator.readiness)
 	if metrics != nil {
 		handle("GET /metrics", probe, metrics.ServeHTTP)
 	}
+	handle("GET /{$}", page, serveConsole)
+	handle("GET /console/{file}", page, serveConsole)
 	handle("POST "+commandPath, operate, s.operator.answer)
 	handle("/", operate, http.NotFound)
 	return mux

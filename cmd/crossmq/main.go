@@ -52,6 +52,7 @@ func newRoot() *cobra.Command {
 			return err
 		},
 	})
+	root.AddCommand(a.running()...)
 	return root
 }
 

@@ -1,9 +1,11 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"os"
 	"strings"
 
@@ -19,6 +21,7 @@ import (
 type operations struct {
 	*app
 	group   *cobra.Command
+	where   whereabouts
 	command admin.Command
 }
 
@@ -27,9 +30,9 @@ func (a *app) operations(name, short string) *operations {
 		Use: name, Short: short, Long: short + ", whether the bridge is running or stopped.", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	configFlag(group.PersistentFlags())
-	group.PersistentFlags().String("data-dir", "", "the data `directory`, in place of a configuration")
-	return &operations{app: a, group: group}
+	o := &operations{app: a, group: group}
+	o.where.flags(group.PersistentFlags())
+	return o
 }
 
 func (o *operations) add(use, short string, args cobra.PositionalArgs) *cobra.Command {
@@ -45,15 +48,28 @@ func (o *operations) add(use, short string, args cobra.PositionalArgs) *cobra.Co
 	return cmd
 }
 
-func (o *operations) operator(cmd *cobra.Command) (*admin.Operator, error) {
-	if dir := cmd.Flag("data-dir"); dir.Changed {
-		return config.Directory(dir.Value.String())
+// doer is a data directory, or a bridge that is only reached over the network.
+type doer interface {
+	Do(context.Context, admin.Command, io.Writer, *slog.Logger) error
+}
+
+func (o *operations) operator(cmd *cobra.Command) (doer, error) {
+	if o.where.url != "" {
+		return o.where.locate(cmd)
 	}
-	s, err := config.Load(cmd.Flag("config").Value.String(), o.log)
-	if err != nil {
-		return nil, err
+	if o.where.dataDir != "" {
+		return config.Directory(o.where.dataDir)
 	}
-	return &s.Operator, nil
+	file := cmd.Flag("config").Value.String()
+	s, err := config.Load(file, o.log)
+	if err == nil {
+		return &s.Operator, nil
+	}
+	if remote, _ := config.Locate(file); remote.DataDir != "" {
+		o.log.Warn("the configuration does not load, so only its data_dir is used", "cause", err)
+		return config.Directory(remote.DataDir)
+	}
+	return nil, err
 }
 
 func (a *app) queue() *cobra.Command {

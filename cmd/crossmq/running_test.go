@@ -1,0 +1,91 @@
+package main
+
+import (
+	"fmt"
+	"net"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+)
+
+func freeAddress(t *testing.T) string {
+	t.Helper()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer listener.Close()
+	return listener.Addr().String()
+}
+
+func fails(t *testing.T, want string, args ...string) {
+	t.Helper()
+	_, err := execute(t.Context(), "", args...)
+	contains(t, fmt.Sprint(err), want)
+}
+
+func TestAHeldRouteShowsWhyAndWhere(t *testing.T) {
+	amqp, _ := brokers(t)
+	dir, address := t.TempDir(), freeAddress(t)
+	t.Setenv("XDG_STATE_HOME", dir)
+	path := write(t, dir, "name: n\nadmin: %s\ndrain_timeout: 10ms\nendpoints: {q: {connect: '%s'}}\nroutes: {r: {from: 'q:IN', to: 'q:OUT', convert: {ccsid: 37}}}", address, amqp)
+	fails(t, "no admin token", "status", "-c", path)
+	crossmq(t, `{"properties":{"a\u001b[1m":1},"text":"€ \u001b[2J\u009b\u202e"}`, "put", amqp, "IN")
+	background(t, "run", "-c", path)
+	eventually(t, "crossmq stuck r", "status", "-c", path)
+	contains(t, crossmq(t, "", "status", "--admin", address, "--json"), `"state":"held"`, `"ready":false`, "CCSID 37")
+	for _, out := range []string{crossmq(t, "", "stuck", "r", "-c", path), crossmq(t, "", "stuck", "r", "-c", path, "--json")} {
+		if contains(t, out, "€ ", `[2J\u009b\u202e`); strings.ContainsAny(out, "\x1b\u009b\u202e") {
+			t.Errorf("a terminal would act on %q", out)
+		}
+	}
+	for _, command := range []string{"status", "stuck", "tap", "pause", "resume"} {
+		fails(t, `no route "typo"`, command, "typo", "-c", path)
+	}
+	fails(t, "selector", "tap", "r", "-c", path, "--selector", "a =")
+}
+
+func TestPauseAndTapThroughTheSocketWithABrokenFile(t *testing.T) {
+	amqp, _ := brokers(t)
+	dir := t.TempDir()
+	path := write(t, dir, "name: n\ndata_dir: data\nendpoints: {q: {connect: '%s'}}\nroutes: {r: {from: 'q:IN', to: 'q:OUT', store: true}}", amqp)
+	fails(t, "no bridge answers", "status", "-c", path)
+	stop := running(t, path)
+	eventually(t, "running", "status", "-c", path)
+	fails(t, "stands at no message", "stuck", "r", "-c", path)
+
+	write(t, dir, "name: ${UNSET_HERE}\r\ndata_dir: data\r\n  misplaced: 1\r\nroutes: {r: [")
+	contains(t, crossmq(t, "", "pause", "r", "-c", path), "r is paused")
+	crossmq(t, "", "put", amqp, "IN", "--text", "waits")
+	eventually(t, `"queued":1`, "status", "--data-dir", filepath.Join(dir, "data"), "--json")
+	contains(t, crossmq(t, "", "queue", "list", "-c", path), "route/r")
+	fails(t, "only 0 of 1", "get", amqp, "OUT", "-n", "1", "--timeout", "200ms")
+	crossmq(t, "", "resume", "r", "-c", path)
+	contains(t, crossmq(t, "", "get", amqp, "OUT", "-n", "1", "--timeout", "30s"), "waits")
+
+	tap := func(flags ...string) (ended chan string) {
+		ended = make(chan string, 1)
+		go func() {
+			out, err := execute(t.Context(), "", append([]string{"tap", "r", "-c", path}, flags...)...)
+			ended <- fmt.Sprint(out, err)
+		}()
+		return ended
+	}
+	endless, short := tap(), tap("--selector", "n = 2", "-n", "1")
+	for deadline := time.Now().Add(30 * time.Second); len(short) == 0 && time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
+		crossmq(t, `{"properties":{"n":1}}`+"\n"+`{"properties":{"n":2},"text":"<seen>"}`, "put", amqp, "IN")
+	}
+	stop()
+	contains(t, <-short, `"point":"received"`, `"text":"<seen>"}}`+"\n<nil>")
+	contains(t, <-endless, "bridge")
+}
+
+func TestCommandsSayHowToReachABridge(t *testing.T) {
+	dir := t.TempDir()
+	fails(t, "with -c, --admin or --data-dir", "status", "-c", filepath.Join(dir, "missing.yaml"))
+	fails(t, "neither admin nor data_dir", "status", "-c", write(t, dir, "name: n"))
+	fails(t, "UNSET_HERE is not set\nname the bridge with --admin", "status", "-c", write(t, dir, "admin: ${UNSET_HERE}"))
+	fails(t, "no admin address", "console", "-c", write(t, dir, "data_dir: data"))
+	fails(t, "expected HOST:PORT", "status", "--admin", "9414")
+}
