@@ -174,6 +174,8 @@ func (d description) schema(t reflect.Type) schema {
 		return textLike(`0|([0-9.]+(ns|us|µs|ms|s|m|h))+`, "integer").with("minimum", 0).with("maximum", 0)
 	case *bool:
 		return textLike(anyCase("true", "yes", "on", "false", "no", "off"), "boolean")
+	case *float64:
+		return textLike(`[-+]?[0-9.]+([eE][-+]?[0-9]+)?`, "number")
 	case *int:
 		s := textLike(`[-+]?[0-9]+`, "integer")
 		for tag, keyword := range map[string]string{"min": "minimum", "max": "maximum"} {

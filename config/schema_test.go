@@ -89,6 +89,7 @@ func TestSchemaAgreesWithTheParser(t *testing.T) {
 		{top("drain_timeout: 1m30s"), top("drain_timeuot: 1m30s")},
 		{top("drain_timeout: ${WAIT}"), top("drain_timeout: 30")},
 		{top("quota: 1.5 GiB"), top("quota: lots")},
+		{top("tracing: 'http://h'\ntracing_sample: 0.5"), top("tracing: 'http://h'\ntracing_sample: half")},
 		{top("quota: 4096"), top("quota: 0")},
 		{top("exits:"), top("exits: [mask]")},
 		{top("exits: {x: {command: [sh, -c, 1]}}"), top("exits: {x: {comand: [sh, -c, 1]}}")},
