@@ -70,6 +70,8 @@ type end struct {
 	far               *bridge // of a farBridge
 }
 
+func (e *end) listens() bool { return strings.HasPrefix(e.settings, "listen") }
+
 // Settings that find a silent peer in time to recover within the bound. The defaults take up to a minute.
 const (
 	amqpTimers   = "idle_timeout: 4s"

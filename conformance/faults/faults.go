@@ -140,8 +140,8 @@ func (t *trial) pauseAndReplace(ctx context.Context) error {
 	err := errors.Join(t.configure(), t.bridge.startAs(replacement), sleep(ctx, t.millis(1000, 2500)))
 	old.signal(syscall.SIGCONT)
 	err = errors.Join(err, sleep(ctx, t.millis(200, 1200)))
-	if t.store || t.exit || strings.HasPrefix(t.ends[0].settings, "listen") || strings.HasPrefix(t.ends[1].settings, "listen") {
-		if t.store && !eventually(ctx, hopeless, func() bool { return !replacement.running() }) {
+	if t.hasDataDir() || t.ends[0].listens() || t.ends[1].listens() {
+		if t.hasDataDir() && !eventually(ctx, hopeless, func() bool { return !replacement.running() }) {
 			t.judge.Violate(judge.Misbehaved, "two bridges ran on one data directory")
 		}
 		t.bridge.kill()
@@ -277,7 +277,7 @@ func (t *trial) loseAcks(ctx context.Context) error {
 	var w weather
 	e := t.anyEnd()
 	// Upstream leads from the client to the server.
-	if listens := strings.HasPrefix(e.settings, "listen"); listens == (e.name == source) {
+	if e.listens() == (e.name == source) {
 		w.drop[stream.Downstream] = true
 	} else {
 		w.drop[stream.Upstream] = true

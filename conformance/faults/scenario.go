@@ -74,6 +74,9 @@ func (s scenario) delivery() string {
 	return "at_least_once"
 }
 
+// hasDataDir is true too for the exit's dead letters, and for the state of a named channel.
+func (s scenario) hasDataDir() bool { return s.store || s.exit || s.once && s.from == cmqApp }
+
 func (s scenario) peers() []peer {
 	if s.dead {
 		return []peer{s.from, s.to, artemis}

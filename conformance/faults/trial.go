@@ -129,19 +129,10 @@ func (t *trial) prepare(ctx context.Context) (err error) {
 	if err := errors.Join(t.configure(), t.bridge.start()); err != nil {
 		return err
 	}
-	if err := t.bridge.awaitLog(ctx, "source connected", t.sources()); err != nil {
+	if err := t.bridge.awaitLog(ctx, `"source connected" from=`+source, 1); err != nil {
 		return err
 	}
 	return t.startClients(ctx)
-}
-
-func (t *trial) sources() (n int) {
-	for _, reads := range []bool{true, t.store, t.exit} {
-		if reads {
-			n++
-		}
-	}
-	return n
 }
 
 // configure writes the bridge's file. Each edition changes the route, so that a reload must restart it.
@@ -158,7 +149,7 @@ func (t *trial) configure() error {
 	}
 	line(true, "name: %s", t.judge.Tag)
 	line(true, "admin: %s", t.admin)
-	line(t.store || t.exit, "data_dir: bridge.data")
+	line(t.hasDataDir(), "data_dir: bridge.data\nquota: 32 MiB") // so that segments come and go
 	line(t.exit, "exits: {stamp: {command: [%q, exit], data: %s, timeout: 3s}}", self, t.judge.Tag)
 	line(true, "endpoints:")
 	for _, e := range t.ends {

@@ -1,0 +1,124 @@
+package main
+
+import (
+	"errors"
+	"io"
+	"net"
+	"os"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/Shopify/toxiproxy/v2/stream"
+	"github.com/Shopify/toxiproxy/v2/toxics"
+)
+
+func dealt(seed uint64, z size) (names []string, messages uint64) {
+	for _, a := range deal(seed, scenarios(), allFaults(), z.faultCount, z.messageCount) {
+		for _, f := range a.faults {
+			names = append(names, f.name)
+		}
+		messages += a.messages
+	}
+	return names, messages
+}
+
+func TestEachRunHasEveryFault(t *testing.T) {
+	for _, z := range []size{sizes()["short"], sizes()["full"]} {
+		for seed := range uint64(20) {
+			names, messages := dealt(seed, z)
+			if again, _ := dealt(seed, z); !slices.Equal(names, again) {
+				t.Fatalf("seed %d deals differently each time", seed)
+			}
+			if len(names) != z.faultCount || messages < z.messageCount {
+				t.Fatalf("seed %d deals %d faults and %d messages", seed, len(names), messages)
+			}
+			for _, f := range allFaults() {
+				if !slices.Contains(names, f.name) {
+					t.Fatalf("seed %d deals no %s", seed, f.name)
+				}
+			}
+		}
+	}
+}
+
+func TestEveryPeerIsAtEachEnd(t *testing.T) {
+	for _, p := range []peer{kafka, artemis, rabbitmq, mosquitto, farBridge, amqpApp, mqttApp, kafkaApp, cmqApp} {
+		for _, store := range []bool{false, true} {
+			from := slices.ContainsFunc(scenarios(), func(s scenario) bool { return s.from == p && s.store == store })
+			to := slices.ContainsFunc(scenarios(), func(s scenario) bool { return s.to == p && s.store == store })
+			if !from || !to && p != kafkaApp { // no route can send to that listener
+				t.Errorf("%s with store %t: a source %t, a target %t", p, store, from, to)
+			}
+		}
+	}
+}
+
+func TestWeather(t *testing.T) {
+	toxics.Register("weather", new(weatherToxic))
+	must := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(err)
+	defer listener.Close()
+	l, err := newLink(map[string]string{"127.0.0.1:0": listener.Addr().String()})
+	must(err)
+	defer l.shut()
+	send := func(conn net.Conn, text string) {
+		_, err := io.WriteString(conn, text)
+		must(err)
+	}
+	expect := func(conn net.Conn, want string) {
+		t.Helper()
+		got := make([]byte, len(want))
+		must(conn.SetReadDeadline(time.Now().Add(30 * time.Second)))
+		if _, err := io.ReadFull(conn, got); string(got) != want {
+			t.Fatalf("read %q, want %q: %v", got, want, err)
+		}
+	}
+	nothing := func(conn net.Conn, within time.Duration, closed bool) {
+		t.Helper()
+		must(conn.SetReadDeadline(time.Now().Add(within)))
+		if n, err := conn.Read(make([]byte, 1)); n > 0 || errors.Is(err, os.ErrDeadlineExceeded) == closed {
+			t.Fatalf("read %d bytes: %v", n, err)
+		}
+	}
+	connect := func() (client, server net.Conn) {
+		client, err := dial(t.Context(), l.proxies[0].Listen)
+		must(err)
+		server, err = listener.Accept()
+		must(err)
+		t.Cleanup(func() { _ = server.Close() })
+		send(client, "up")
+		expect(server, "up")
+		send(server, "down")
+		expect(client, "down")
+		return client, server
+	}
+
+	client, server := connect()
+	l.set(weather{hold: [2]bool{stream.Upstream: true}})
+	send(client, "held")
+	send(server, "passed")
+	expect(client, "passed")
+	nothing(server, 100*time.Millisecond, false)
+	l.set(weather{cut: [2]int{stream.Downstream: 3}})
+	expect(server, "held")
+	send(server, "cut here")
+	expect(client, "cut")
+	nothing(client, 30*time.Second, true)
+
+	l.set(weather{})
+	client, server = connect()
+	l.set(weather{deadBefore: time.Now()})
+	send(client, "lost")
+	must(client.Close())
+	connect()
+	nothing(server, 100*time.Millisecond, false)
+	l.set(weather{})
+	nothing(server, 30*time.Second, true)
+}
