@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 )
 
 // entry is a data description entry as it is written.
@@ -56,7 +57,8 @@ type valueRange struct{ low, high token }
 const renamesLevel, conditionLevel = 66, 88
 
 var (
-	dataName = regexp.MustCompile(`^[\pL\pN_:#@$-]*\pL[\pL\pN_:#@$-]*$`)
+	// dataName is compiled at its first use, since its tables of letters would weigh on every idle process.
+	dataName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[\pL\pN_:#@$-]*\pL[\pL\pN_:#@$-]*$`) })
 	number   = regexp.MustCompile(`^[+-]?(\d+|\d*\.\d+)([Ee][+-]?\d{1,3})?$`)
 	// numbers also matches 1,5: a list, or a number with a decimal comma. Only a rule needs to know, and refuses it.
 	numbers = regexp.MustCompile(`^[+-]?[.,]?\d[\d.,+-]*([Ee][+-]?\d{1,3})?$`)
@@ -106,7 +108,7 @@ func (p *parser) accept(words ...string) bool {
 }
 
 func (p *parser) atName() bool {
-	return dataName.MatchString(p.peek()) && !reserved.MatchString(p.peek())
+	return dataName().MatchString(p.peek()) && !reserved.MatchString(p.peek())
 }
 
 // name reads a name with its qualifiers.

@@ -9,31 +9,50 @@ import (
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
+	"time"
 )
 
-// floor leaves a bridge with a full window well under 64 MiB.
-const floor = 28 << 20
+const (
+	// highestFloor leaves a bridge with a full window well under 64 MiB.
+	highestFloor = 28 << 20
+	// rest is the time between collections at which more room saves nothing worth having.
+	rest = 5 * time.Second
+)
 
-// Keep lets the heap reach the floor, or one and a half times what is live, before each collection.
+// Keep lets the heap reach the floor, or one and a half times what is live, before each collection. The floor follows
+// the rate of allocation, so that the little garbage of an idle program does not pile up to a busy one's size.
 // It does nothing if the user has set GOGC.
 func Keep() {
 	shared.Lock()
 	defer shared.Unlock()
 	shared.paced = true
 	if os.Getenv("GOGC") == "" {
-		pace(floor)
+		paceAfterCollection(reading{}) // from the year 1, so that starting up does not count as being busy
 	}
 }
 
-func pace(floor uint64) {
-	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/stack:bytes"}}
-	metrics.Read(live)
-	debug.SetGCPercent(percent(floor, live[0].Value.Uint64()+live[1].Value.Uint64()))
-	runtime.AddCleanup(new([64]byte), pace, floor) // runs after the next collection
+// reading is how many bytes had been allocated at a time.
+type reading struct {
+	allocated uint64
+	at        time.Time
+}
+
+func pace(last reading) {
+	heap := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/stack:bytes"}, {Name: "/gc/heap/allocs:bytes"}}
+	metrics.Read(heap)
+	now := reading{heap[2].Value.Uint64(), time.Now()}
+	debug.SetGCPercent(percent(floor(now.allocated-last.allocated, now.at.Sub(last.at)), heap[0].Value.Uint64()+heap[1].Value.Uint64()))
+	paceAfterCollection(now)
+}
+
+func paceAfterCollection(last reading) { runtime.AddCleanup(new([64]byte), pace, last) }
+
+func floor(allocated uint64, elapsed time.Duration) uint64 {
+	return uint64(min(float64(allocated)*float64(rest)/float64(max(elapsed, 1)), highestFloor))
 }
 
 func percent(floor, live uint64) int {
 	const least, runtimeFloor = 50, 4 << 20 // the runtime's own floor scales with the percentage
 	most := int(100 * floor / runtimeFloor)
-	return min(max(int(100*floor/max(live, 1))-100, least), most)
+	return max(min(int(100*floor/max(live, 1))-100, most), least)
 }

@@ -1,11 +1,23 @@
 package heapfloor
 
-import "testing"
+import (
+	"testing"
+	"time"
+)
 
 func TestPercent(t *testing.T) {
 	for live, want := range map[uint64]int{0: 800, 1 << 20: 800, 8 << 20: 300, 16 << 20: 100, 30 << 20: 50, 1 << 30: 50} {
 		if got := percent(32<<20, live); got != want {
 			t.Errorf("with %d bytes live: got %d, want %d", live, got, want)
+		}
+	}
+}
+
+func TestOnlyABusyProgramGetsRoom(t *testing.T) {
+	const live = 2 << 20
+	for elapsed, want := range map[time.Duration]int{0: 700, time.Millisecond: 700, time.Second: 125, time.Minute: 50} {
+		if got := percent(floor(1<<20, elapsed), live); got != want {
+			t.Errorf("with a MiB allocated in %v: got %d, want %d", elapsed, got, want)
 		}
 	}
 }
