@@ -2,6 +2,7 @@ package config
 
 import (
 	"crypto/tls"
+	"slices"
 
 	"go.yaml.in/yaml/v3"
 
@@ -71,6 +72,6 @@ func (t *topSettings) all() []any {
 
 // fixed returns the settings that only a restart can change.
 func (t *topSettings) fixed() []setting {
-	known := byName(settings(t.all()...))
-	return append(settings(&t.disk, &t.tracing), known["name"], known["instance"], known["admin"])
+	all := append(settings(&t.bridge, &t.disk, &t.tracing), byName(settings(&t.admin))["admin"])
+	return slices.DeleteFunc(all, func(s setting) bool { return s.name == "drain_timeout" })
 }

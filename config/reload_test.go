@@ -201,6 +201,21 @@ func TestOnlyWhatChangedRestarts(t *testing.T) {
 	echo("x")
 }
 
+func TestAChangedCopybookRestartsItsRoute(t *testing.T) {
+	v := newLive(t)
+	text := edited(twoRoutes, "max_in_flight: 5", "convert: {copybook: book, to: json}")
+	v.write("book", "       01 R.\n          05 OLD PIC X.\n")
+	v.write("c.yaml", text)
+	v.run(false)
+	echo := v.echo(v.dial("cmq", nil))
+	v.write("book", "       01 R.\n          05 NEW PIC")
+	v.change(text, "reload failed")
+	echo(`{"OLD":"x"}`)
+	v.write("book", "       01 R.\n          05 NEW PIC X.\n")
+	v.change(text, "restarted=[main]")
+	echo(`{"NEW":"x"}`)
+}
+
 func TestABadFileChangesNothing(t *testing.T) {
 	v := newLive(t)
 	v.write("c.yaml", twoRoutes)
