@@ -41,11 +41,11 @@ type binding struct {
 
 // run reads the source, whenever that falls to this replica, until ctx ends or the source does.
 func (c *consumer) run(ctx context.Context) (err error) {
-	c.show(Starting, nil)
 	defer func() { c.show(Stopped, err) }()
 	if c.standby != nil {
 		return c.standby.serve(ctx, c)
 	}
+	c.show(Starting, nil)
 	return c.read(ctx, context.Background())
 }
 

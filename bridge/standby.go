@@ -71,6 +71,7 @@ func (s *standby) serve(ctx context.Context, c *consumer) error {
 		return nil
 	}
 	defer close(s.ended)
+	s.show(Starting, nil)
 	if s.elector != nil {
 		return s.stand(ctx)
 	}

@@ -18,12 +18,16 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/crossmq/crossmq/adapters/kafka"
+	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/conformance/lab"
+	"github.com/crossmq/crossmq/internal/netx"
 )
 
 const (
-	replicaLeads   = "this replica leads"
+	replicaLeads   = `msg="this replica leads"`
 	replicaStands  = "this replica stands by"
+	replicaYields  = "this replica leads no more"
 	replicaSession = "session_timeout=4s"
 )
 
@@ -275,7 +279,7 @@ func TestReplicasStandBy(t *testing.T) {
 		first := replicaUp(t, config, "c", "source connected")
 		second := replicaUp(t, config, "a", replicaStands)
 		third := replicaUp(t, config, "b", replicaStands)
-		if log := first.Log(); strings.Count(log, replicaLeads) != 1 || strings.Contains(log, "leads no more") {
+		if log := first.Log(); strings.Count(log, replicaLeads) != 1 || strings.Contains(log, replicaYields) {
 			t.Fatal("the newcomers unseated the leader")
 		}
 
@@ -310,13 +314,65 @@ func TestReplicasFenceALeaderThatWakes(t *testing.T) {
 	a.signal(syscall.SIGCONT)
 	a.WaitLog(replicaStands, 1)
 	progress()
-	if strings.Contains(b.Log(), "leads no more") {
+	if strings.Contains(b.Log(), replicaYields) {
 		t.Error("the old leader unseated the new")
 	}
 	b.Kill()
 	a.WaitLog(replicaLeads, 2)
 	progress()
 	kafkaOnce(t, out, stop())
+}
+
+// The source is one MQTT session, so two leaders would take it from each other.
+func TestReplicasLeaderYieldsWhenCutOffOrFrozen(t *testing.T) {
+	t.Parallel()
+	l := lab.Get(t)
+	source, in := suiteBroker{listener: l.MQTT}, lab.Name("in")
+	config, reader := replicaRoute(t, source, in)
+	config += "    replicas: one\n"
+	forwards := func(instance string, first int) {
+		t.Helper()
+		source.put(t, in, numbered(first, first+99)...)
+		if by, _ := replicaTally(reader, first, first+99); by[instance] != 100 {
+			t.Fatalf("shares %v, want all by %s", by, instance)
+		}
+	}
+	votes, proxy := suiteBroker{listener: l.Kafka}.through(t)
+	a := replicaUp(t, strings.Replace(config, l.Kafka, votes.listener, 1), "a", "source connected")
+	b := replicaUp(t, config, "b", replicaStands)
+	forwards("a", 1)
+	proxy.stallAfter(1)()
+	b.WaitLog(replicaLeads, 1)
+	if !strings.Contains(a.Log(), replicaYields) {
+		t.Fatal("there are two leaders")
+	}
+	forwards("b", 101)
+
+	proxy.cut()
+	a.WaitLog(replicaStands, 1)
+	b.signal(syscall.SIGSTOP)
+	a.WaitConnected(2)
+	b.signal(syscall.SIGCONT)
+	b.WaitLog(replicaStands, 2)
+	forwards("a", 201)
+	if strings.Contains(a.Log(), "source is down") {
+		t.Error("the session was taken from a leader")
+	}
+}
+
+func TestReplicasLagGrowsWhileTheRouteIsStuck(t *testing.T) {
+	t.Parallel()
+	in := kafkaTopic(t, 12, nil)
+	endpoint, err := kafka.New(netx.Peer{Hosts: []string{lab.Addr(lab.Get(t).Kafka)}}, kafka.Defaults())
+	mustSucceed(t, err)
+	source, err := endpoint.OpenSource(t.Context(), bridge.Subscription{Address: in, ID: lab.Name("lag")})
+	mustSucceed(t, err)
+	defer func() { mustSucceed(t, source.Close(t.Context())) }()
+	producer := kafkaClient(t, kgo.DefaultProduceTopic(in))
+	for lag := int64(1); lag <= 3; lag++ {
+		mustSucceed(t, producer.ProduceSync(t.Context(), kgo.KeyStringRecord(fmt.Sprint(lag), "")).FirstErr())
+		replicaEventually(t, fmt.Sprint("a lag of ", lag), func() bool { return source.(bridge.Lagger).Lag() == lag })
+	}
 }
 
 // What one replica writes, another may read back.
