@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/crossmq/crossmq/bridge"
@@ -16,8 +17,30 @@ import (
 	"github.com/crossmq/crossmq/message"
 )
 
-// viewPace spares a browser, and the bridge that decodes for it, on a busy route.
-const viewPace = 10 * time.Millisecond
+// viewedPerSecond is how many messages the console's tap follows. More would be unreadable, and costly to decode.
+const viewedPerSecond = 5
+
+// sampler is a selector that takes a few of the matching messages each second, and counts the rest.
+type sampler struct {
+	only                  bridge.Selector // or nil
+	second, taken, missed atomic.Int64
+}
+
+func (s *sampler) Match(m *message.Message) bool {
+	if s.only != nil && !s.only.Match(m) {
+		return false
+	}
+	if now := time.Now().Unix(); s.second.Swap(now) != now {
+		s.taken.Store(0)
+	}
+	if s.taken.Add(1) > viewedPerSecond {
+		s.missed.Add(1)
+		return false
+	}
+	return true
+}
+
+func (*sampler) Portable() (string, bool) { return "", false }
 
 // shown is a message with its circumstances: a line of a tap, or what the console gets for a dead letter.
 type shown struct {
@@ -113,6 +136,10 @@ func (o *Operator) tap(ctx context.Context, c Command, out io.Writer) error {
 		}
 		only = compiled
 	}
+	sample := &sampler{only: only}
+	if c.View {
+		only = sample
+	}
 	tap, err := o.Bridge.Tap(c.Subject, only)
 	if err != nil {
 		return err
@@ -122,10 +149,8 @@ func (o *Operator) tap(ctx context.Context, c Command, out io.Writer) error {
 	for lines := 0; err == nil && (c.Limit == 0 || lines < c.Limit); lines++ {
 		var s bridge.Sighting
 		if s, err = tap.Next(ctx); err == nil {
+			s.Missed += sample.missed.Swap(0)
 			err = writeJSON(out, showSighting(s, c.View))
-		}
-		if c.View {
-			time.Sleep(viewPace)
 		}
 	}
 	if errors.Is(err, context.Canceled) {

@@ -27,7 +27,8 @@ type Operator struct {
 	// Channels are those of the native listeners. Without a data directory they last as long as the process.
 	Channels *native.Channels
 
-	reload atomic.Pointer[reload]
+	reload   atomic.Pointer[reload]
+	draining atomic.Bool
 }
 
 // Store returns the open data directory, or nil if there is none.

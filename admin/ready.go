@@ -22,6 +22,9 @@ func (r *routeReport) ready(diskWorks bool) bool {
 	}
 }
 
+// Draining makes the bridge not ready, from the moment that it is told to stop. It is safe for concurrent use.
+func (o *Operator) Draining() { o.draining.Store(true) }
+
 // readiness answers for the bridge, which is ready if any route is, or for the route that the query names.
 // Anyone may ask, so it gives states and leaves their causes, which name hosts and files, to status.
 func (o *Operator) readiness(w http.ResponseWriter, request *http.Request) {
@@ -31,9 +34,13 @@ func (o *Operator) readiness(w http.ResponseWriter, request *http.Request) {
 		return
 	}
 	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
-	if r.Ready {
+	switch {
+	case r.Ready:
 		fmt.Fprintln(w, "ready")
-	} else {
+	case r.Draining:
+		w.WriteHeader(http.StatusServiceUnavailable)
+		fmt.Fprintln(w, "not ready: the bridge is stopping")
+	default:
 		w.WriteHeader(http.StatusServiceUnavailable)
 		fmt.Fprintln(w, "not ready: no route can take messages; crossmq status gives the causes")
 	}

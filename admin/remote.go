@@ -80,8 +80,12 @@ func (r Remote) line() (l line, err error) {
 			return l, err
 		}
 	}
-	if l.token, _, err = firstToken(r.tokenPlaces(address, own), tokenPlace.read); errors.Is(err, errNoToken) {
-		err = fmt.Errorf("%w\nif the bridge has run, be its user, or give --token-file or %s", err, TokenVariable)
+	l.token, _, err = firstToken(r.tokenPlaces(address, own), tokenPlace.read)
+	if err != nil && r.GivenToken == "" && os.Getenv(TokenVariable) != "" { // the configuration's file is not for this user
+		l.token, _, err = firstToken(nil, tokenPlace.read)
+	}
+	if errors.Is(err, errNoToken) {
+		err = fmt.Errorf("%w\na bridge makes it at its first start: run this as that bridge's user, or give --token-file or %s", err, TokenVariable)
 	}
 	return l, err
 }

@@ -156,6 +156,7 @@ func TestAGivenTokenFile(t *testing.T) {
 	refused(t, s.Reload(s.options), "16 to 512")
 	t.Setenv(TokenVariable, "0123456789abcdef")
 	check(t, reach(t, Remote{URL: s.URL()}))
+	check(t, reach(t, remote))
 }
 
 func TestThisMachinesTokenIsNotOfferedToAnother(t *testing.T) {
@@ -204,6 +205,14 @@ func TestBadCommandsAreRefused(t *testing.T) {
 		"too large": {Name: "tap", Selector: strings.Repeat("x", maxCommand)},
 	} {
 		refused(t, remote.Do(t.Context(), c, io.Discard, quiet), want)
+	}
+}
+
+func TestAStoppingBridgeSaysSo(t *testing.T) {
+	o, w := routeless(t), httptest.NewRecorder()
+	o.Draining()
+	if o.readiness(w, httptest.NewRequest(http.MethodGet, "/readyz", nil)); w.Code != http.StatusServiceUnavailable || !strings.Contains(w.Body.String(), "stopping") {
+		t.Errorf("got %d %s", w.Code, w.Body)
 	}
 }
 

@@ -21,6 +21,7 @@ type report struct {
 	Instance  string        `json:"instance,omitempty"`
 	Time      time.Time     `json:"time"`
 	Ready     bool          `json:"ready"`
+	Draining  bool          `json:"draining,omitempty"`
 	DiskError string        `json:"disk_error,omitempty"`
 	Reload    *reload       `json:"reload,omitempty"`
 	Routes    []routeReport `json:"routes"`
@@ -78,7 +79,7 @@ func (o *Operator) Reloaded(err error) {
 
 // report covers one route, or all if it is given no name. It neither syncs nor waits for a route.
 func (o *Operator) report(route string) (report, error) {
-	r := report{Name: o.Bridge.Name, Instance: o.Bridge.Instance, Time: time.Now(), Reload: o.reload.Load()}
+	r := report{Name: o.Bridge.Name, Instance: o.Bridge.Instance, Time: time.Now(), Reload: o.reload.Load(), Draining: o.draining.Load()}
 	depths := map[string]int64{}
 	if o.Disk != nil {
 		if err := diskTrouble(o.Disk.Store()); err != nil {
@@ -92,7 +93,7 @@ func (o *Operator) report(route string) (report, error) {
 		if s.Name == cmp.Or(route, s.Name) {
 			described := reportRoute(s, depths)
 			described.Stuck = s.State != bridge.Running && s.InFlight > 0
-			described.Ready = described.ready(r.DiskError == "")
+			described.Ready = !r.Draining && described.ready(r.DiskError == "")
 			r.Routes = append(r.Routes, described)
 		}
 	}
@@ -166,6 +167,9 @@ func (r *report) notes() (notes []string) {
 	}
 	if r.Reload != nil && r.Reload.Error != "" {
 		note("The reload %s ago failed: %s", r.age(r.Reload.Time), r.Reload.Error)
+	}
+	if r.Draining {
+		note("The bridge is stopping, and delivers what it has taken.")
 	}
 	if r.DiskError != "" {
 		note("The disk takes no messages: %s", r.DiskError)

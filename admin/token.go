@@ -146,7 +146,10 @@ func firstToken(places []tokenPlace, get func(tokenPlace) (string, error)) (toke
 		if place.given {
 			return "", "", failure
 		}
-		err = fmt.Errorf("%w; %w", err, failure)
+		if cause, ok := errors.AsType[*fs.PathError](failure); ok {
+			failure = fmt.Errorf("%s: %w", place.path, cause.Err)
+		}
+		err = fmt.Errorf("%w\n  %w", err, failure)
 	}
 	return "", "", err
 }

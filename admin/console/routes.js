@@ -34,6 +34,7 @@ class Row {
   since = element("span", "muted grow clip");
   rate = element("span", "pill");
   queued = element("span", "pill warn");
+  dead = element("span", "pill bad");
   cause = element("p", "cause clip");
   line = document.createElementNS("http://www.w3.org/2000/svg", "polyline");
 
@@ -48,7 +49,7 @@ class Row {
     this.link = element(
       "a",
       "",
-      element("div", "bar", element("strong", "clip", route.name), this.state, this.since, spark),
+      element("div", "bar", element("strong", "clip", route.name), this.state, this.since, this.dead, spark),
       element("div", "flow", nodeOf(route.from), element("div", "wire", this.queued, this.rate), element("div", "", ...route.to.map(nodeOf))),
       this.cause,
     );
@@ -83,6 +84,7 @@ class Row {
     setText(this.since, `for ${between(route.since, now)}`);
     setText(this.rate, rate === undefined ? "…/s" : `${count(Math.round(rate))}/s`);
     show(this.queued, route.queued ? `${count(route.queued)} on disk` : "");
+    show(this.dead, route.counts.dead_letters ? `${count(route.counts.dead_letters)} dead-lettered` : "");
     show(this.cause, route.cause);
   }
 }

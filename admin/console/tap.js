@@ -65,10 +65,10 @@ async function start() {
       // What is being read stays where it is.
       const reading = list.querySelector(".entry[open]") !== null;
       const held = reading && !list.querySelector(`[data-id="${Number(sighting.id)}"]`);
-      missed += (sighting.missed ?? 0) + Number(held);
+      missed += (sighting.missed ?? 0) + Number(held && /^(received|read from disk)$/.test(sighting.point ?? ""));
       if (!held) add(sighting);
       const note = reading ? "New messages are not shown while one is open." : "Live, with the newest message on top.";
-      setText(byId("tap-note"), missed ? `${note} ${count(missed)} lines passed over.` : note);
+      setText(byId("tap-note"), missed ? `${note} ${count(missed)} passed over.` : note);
     }
     stop("The bridge ended the tap.");
   } catch (error) {
