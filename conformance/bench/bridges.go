@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"strings"
 
@@ -13,6 +14,7 @@ type bridge struct {
 	command []string // the configuration file's path follows
 	env     []string
 	config  func(p pair, from, to string) string
+	prepare func(context.Context, *trial) error // if set, it runs just before the program starts
 }
 
 // crossmq runs on its default settings.

@@ -22,7 +22,7 @@ type options struct {
 	pairs, backlogPair         string
 	repeats, messages, backlog int
 	mqttListener, amqpListener bool
-	native                     int
+	native, operations         int
 	alone, micro, mainframe    bool
 }
 
@@ -40,6 +40,7 @@ func main() {
 	flag.BoolVar(&o.mqttListener, "mqtt-listener", true, "compare the MQTT listener with Mosquitto, and measure its idle connections")
 	flag.BoolVar(&o.amqpListener, "amqp-listener", true, "compare the AMQP listener with RabbitMQ")
 	flag.BoolVar(&o.mainframe, "mainframe", true, "measure convert beside iconv, and on 2 GiB of records")
+	flag.IntVar(&o.operations, "operations", 21, "rounds that measure the cost of metrics and taps, and a sidecar's memory and start; 0 leaves them out")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := run(ctx, o)
@@ -104,6 +105,11 @@ func run(ctx context.Context, o options) error {
 	if o.requests > 0 {
 		if err := compareReplies(ctx, l, binary, o.repeats, o.requests); err != nil {
 			return err
+		}
+	}
+	if o.operations > 0 {
+		if err := measureOperations(ctx, l, bridges, o); err != nil {
+			return fmt.Errorf("operations: %w", err)
 		}
 	}
 	if o.mainframe {

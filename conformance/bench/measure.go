@@ -24,20 +24,30 @@ type result struct {
 
 func (r result) rate() float64 { return float64(r.messages) / r.elapsed.Seconds() }
 
+// cost is the CPU time of one message, in microseconds.
+func (r result) cost() float64 { return float64(r.cpu.Nanoseconds()) / 1e3 / float64(r.messages) }
+
 // measure pauses a connected bridge, loads n messages, and times it from its resumption.
 func measure(ctx context.Context, b bridge, p pair, n int) (r result, err error) {
 	err = withTrial(ctx, b, p, p, n, func(ctx context.Context, t *trial) error {
 		if err := t.connect(ctx); err != nil {
 			return err
 		}
-		if err := errors.Join(t.process.Signal(syscall.SIGSTOP), p.from.load(ctx, t.in, 1, n)); err != nil {
+		if err := t.pileUp(ctx, n); err != nil {
 			return err
 		}
-		r, err = t.drain(ctx, func() error { return t.process.Signal(syscall.SIGCONT) })
+		r, err = t.drain(ctx, t.resume)
 		return err
 	})
 	return r, err
 }
+
+// pileUp pauses the bridge, and loads n messages for it to find when it resumes.
+func (t *trial) pileUp(ctx context.Context, n int) error {
+	return errors.Join(t.process.Signal(syscall.SIGSTOP), t.from.load(ctx, t.in, 1, n))
+}
+
+func (t *trial) resume() error { return t.process.Signal(syscall.SIGCONT) }
 
 // drain calls release, and measures until the last message is verified.
 func (t *trial) drain(ctx context.Context, release func() error) (result, error) {

@@ -11,12 +11,11 @@ const tableHead = `| Route | Bridge | Messages | CPU µs/msg (range) | CPU ÷ Be
 
 // printRows shows medians, but the worst run's memory, order, headers and duplicates.
 func printRows(p pair, bridges []bridge, results [][]result) {
-	cpu := func(r result) float64 { return float64(r.cpu.Nanoseconds()) / 1e3 / float64(r.messages) }
 	for i, runs := range results {
-		costs, last := sorted(runs, cpu), len(runs)-1
+		costs, last := sorted(runs, result.cost), len(runs)-1
 		ratio, order := "", "kept"
 		if i == 0 && len(results) > 1 {
-			ratio = fmt.Sprintf("%.2f", median(costs)/median(sorted(results[1], cpu)))
+			ratio = fmt.Sprintf("%.2f", median(costs)/median(sorted(results[1], result.cost)))
 		}
 		if late := sorted(runs, func(r result) float64 { return float64(r.late) / float64(r.messages) })[last]; late > 0 {
 			order = fmt.Sprintf("no, %.2g%% late", 100*late)
@@ -31,7 +30,7 @@ func printRows(p pair, bridges []bridge, results [][]result) {
 	}
 }
 
-func sorted(runs []result, figure func(result) float64) []float64 {
+func sorted[Run any](runs []Run, figure func(Run) float64) []float64 {
 	var figures []float64
 	for _, r := range runs {
 		figures = append(figures, figure(r))

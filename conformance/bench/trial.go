@@ -23,7 +23,9 @@ type trial struct {
 	pair
 	in, out  string
 	verifier *verifier
+	config   string // the file's path
 	process  *os.Process
+	started  time.Time
 }
 
 // withTrial sets up a trial of n messages, runs act, and removes all that it
@@ -45,8 +47,8 @@ func withTrial(ctx context.Context, b bridge, p, seen pair, n int, act func(cont
 		return err
 	}
 	defer os.RemoveAll(dir)
-	config := filepath.Join(dir, "config.yaml")
-	if err := os.WriteFile(config, []byte(b.config(seen, t.in, t.out)), 0o600); err != nil {
+	t.config = filepath.Join(dir, "config.yaml")
+	if err := os.WriteFile(t.config, []byte(b.config(seen, t.in, t.out)), 0o600); err != nil {
 		return err
 	}
 
@@ -70,8 +72,14 @@ func withTrial(ctx context.Context, b bridge, p, seen pair, n int, act func(cont
 	if err := await(ctx, subscribed); err != nil {
 		return err
 	}
-	cmd := exec.CommandContext(ctx, b.command[0], slices.Concat(b.command[1:], []string{config})...)
+	if b.prepare != nil {
+		if err := b.prepare(ctx, t); err != nil {
+			return err
+		}
+	}
+	cmd := exec.CommandContext(ctx, b.command[0], slices.Concat(b.command[1:], []string{t.config})...)
 	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), b.env...), &log, &log
+	t.started = time.Now()
 	if err := cmd.Start(); err != nil {
 		return err
 	}
@@ -112,12 +120,14 @@ func (t *trial) cpu() (time.Duration, error) {
 }
 
 // peakMiB returns the most resident memory that the bridge has had.
-func (t *trial) peakMiB() (float64, error) {
+func (t *trial) peakMiB() (float64, error) { return t.statusMiB("VmHWM:") }
+
+func (t *trial) statusMiB(field string) (float64, error) {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", t.process.Pid))
 	if err != nil {
 		return 0, err
 	}
-	_, figure, _ := strings.Cut(string(status), "VmHWM:")
+	_, figure, _ := strings.Cut(string(status), field)
 	var kib float64
 	_, err = fmt.Sscan(figure, &kib)
 	return kib / 1024, err
