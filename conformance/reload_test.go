@@ -32,6 +32,7 @@ import (
 
 // reloadConfig takes a client of each listener through a broker, and back to one subscriber of the MQTT listener.
 // Each word in braces is changed in its turn. The routes named still never change.
+// Narrow windows on the way in keep messages waiting at the listeners whenever a reload comes.
 const reloadConfig = `name: NAME
 admin: 127.0.0.1:ADMIN_PORT
 data_dir: data
@@ -50,9 +51,9 @@ endpoints:
 exits:
   mask: {command: ["MASK"], data: "card{exit}"}
 routes:
-  mqtt-in: {from: "mqtt:in/{filter}", to: "artemis:NAME.mqtt"}
+  mqtt-in: {from: "mqtt:in/{filter}", to: "artemis:NAME.mqtt", max_in_flight: 3}
   mqtt-out: {from: "artemis:NAME.mqtt", to: "mqtt:out/mqtt"}
-  amqp-in: {from: "amqp:in", to: "rabbitmq:NAME", exits: [mask]}
+  amqp-in: {from: "amqp:in", to: "rabbitmq:NAME", exits: [mask], max_in_flight: 3}
   amqp-out: {from: "rabbitmq:NAME", to: "mqtt:out/amqp", max_in_flight: {routes-out}}
   kafka-in: {from: "kafka:in", to: "mosquitto:NAME", store: true, max_in_flight: {routes-in}}
   kafka-out: {from: "mosquitto:NAME", to: "mqtt:out/kafka", max_in_flight: {routes-out}}
@@ -72,8 +73,11 @@ func reloadEdition(base string, n int) string {
 	for i, word := range reloadChanges {
 		times := (n + len(reloadChanges) - 1 - i) / len(reloadChanges)
 		value := strconv.Itoa(50 + times)
-		if word == "filter" {
+		switch word {
+		case "filter":
 			value = []string{"+", "#"}[times%2]
+		case "routes-in":
+			value = []string{"3", "4"}[times%2]
 		}
 		base = strings.ReplaceAll(base, "{"+word+"}", value)
 	}
@@ -88,8 +92,8 @@ type reloadStream struct {
 
 // flow keeps up to 300 messages on their way until ctx ends.
 func (s *reloadStream) flow(ctx context.Context) error {
-	for ; ctx.Err() == nil; time.Sleep(5 * time.Millisecond) {
-		for i := 0; i < 10 && s.sent.Load()-s.highest.Load() < 300; i++ {
+	for ; ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
+		for i := 0; i < 50 && s.sent.Load()-s.highest.Load() < 300; i++ {
 			if err := s.send(strconv.AppendInt(nil, s.sent.Add(1), 10)); err != nil {
 				return err
 			}
