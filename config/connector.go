@@ -49,6 +49,9 @@ func (l *loader) addServerList(name string, urls, settings *yaml.Node) error {
 	options, setup := servers.Defaults(), servers.Setup{}
 	var locations []string
 	var kind *protocol
+	if n := len(items(urls)); n > servers.MaxServers {
+		return l.errorf(urls, "%s: a list has 1 to %d servers, and this one has %d", name, servers.MaxServers, n)
+	}
 	for _, at := range items(urls) {
 		remote, query, err := listedURL(at)
 		if err != nil {
