@@ -45,7 +45,7 @@ func Build(path string, changes ...Change) error {
 	if path, err = filepath.Abs(path); err != nil {
 		return err
 	}
-	build := exec.Command("go", "build", "-overlay", overlay, "-o", path, "./cmd/crossmq")
+	build := exec.Command("go", "build", "-tags", "grpcnotrace", "-overlay", overlay, "-o", path, "./cmd/crossmq")
 	build.Dir, build.Env = root, append(os.Environ(), "CGO_ENABLED=0")
 	if out, err := build.CombinedOutput(); err != nil {
 		return fmt.Errorf("building a variant of crossmq: %w\n%s", err, out)
