@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -44,7 +45,7 @@ func (o *Operator) answer(w http.ResponseWriter, r *http.Request) {
 	var c Command
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxCommand))
 	if err == nil {
-		err = json.Unmarshal(body, &c)
+		err = cmp.Or(json.Unmarshal(body, &c), c.check())
 	}
 	if err == nil {
 		err = o.do(r.Context(), c, out)

@@ -62,6 +62,13 @@ type Command struct {
 	Next     uint64
 }
 
+func (c *Command) check() error {
+	if c.Limit < 0 {
+		return errors.New("the count cannot be negative")
+	}
+	return nil
+}
+
 // Open opens the data directory for a running bridge, reports messages that no route will take,
 // and answers commands until it is closed.
 func (o *Operator) Open(ctx context.Context, log *slog.Logger) (closeDisk func() error, err error) {
@@ -97,6 +104,9 @@ func (o *Operator) Do(ctx context.Context, c Command, out io.Writer, log *slog.L
 	if o.Disk == nil {
 		return errNoDisk
 	}
+	if err := c.check(); err != nil {
+		return err
+	}
 	// Opening would make a mistyped folder a data directory, and show it as empty.
 	if _, err := os.Stat(filepath.Join(o.DataDir, store.FormatFile)); err != nil {
 		return fmt.Errorf("no bridge has run with the data_dir %s: %w", o.DataDir, err)
@@ -111,9 +121,6 @@ func (o *Operator) Do(ctx context.Context, c Command, out io.Writer, log *slog.L
 }
 
 func (o *Operator) do(ctx context.Context, c Command, out io.Writer) error {
-	if c.Limit < 0 {
-		return errors.New("the count cannot be negative")
-	}
 	if o.Disk == nil && strings.HasPrefix(c.Name, "queue ") {
 		return errNoDisk
 	}

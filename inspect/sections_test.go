@@ -36,8 +36,8 @@ func TestSectionsDecodeHeadersWhereverTheyAre(t *testing.T) {
 	}
 	for want, m := range map[string]*message.Message{
 		"MQMD, as an mq envelope would have it\n": &plain,
-		"CCSID 37\nHi\n":                          &decoded,
-		"Body: bytes":                             {Body: message.Binary(form)},
+		"CCSID 37\nHi\n": &decoded,
+		"Body: bytes":    {Body: message.Binary(form)},
 	} {
 		text := sectionText(m)
 		for _, want := range []string{want, "MQMT_DATAGRAM", "<region>north</region>"} {
