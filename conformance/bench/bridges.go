@@ -3,82 +3,107 @@ package main
 import (
 	"context"
 	"fmt"
-	"strings"
+	"os"
+	"os/exec"
+	"path/filepath"
 
 	"github.com/crossmq/crossmq/conformance/lab"
+)
+
+// role says which targets a bridge's figures count for.
+type role int
+
+const (
+	subject     role = iota // crossmq
+	atLeastOnce             // crossmq, beside its own exactly_once
+	translator              // a peer that joins different protocols
+	sameKind                // a peer for one protocol: a broker's own bridge, or beside a listener the broker
+	floor                   // the bare loop
+	ceiling                 // no bridge
 )
 
 // bridge is a program under test.
 type bridge struct {
 	name    string
-	command []string // the configuration file's path follows
+	role    role
+	command []string // the configuration file's path follows; nil for no bridge
 	env     []string
-	config  func(p pair, from, to string) string
-	prepare func(context.Context, *trial) error // if set, it runs just before the program starts
+	config  func(*trial) string
+	prepare func(context.Context, *trial) error // if set, it runs just before config and the program
+	broker  process                             // with no bridge, what is measured in its place
+	warm    int                                 // the size of a plain round that is not counted, for a compiler at run time
 }
 
-// crossmq runs on its default settings.
+func (b bridge) warmUp(c cell) int {
+	if b.warm == 0 {
+		return 0
+	}
+	c.paced = false
+	return c.messages(b.warm)
+}
+
+// crossmq runs on its default settings, but for what the cell asks.
 func crossmq(path string) bridge {
-	config := func(p pair, from, to string) string {
-		return fmt.Sprintf(`name: %s
-endpoints:
-  source: {connect: %q}
-  target: {connect: %q}
-routes:
-  route: {from: "source:%s", to: "target:%s"}
-`, from, p.from.url, p.to.url, from, to)
-	}
-	return bridge{name: "crossmq", command: []string{path, "run", "-c"}, config: config}
+	return bridge{name: "crossmq", command: []string{path, "run", "-c"}, config: crossmqConfig, prepare: crossmqFiles}
 }
 
-// bento runs on the settings that cost it least in our trials.
-func bento(path string) bridge {
-	config := func(p pair, from, to string) string {
-		threads := -1 // one for each core
-		if p.to.name == kafka {
-			threads = 1
-		}
-		return fmt.Sprintf("http: {enabled: false}\nlogger: {level: warn}\npipeline: {threads: %d}\ninput: {%s}\noutput: {%s}\n",
-			threads, bentoInput(p, from), bentoOutput(p, to))
+func crossmqConfig(t *trial) string {
+	c := t.cell
+	config, route := "name: "+t.in+"\n", ""
+	if c.store || c.once && c.from != (end{protocol: kafka}) {
+		config += "data_dir: data\n"
 	}
-	return bridge{name: "Bento, tuned", command: []string{path, "-c"}, env: []string{"GOGC=400"}, config: config}
+	if c.store {
+		route += ", store: true"
+	}
+	if c.once {
+		route += ", delivery: exactly_once"
+	}
+	if c.exit {
+		config += "exits:\n  edit: {command: [./edit], data: property}\n"
+		route += ", exits: [edit]"
+	}
+	route += map[form]string{ebcdicText: ", convert: {from_ccsid: 37}", record: ", convert: {from_ccsid: 37, copybook: record.cpy, to: json}"}[c.form]
+	config += fmt.Sprintf("endpoints:\n  source: %s\n  target: %s\nroutes:\n", t.endpoint(t.from), t.endpoint(t.to))
+	targets, name := c.addresses(t.to.inlet+t.out), c.addresses("route")
+	for i, source := range c.addresses(t.in) {
+		config += fmt.Sprintf("  %s: {from: \"source:%s\", to: \"target:%s\"%s}\n", name[i], source, targets[i], route)
+	}
+	return config
 }
 
-const bentoKafkaBatching = "batching: {count: 500, period: 5ms}"
-
-func bentoInput(p pair, address string) string {
-	addr := lab.Addr(p.from.url)
-	switch p.from.name {
-	case mqtt:
-		return fmt.Sprintf(`mqtt: {urls: ["tcp://%s"], topics: [%s], client_id: %[2]s, clean_session: false}`, addr, address)
-	case amqp1:
-		return fmt.Sprintf(`amqp_1: {urls: [%q], sasl: {mechanism: anonymous}, source_address: /queues/%s, credit: 1024}`, p.from.url, address)
+func (t *trial) endpoint(p place) string {
+	switch {
+	case p.listener:
+		return t.listenerSettings(p.url)
+	case p.secure() && p.protocol == kafka:
+		return fmt.Sprintf("{connect: %q, tls: {ca: %q, cert: %q, key: %q}}", p.url, t.lab.CA, t.lab.ClientCert, t.lab.ClientKey)
+	case p.secure():
+		return fmt.Sprintf("{connect: %q, tls: {ca: %q}}", p.url, t.lab.CA)
 	}
-	batching := "batching: {count: 100, period: 1ms}"
-	if p.to.name == kafka {
-		batching = bentoKafkaBatching
-	}
-	return fmt.Sprintf(`kafka_franz: {seed_brokers: [%q], topics: [%s], consumer_group: %[2]s, checkpoint_limit: 8192, %s}`, addr, address, batching)
+	return fmt.Sprintf("{connect: %q}", p.url)
 }
 
-func bentoOutput(p pair, address string) string {
-	addr := lab.Addr(p.to.url)
-	switch p.to.name {
-	case mqtt:
-		return fmt.Sprintf(`mqtt: {urls: ["tcp://%s"], topic: %s, client_id: %[2]s}`, addr, address)
-	case amqp1:
-		var properties []string
-		for _, name := range headerNames {
-			properties = append(properties, fmt.Sprintf(`%q: @%[1]s`, name))
-		}
-		// Metadata that is not excluded becomes annotations, which RabbitMQ refuses.
-		return fmt.Sprintf(`amqp_1: {urls: [%q], sasl: {mechanism: anonymous}, target_address: /queues/%s, `+
-			`metadata: {exclude_prefixes: [""]}, application_properties_map: 'root = {%s}'}`, p.to.url, address, strings.Join(properties, ", "))
+// crossmqFiles provides the copybook, and the exit, which sets a property.
+func crossmqFiles(ctx context.Context, t *trial) error {
+	if _, err := t.write("record.cpy", recordCopybook); err != nil || !t.cell.exit {
+		return err
 	}
-	batching := ", " + bentoKafkaBatching
-	if p.from.name == kafka {
-		batching = "" // the input has made the batches
+	program, err := build(ctx, ".", "./exits/host/testdata/edit", "bench-exit")
+	if err != nil {
+		return err
 	}
-	return fmt.Sprintf(`kafka_franz: {seed_brokers: [%q], topic: %s, metadata: {include_prefixes: [h]}, max_in_flight: 1, compression: none%s}`,
-		addr, address, batching)
+	return os.Symlink(program, filepath.Join(t.dir, "edit"))
+}
+
+// build compiles a program of one of the checkout's modules into bin, and returns its path.
+func build(ctx context.Context, module, program, name string) (string, error) {
+	root, err := lab.Root()
+	if err != nil {
+		return "", err
+	}
+	path := filepath.Join(root, "bin", name)
+	cmd := exec.CommandContext(ctx, "go", "build", "-o", path, program)
+	cmd.Dir, cmd.Stderr = filepath.Join(root, module), os.Stderr
+	return path, cmd.Run()
 }

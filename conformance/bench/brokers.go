@@ -1,234 +1,137 @@
 package main
 
 import (
-	"bufio"
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
-	"slices"
-
-	"github.com/Azure/go-amqp"
-	"github.com/eclipse/paho.golang/packets"
-	"github.com/eclipse/paho.golang/paho"
-	"github.com/twmb/franz-go/pkg/kgo"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
 
 	"github.com/crossmq/crossmq/conformance/lab"
 )
 
-// broker is one of the lab's brokers, with the clients that load and read it.
-type broker struct {
-	name, url string
+// place is one end of a trial: a broker, or a listener of the bridge.
+type place struct {
+	end
 	client
-	// create and remove are nil if addresses need no making.
-	create, remove func(ctx context.Context, address string) error
+	url   string // as the bridge is told it
+	inlet string // goes before an address that is written to
 }
 
-type client interface {
-	// load sends messages first to last, and blocks until the broker has them all.
-	load(ctx context.Context, address string, first, last int) error
-	// watch hands each message to v until ctx ends. It calls subscribed once it can miss none.
-	watch(ctx context.Context, address string, v *verifier, subscribed func()) error
-}
-
-// The names of the brokers.
-const (
-	kafka = "Kafka"
-	amqp1 = "AMQP"
-	mqtt  = "MQTT"
-)
-
-func brokers(l *lab.Lab) map[string]broker {
-	return map[string]broker{
-		"kafka": {
-			name: kafka, url: l.Kafka, client: kafkaClient{lab.Addr(l.Kafka)}, remove: l.DeleteTopic,
-			create: func(ctx context.Context, topic string) error { return l.CreateTopic(ctx, topic, 1, nil) },
-		},
-		"amqp": {
-			name: amqp1, url: l.RabbitMQ, client: amqpClient{l.RabbitMQ}, remove: l.DeleteQueue,
-			create: func(ctx context.Context, queue string) error { return l.DeclareQueue(ctx, queue, nil) },
-		},
-		"mqtt": {name: mqtt, url: l.MQTT, client: mqttClient{lab.Addr(l.MQTT)}},
+// open makes the addresses of an end, and has them removed when the trial ends.
+func (t *trial) open(ctx context.Context, e end, base string) (p place, err error) {
+	p.end = e
+	s := server{workload: t.verifier.workload}
+	if e.listener || e.protocol == native {
+		err = t.openListener(ctx, &p, &s, base)
+	} else {
+		err = t.openBroker(ctx, &p, &s, base)
 	}
-}
-
-type kafkaClient struct{ addr string }
-
-func (c kafkaClient) load(ctx context.Context, topic string, first, last int) error {
-	return c.loadWith(ctx, topic, first, last, func(int) []kgo.RecordHeader { return nil })
-}
-
-// loadWith is load with more headers.
-func (c kafkaClient) loadWith(ctx context.Context, topic string, first, last int, more func(n int) []kgo.RecordHeader) error {
-	producer, err := kgo.NewClient(kgo.SeedBrokers(c.addr), kgo.DefaultProduceTopic(topic), kgo.ProducerBatchCompression(kgo.NoCompression()))
-	if err != nil {
-		return err
-	}
-	defer producer.Close()
-	outcome := kgo.AbortingFirstErrPromise(producer)
-	for n := first; n <= last && ctx.Err() == nil; n++ {
-		record := &kgo.Record{Value: body(n), Headers: more(n)}
-		for i, name := range headerNames {
-			record.Headers = append(record.Headers, kgo.RecordHeader{Key: name, Value: []byte(headerValue(n, i))})
+	switch e.protocol {
+	case kafka:
+		p.client = kafkaClient{s}
+	case mqtt:
+		p.client = mqttClient{s}
+	case native:
+		p.client = nativeClient{s}
+	case amqp1:
+		if p.client = (amqpClient{s, rabbitQueues}); e.listener {
+			p.client = amqpClient{s, ""}
 		}
-		producer.Produce(ctx, record, outcome.Promise())
 	}
-	return errors.Join(outcome.Err(), ctx.Err())
+	if err == nil && t.cell.delay && !e.listener {
+		p.url, err = t.link(p.url, linkDelay, func() bool { return true })
+	}
+	return p, err
 }
 
-func (c kafkaClient) watch(ctx context.Context, topic string, v *verifier, subscribed func()) error {
-	consumer, err := kgo.NewClient(kgo.SeedBrokers(c.addr), kgo.ConsumeTopics(topic))
-	if err != nil {
+// openBroker leaves TLS to the bridge: our own clients use the plain port.
+func (t *trial) openBroker(ctx context.Context, p *place, s *server, base string) error {
+	l := t.lab
+	urls := map[string][2]string{kafka: {l.Kafka, l.KafkaMTLS}, amqp1: {l.RabbitMQ, l.RabbitMQTLS}, mqtt: {l.MQTT, l.MQTTTLS}}[p.protocol]
+	if p.url, s.addr = urls[0], lab.Addr(urls[0]); t.cell.tls {
+		p.url = urls[1]
+	}
+	for _, address := range s.addresses(base) {
+		var err error
+		remove := l.DeleteTopic
+		switch p.protocol {
+		case mqtt:
+			return nil
+		case kafka:
+			err = l.CreateTopic(ctx, address, int32(s.partitions), nil)
+		case amqp1:
+			err, remove = l.DeclareQueue(ctx, address, nil), l.DeleteQueue
+		}
+		if err != nil {
+			return err
+		}
+		t.undo = append(t.undo, func() error { return remove(context.Background(), address) })
+	}
+	return nil
+}
+
+// openListener chooses a port. The native protocol has no broker, so its connector gets a second crossmq to talk to.
+func (t *trial) openListener(ctx context.Context, p *place, s *server, base string) (err error) {
+	if s.addr, err = unusedAddress(); err != nil {
 		return err
 	}
-	defer consumer.Close()
-	subscribed()
+	if p.url = p.protocol + "://" + s.addr; t.cell.tls {
+		authority, err := os.ReadFile(t.lab.CA)
+		if err != nil {
+			return err
+		}
+		p.url, s.tls = p.protocol+"s://"+s.addr, &tls.Config{RootCAs: x509.NewCertPool()}
+		s.tls.RootCAs.AppendCertsFromPEM(authority)
+	}
+	if p.listener {
+		return nil
+	}
+	p.inlet = "to."
+	config := fmt.Sprintf("name: far\nendpoints:\n  app: %s\nroutes:\n", t.listenerSettings(p.url))
+	for _, address := range s.addresses(base) {
+		config += fmt.Sprintf("  %s: {from: \"app:%s%[1]s\", to: \"app:%[1]s\"}\n", address, p.inlet)
+	}
+	binary, binaryErr := lab.Binary()
+	file, err := t.write(base+".yaml", config)
+	if err := errors.Join(binaryErr, err); err != nil {
+		return err
+	}
+	if _, err := t.start(ctx, nil, binary, "run", "-c", file); err != nil {
+		return err
+	}
+	return awaitListener(ctx, p.url)
+}
+
+func (t *trial) listenerSettings(url string) string {
+	if t.cell.tls {
+		return fmt.Sprintf("{listen: %q, tls: {cert: %q}}", url, filepath.Join(filepath.Dir(t.lab.CA), lab.ServerName+".pem"))
+	}
+	return fmt.Sprintf("{listen: %q}", url)
+}
+
+func (p place) secure() bool { return strings.HasPrefix(p.url, p.protocol+"s:") }
+
+func unusedAddress() (string, error) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return "", err
+	}
+	return listener.Addr().String(), listener.Close()
+}
+
+func awaitListener(ctx context.Context, url string) error {
 	for {
-		fetches := consumer.PollFetches(ctx)
-		if err := fetches.Err(); err != nil {
+		if conn, err := net.Dial("tcp", lab.Addr(url)); err == nil {
+			return conn.Close()
+		}
+		if err := await(ctx, time.After(10*time.Millisecond)); err != nil {
 			return err
 		}
-		fetches.EachRecord(func(r *kgo.Record) {
-			v.check(r.Value, func(name, value string) bool {
-				return slices.ContainsFunc(r.Headers, func(h kgo.RecordHeader) bool { return h.Key == name && string(h.Value) == value })
-			})
-		})
 	}
-}
-
-type amqpClient struct{ url string }
-
-func (c amqpClient) session(ctx context.Context, use func(*amqp.Session) error) error {
-	conn, err := amqp.Dial(ctx, c.url, &amqp.ConnOptions{SASLType: amqp.SASLTypeAnonymous()})
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	session, err := conn.NewSession(ctx, nil)
-	if err != nil {
-		return err
-	}
-	return use(session)
-}
-
-func (c amqpClient) load(ctx context.Context, queue string, first, last int) error {
-	return c.session(ctx, func(session *amqp.Session) error {
-		sender, err := session.NewSender(ctx, "/queues/"+queue, nil)
-		if err != nil {
-			return err
-		}
-		var receipts []amqp.SendReceipt
-		for n := first; n <= last; n++ {
-			m := amqp.NewMessage(body(n))
-			m.Header, m.ApplicationProperties = &amqp.MessageHeader{Durable: true, Priority: 4}, map[string]any{}
-			for i, name := range headerNames {
-				m.ApplicationProperties[name] = headerValue(n, i)
-			}
-			receipt, err := sender.SendWithReceipt(ctx, m, nil)
-			if err != nil {
-				return err
-			}
-			receipts = append(receipts, receipt)
-		}
-		for _, receipt := range receipts {
-			state, err := receipt.Wait(ctx)
-			if _, accepted := state.(*amqp.StateAccepted); !accepted {
-				return errors.Join(err, fmt.Errorf("RabbitMQ answered %T", state))
-			}
-		}
-		return nil
-	})
-}
-
-func (c amqpClient) watch(ctx context.Context, queue string, v *verifier, subscribed func()) error {
-	return c.session(ctx, func(session *amqp.Session) error {
-		presettled := &amqp.ReceiverOptions{Credit: 4096, RequestedSenderSettleMode: amqp.SenderSettleModeSettled.Ptr()}
-		receiver, err := session.NewReceiver(ctx, "/queues/"+queue, presettled)
-		if err != nil {
-			return err
-		}
-		subscribed()
-		for {
-			m, err := receiver.Receive(ctx, nil)
-			if err != nil {
-				return err
-			}
-			data := m.GetData()
-			if text, ok := m.Value.(string); ok {
-				data = []byte(text)
-			}
-			v.check(data, func(name, value string) bool { return m.ApplicationProperties[name] == value })
-		}
-	})
-}
-
-// mqttClient speaks MQTT 5.
-type mqttClient struct{ addr string }
-
-func (c mqttClient) connect(ctx context.Context, config paho.ClientConfig, use func(*paho.Client) error) error {
-	conn, err := new(net.Dialer).DialContext(ctx, "tcp", c.addr)
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	config.Conn = packets.NewThreadSafeConn(bufferedConn{conn, bufio.NewReaderSize(conn, 64<<10)})
-	client := paho.NewClient(config)
-	if _, err := client.Connect(ctx, &paho.Connect{ClientID: lab.Name("bench"), CleanStart: true, KeepAlive: 600}); err != nil {
-		return err
-	}
-	return errors.Join(use(client), client.Disconnect(&paho.Disconnect{}))
-}
-
-// bufferedConn saves paho several reads for each packet, and so leaves more of the machine to the bridge.
-type bufferedConn struct {
-	net.Conn
-	reader *bufio.Reader
-}
-
-func (c bufferedConn) Read(p []byte) (int, error) { return c.reader.Read(p) }
-
-func (c mqttClient) load(ctx context.Context, topic string, first, last int) error {
-	return c.connect(ctx, paho.ClientConfig{}, func(client *paho.Client) error {
-		for n := first; n <= last; n++ {
-			m := &paho.Publish{Topic: topic, QoS: 1, Payload: body(n), Properties: &paho.PublishProperties{}}
-			for i, name := range headerNames {
-				m.Properties.User.Add(name, headerValue(n, i))
-			}
-			if err := publish(ctx, client, m, n == last); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-}
-
-// publish waits only for the last message: acknowledgements come in order, so its own stands for all.
-func publish(ctx context.Context, client *paho.Client, m *paho.Publish, last bool) error {
-	method := paho.PublishMethod_AsyncSend
-	if last {
-		method = paho.PublishMethod_Blocking
-	}
-	_, err := client.PublishWithOptions(ctx, m, paho.PublishOptions{Method: method})
-	return err
-}
-
-func (c mqttClient) watch(ctx context.Context, topic string, v *verifier, subscribed func()) error {
-	check := func(received paho.PublishReceived) (bool, error) {
-		m := received.Packet
-		v.check(m.Payload, func(name, value string) bool { return m.Properties.User.Get(name) == value })
-		return true, nil
-	}
-	config := paho.ClientConfig{OnPublishReceived: []func(paho.PublishReceived) (bool, error){check}}
-	return c.connect(ctx, config, func(client *paho.Client) error {
-		if _, err := client.Subscribe(ctx, &paho.Subscribe{Subscriptions: []paho.SubscribeOptions{{Topic: topic}}}); err != nil {
-			return err
-		}
-		subscribed()
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-client.Done():
-			return errors.New("the verifier lost its MQTT connection")
-		}
-	})
 }

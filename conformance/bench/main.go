@@ -1,8 +1,9 @@
-// Command bench measures crossmq on the lab's brokers, beside the Bento binary
-// that $BENTO names, and prints Markdown. It needs Linux. See docs/performance.md.
+// Command bench measures crossmq on the lab's brokers, beside its peers, and prints Markdown. $BENTO names Bento's
+// binary. It needs Linux. See docs/performance.md.
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -10,38 +11,46 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/crossmq/crossmq/conformance/lab"
 )
 
+const allSections = "grid,ccsid,backlog,idle,native,requests,operations,commands,records,micro"
+
 type options struct {
-	requests                   int
-	pairs, backlogPair         string
-	repeats, messages, backlog int
-	mqttListener, amqpListener bool
-	native, operations         int
-	alone, micro, mainframe    bool
+	sections, cells, peerList    string
+	profiles, chart, backlogCell string
+	repeats, messages, backlog   int
+	native, requests, operations int
+	list                         bool
 }
 
 func main() {
 	var o options
-	flag.StringVar(&o.pairs, "pairs", "mqtt-kafka,amqp-kafka,kafka-amqp,kafka-mqtt,kafka-kafka", "the SOURCE-TARGET pairs to measure; empty for none")
-	flag.IntVar(&o.repeats, "repeats", 3, "runs of each bridge on each pair")
-	flag.IntVar(&o.messages, "messages", 50_000, "messages in a run; kafka-kafka takes five times as many")
-	flag.BoolVar(&o.alone, "alone", false, "measure crossmq without Bento")
-	flag.IntVar(&o.backlog, "backlog", 1_000_000, "messages in the memory test; 0 leaves it out")
-	flag.StringVar(&o.backlogPair, "backlog-pair", "kafka-kafka", "the pair of the memory test")
-	flag.IntVar(&o.native, "native", 1_000_000, "messages in a run of the native protocol beside nats-server; 0 leaves it out")
-	flag.IntVar(&o.requests, "requests", 50_000, "requests in a run of request and reply; 0 leaves it out")
-	flag.BoolVar(&o.micro, "micro", true, "run the Go benchmarks of rfh2, codec, selectors, exits and a 5 GiB disk backlog")
-	flag.BoolVar(&o.mqttListener, "mqtt-listener", true, "compare the MQTT listener with Mosquitto, and measure its idle connections")
-	flag.BoolVar(&o.amqpListener, "amqp-listener", true, "compare the AMQP listener with RabbitMQ")
-	flag.BoolVar(&o.mainframe, "mainframe", true, "measure convert beside iconv, and on 2 GiB of records")
-	flag.IntVar(&o.operations, "operations", 21, "rounds that measure the cost of metrics and taps, and a sidecar's memory and start; 0 leaves them out")
+	flag.StringVar(&o.sections, "sections", "", "what to run, of "+allSections+" (default: all, or with -cells the grid)")
+	flag.StringVar(&o.cells, "cells", "", "the grid's cells: names such as @mqtt-kafka+tls, patterns with *, default or all")
+	flag.BoolVar(&o.list, "list", false, "print the names of the cells, and run nothing")
+	flag.StringVar(&o.peerList, "peers", "default", "default, all, none, or some of bento,camel,mosquitto,rabbitmq,bare")
+	flag.IntVar(&o.repeats, "repeats", 3, "rounds of each bridge in each cell")
+	flag.IntVar(&o.messages, "messages", 20_000, "messages in a plain round; kafka-kafka and cmq-cmq take five times as many")
+	flag.StringVar(&o.profiles, "profile", "", "a `folder` in which perf leaves CELL.perf, a CPU profile of crossmq")
+	flag.StringVar(&o.chart, "chart", "bin/performance.svg", "the chart's `file`; paths start at the top of the checkout")
+	flag.IntVar(&o.backlog, "backlog", 1_000_000, "messages in the memory test")
+	flag.StringVar(&o.backlogCell, "backlog-cell", "kafka-kafka", "the cell of the memory test")
+	flag.IntVar(&o.native, "native", 1_000_000, "messages in a run of the native protocol beside nats-server")
+	flag.IntVar(&o.requests, "requests", 50_000, "requests in a run of request and reply")
+	flag.IntVar(&o.operations, "operations", 7, "rounds that measure the cost of metrics and taps, and a sidecar's memory and start")
 	flag.Parse()
+	if o.cells != "" {
+		o.sections = cmp.Or(o.sections, "grid")
+	}
+	o.sections, o.cells = cmp.Or(o.sections, allSections), cmp.Or(o.cells, "default")
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := run(ctx, o)
 	stop()
@@ -51,19 +60,41 @@ func main() {
 	}
 }
 
+func (o options) check() error {
+	if min(o.repeats, o.messages, o.backlog, o.native, o.requests, o.operations) < 1 {
+		return errors.New("every number must be at least 1; -sections leaves a part out")
+	}
+	for _, list := range [][2]string{{o.sections, allSections}, {o.peerList, "default,all,none,bento,camel,mosquitto,rabbitmq,bare"}} {
+		for word := range strings.SplitSeq(list[0], ",") {
+			if !listed(list[1], word) {
+				return fmt.Errorf("%q is not one of %s", word, list[1])
+			}
+		}
+	}
+	return nil
+}
+
+func listed(list, word string) bool { return slices.Contains(strings.Split(list, ","), word) }
+
 func run(ctx context.Context, o options) error {
-	if o.repeats < 1 || o.messages < 1 || o.backlog < 0 {
-		return errors.New("-repeats and -messages must be at least 1, and -backlog at least 0")
+	cells, cellsErr := selectCells(o.cells)
+	backlogCell, backlogErr := parseCell(o.backlogCell)
+	root, rootErr := lab.Root()
+	if err := errors.Join(o.check(), cellsErr, backlogErr, rootErr); err != nil {
+		return err
+	}
+	if o.list {
+		for _, c := range cells {
+			fmt.Println(c.name)
+		}
+		return nil
+	}
+	for _, path := range []*string{&o.chart, &o.profiles} {
+		if *path != "" && !filepath.IsAbs(*path) {
+			*path = filepath.Join(root, *path)
+		}
 	}
 	l, err := lab.Open()
-	if err != nil {
-		return err
-	}
-	pairs, err := parsePairs(l, o.pairs)
-	if err != nil {
-		return err
-	}
-	backlogPair, err := parsePair(l, o.backlogPair)
 	if err != nil {
 		return err
 	}
@@ -72,87 +103,58 @@ func run(ctx context.Context, o options) error {
 		return err
 	}
 	bridges := []bridge{crossmq(binary)}
-	if path := os.Getenv("BENTO"); path != "" && !o.alone {
-		bridges = append(bridges, bento(path))
-	} else if !o.alone {
-		fmt.Fprintln(os.Stderr, "BENTO names no Bento binary, so crossmq is measured alone.")
+	if os.Getenv("BENTO") == "" {
+		fmt.Fprintln(os.Stderr, "BENTO names no binary, so Bento is left out.")
+	} else if o.peerList != "none" {
+		bridges = append(bridges, bento(batched))
 	}
+	fmt.Printf("%s, %d cores. Medians of %d rounds.\n", runtime.Version(), runtime.NumCPU(), o.repeats)
 
-	fmt.Printf("%s, %d cores. Bodies of %d bytes with %d properties.\n", runtime.Version(), runtime.NumCPU(), bodySize, len(headerNames))
-	if err := compare(ctx, o, pairs, bridges); err != nil {
-		return err
-	}
-	if o.backlog > 0 {
-		if err := measureBacklog(ctx, bridges[0], backlogPair, o.backlog); err != nil {
-			return fmt.Errorf("backlog: %w", err)
-		}
-	}
-	if o.amqpListener {
-		if err := compareAMQPListener(ctx, l, binary, o); err != nil {
-			return fmt.Errorf("AMQP listener: %w", err)
-		}
-	}
-	if o.mqttListener {
-		if err := measureMQTTListener(ctx, l, binary, o); err != nil {
-			return err
-		}
-	}
-	if o.native > 0 {
-		if err := compareNative(ctx, o.native, o.repeats); err != nil {
-			return fmt.Errorf("native: %w", err)
-		}
-	}
-	if o.requests > 0 {
-		if err := compareReplies(ctx, l, binary, o.repeats, o.requests); err != nil {
-			return err
-		}
-	}
-	if o.operations > 0 {
-		if err := measureOperations(ctx, l, bridges, o); err != nil {
-			return fmt.Errorf("operations: %w", err)
-		}
-	}
-	if o.mainframe {
-		if err := measureMainframe(ctx, binary, o.repeats); err != nil {
-			return fmt.Errorf("mainframe: %w", err)
-		}
-	}
-	if o.micro {
-		return goBenchmarks(ctx)
-	}
-	return nil
-}
-
-// compare lets the bridges take turns, so that a change in the machine's load touches both.
-func compare(ctx context.Context, o options, pairs []pair, bridges []bridge) error {
-	if len(pairs) > 0 {
-		fmt.Printf("\nMedians of %d runs.\n\n%s", o.repeats, tableHead)
-	}
-	for _, p := range pairs {
-		n := o.messages
-		if p.from.name == kafka && p.to.name == kafka {
-			n *= 5
-		}
-		results := make([][]result, len(bridges))
-		for range o.repeats {
-			for i, b := range bridges {
-				r, err := measure(ctx, b, p, n)
-				if err != nil {
-					return fmt.Errorf("%s, %s: %w", b.name, p, err)
-				}
-				results[i] = append(results[i], r)
+	var failures []error
+	section := func(name string, measure func() error) {
+		if start := time.Now(); listed(o.sections, name) && ctx.Err() == nil {
+			if err := measure(); err != nil {
+				failures = append(failures, fmt.Errorf("%s: %w", name, err))
 			}
+			fmt.Fprintf(os.Stderr, "%s took %v\n", name, time.Since(start).Round(time.Second))
 		}
-		printRows(p, bridges, results)
 	}
-	return nil
+	var outcomes []outcome
+	var comparisons []comparison
+	section("grid", func() error {
+		g := grid{options: o, lab: l, crossmq: bridges[0]}
+		outcomes = g.run(ctx, cells)
+		for _, outcome := range outcomes {
+			comparisons = append(comparisons, outcome.judge()...)
+		}
+		if svg := chart(comparisons); svg != "" && o.chart != "" {
+			return errors.Join(g.err(), os.MkdirAll(filepath.Dir(o.chart), 0o755), os.WriteFile(o.chart, []byte(svg), 0o644))
+		}
+		return g.err()
+	})
+	section("ccsid", func() error {
+		more, err := compareConverters(ctx, binary, o.repeats)
+		comparisons = append(comparisons, more...)
+		return err
+	})
+	if len(comparisons) > 0 {
+		printComparisons(os.Stdout, comparisons)
+	}
+	if len(outcomes) > 0 {
+		printTurns(os.Stdout, outcomes)
+	}
+	section("backlog", func() error { return measureBacklog(ctx, l, bridges[0], backlogCell, o.backlog) })
+	section("idle", func() error { return measureIdle(ctx, l, bridges[0]) })
+	section("native", func() error { return compareNative(ctx, o.native, o.repeats) })
+	section("requests", func() error { return compareReplies(ctx, l, binary, o.repeats, o.requests) })
+	section("operations", func() error { return measureOperations(ctx, l, bridges, o) })
+	section("commands", func() error { return measureCommands(ctx, l, binary, o.messages) })
+	section("records", func() error { return measureRecords(ctx, binary) })
+	section("micro", func() error { return goBenchmarks(ctx, root) })
+	return errors.Join(append(failures, ctx.Err())...)
 }
 
-func goBenchmarks(ctx context.Context) error {
-	root, err := lab.Root()
-	if err != nil {
-		return err
-	}
+func goBenchmarks(ctx context.Context, root string) error {
 	fmt.Println("\n```")
 	defer fmt.Println("```")
 	for _, args := range []string{
@@ -167,28 +169,4 @@ func goBenchmarks(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-type pair struct{ from, to broker }
-
-func (p pair) String() string { return p.from.name + " → " + p.to.name }
-
-func parsePairs(l *lab.Lab, list string) (pairs []pair, err error) {
-	for name := range strings.FieldsFuncSeq(list, func(r rune) bool { return r == ',' }) {
-		p, err := parsePair(l, name)
-		if err != nil {
-			return nil, err
-		}
-		pairs = append(pairs, p)
-	}
-	return pairs, nil
-}
-
-func parsePair(l *lab.Lab, name string) (pair, error) {
-	fromName, toName, _ := strings.Cut(name, "-")
-	from, to := brokers(l)[fromName], brokers(l)[toName]
-	if from.client == nil || to.client == nil {
-		return pair{}, fmt.Errorf("%q is not SOURCE-TARGET, each one of amqp, mqtt and kafka", name)
-	}
-	return pair{from, to}, nil
 }

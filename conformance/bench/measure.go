@@ -4,22 +4,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"net"
-	"strings"
-	"sync"
+	"path/filepath"
+	"slices"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/crossmq/crossmq/conformance/lab"
 )
 
-// result is one run.
+// result is one round.
 type result struct {
 	tally
 	cpu, elapsed time.Duration
 	peakMiB      float64
+	p99          float64 // in milliseconds, if paced
 }
 
 func (r result) rate() float64 { return float64(r.messages) / r.elapsed.Seconds() }
@@ -27,61 +25,86 @@ func (r result) rate() float64 { return float64(r.messages) / r.elapsed.Seconds(
 // cost is the CPU time of one message, in microseconds.
 func (r result) cost() float64 { return float64(r.cpu.Nanoseconds()) / 1e3 / float64(r.messages) }
 
-// measure pauses a connected bridge, loads n messages, and times it from its resumption.
-func measure(ctx context.Context, b bridge, p pair, n int) (r result, err error) {
-	err = withTrial(ctx, b, p, p, n, func(ctx context.Context, t *trial) error {
+// measure starts a bridge, warms it up, and times rounds of n messages. With a folder for profiles, it leaves one there.
+func measure(ctx context.Context, l *lab.Lab, b bridge, c cell, n, rounds int, profiles string) (results []result, err error) {
+	warm := b.warmUp(c)
+	err = withTrial(ctx, l, b, c, warm+rounds*n, func(ctx context.Context, t *trial) (err error) {
 		if err := t.connect(ctx); err != nil {
 			return err
 		}
-		if err := t.pileUp(ctx, n); err != nil {
-			return err
+		if warm > 0 {
+			if _, err := t.round(ctx, 1, warm, true); err != nil {
+				return err
+			}
 		}
-		r, err = t.drain(ctx, t.resume)
-		return err
+		if profiles != "" {
+			stop, startErr := t.profile(ctx, filepath.Join(profiles, c.name+".perf"))
+			if startErr != nil {
+				return startErr
+			}
+			defer func() { err = errors.Join(err, stop()) }()
+		}
+		for i := range rounds {
+			r, err := t.round(ctx, warm+i*n+1, warm+(i+1)*n, c.live)
+			if err != nil {
+				return err
+			}
+			results = append(results, r)
+		}
+		return nil
 	})
+	return results, err
+}
+
+func (t *trial) round(ctx context.Context, first, last int, live bool) (result, error) {
+	t.verifier.expect(first, last)
+	if live {
+		return t.drain(ctx, func() error { return t.load(ctx) })
+	}
+	if err := t.pileUp(ctx); err != nil {
+		return result{}, err
+	}
+	return t.drain(ctx, t.resume)
+}
+
+// drain calls release, and measures until the round's last message is verified.
+func (t *trial) drain(ctx context.Context, release func() error) (r result, err error) {
+	var pids []int
+	if t.process != 0 {
+		pids = t.family()
+	}
+	before, err := cpu(pids)
+	start := time.Now()
+	if err := errors.Join(err, release()); err != nil {
+		return r, err
+	}
+	if err := await(ctx, t.verifier.complete); err != nil {
+		return r, err
+	}
+	r.elapsed = time.Since(start)
+	after, err := cpu(pids)
+	if r.cpu = after - before; err == nil && t.bridged {
+		r.peakMiB, err = t.peakMiB()
+	}
+	t.verifier.Lock()
+	defer t.verifier.Unlock()
+	if waits := slices.Sorted(slices.Values(t.verifier.waits)); len(waits) > 0 {
+		r.p99 = waits[len(waits)*99/100]
+	}
+	r.tally = t.verifier.tally
 	return r, err
 }
 
-// pileUp pauses the bridge, and loads n messages for it to find when it resumes.
-func (t *trial) pileUp(ctx context.Context, n int) error {
-	return errors.Join(t.process.Signal(syscall.SIGSTOP), t.from.load(ctx, t.in, 1, n))
-}
-
-func (t *trial) resume() error { return t.process.Signal(syscall.SIGCONT) }
-
-// drain calls release, and measures until the last message is verified.
-func (t *trial) drain(ctx context.Context, release func() error) (result, error) {
-	before, err := t.cpu()
-	start := time.Now()
-	if err := errors.Join(err, release()); err != nil {
-		return result{}, err
-	}
-	if err := await(ctx, t.verifier.complete); err != nil {
-		return result{}, err
-	}
-	elapsed := time.Since(start)
-	after, cpuErr := t.cpu()
-	peak, peakErr := t.peakMiB()
-	return result{t.verifier.tally, after - before, elapsed, peak}, errors.Join(cpuErr, peakErr)
-}
-
 // measureBacklog lets n messages pile up while the target is down, and then brings the target back.
-func measureBacklog(ctx context.Context, b bridge, p pair, n int) error {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
+func measureBacklog(ctx context.Context, l *lab.Lab, b bridge, c cell, n int) error {
+	var up atomic.Bool
+	b.prepare = func(_ context.Context, t *trial) (err error) {
+		t.to.url, err = t.link(t.to.url, 0, up.Load)
 		return err
 	}
-	var up atomic.Bool
-	var gate sync.WaitGroup
-	defer gate.Wait()
-	defer listener.Close()
-	gate.Go(func() { forwardWhile(&up, listener, lab.Addr(p.to.url)) })
-	seen := p
-	seen.to.url = strings.Replace(p.to.url, lab.Addr(p.to.url), listener.Addr().String(), 1)
-
-	return withTrial(ctx, b, p, seen, n, func(ctx context.Context, t *trial) error {
+	return withTrial(ctx, l, b, c, n, func(ctx context.Context, t *trial) error {
 		const settle = 3 * time.Second // to subscribe, and later to read ahead as far as it will
-		if err := errors.Join(await(ctx, time.After(settle)), p.from.load(ctx, t.in, 1, n), await(ctx, time.After(settle))); err != nil {
+		if err := errors.Join(await(ctx, time.After(settle)), t.load(ctx), await(ctx, time.After(settle))); err != nil {
 			return err
 		}
 		down, err := t.peakMiB()
@@ -92,35 +115,21 @@ func measureBacklog(ctx context.Context, b bridge, p pair, n int) error {
 		if err != nil {
 			return err
 		}
-		fmt.Printf("\n| Route | Backlog | Peak RSS MiB, target down | Peak RSS MiB, drained | Late | Headers of 8 | Duplicates |\n|---|---|---|---|---|---|---|\n"+
-			"| %s | %d | %.0f | %.0f | %d | %d | %d |\n", p, r.messages, down, r.peakMiB, r.late, r.headers, r.duplicates)
+		fmt.Printf("\n| Cell | Backlog | Peak RSS MiB, target down | Peak RSS MiB, drained | Late | Headers of %d | Duplicates |\n|---|---|---|---|---|---|---|\n"+
+			"| `%s` | %d | %.0f | %.0f | %d | %d | %d |\n", c.properties, c.name, r.messages, down, r.peakMiB, r.late, r.headers, r.duplicates)
 		return nil
 	})
 }
 
-// forwardWhile joins each connection to addr if up is set, and else closes it.
-// It returns when the listener and all of its connections have closed.
-func forwardWhile(up *atomic.Bool, listener net.Listener, addr string) {
-	var copying sync.WaitGroup
-	defer copying.Wait()
-	for {
-		client, err := listener.Accept()
-		if err != nil {
-			return
-		}
-		var server net.Conn
-		if up.Load() {
-			server, err = net.Dial("tcp", addr)
-		}
-		if server == nil || err != nil {
-			client.Close()
-			continue
-		}
-		for _, ends := range [][2]net.Conn{{client, server}, {server, client}} {
-			copying.Go(func() {
-				defer ends[0].Close()
-				_, _ = io.Copy(ends[0], ends[1]) // the bridge sees and reports a broken connection
-			})
-		}
+func sorted[Run any](runs []Run, figure func(Run) float64) []float64 {
+	var figures []float64
+	for _, r := range runs {
+		figures = append(figures, figure(r))
 	}
+	slices.Sort(figures)
+	return figures
+}
+
+func median(sorted []float64) float64 {
+	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
 }

@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"slices"
@@ -38,7 +37,7 @@ func compareNative(ctx context.Context, n, repeats int) error {
 	if err != nil {
 		return err
 	}
-	nats, err := natsServer(ctx)
+	nats, err := build(ctx, "conformance", "github.com/nats-io/nats-server/v2", "nats-server")
 	if err != nil {
 		return err
 	}
@@ -113,13 +112,11 @@ func ownCPU() time.Duration {
 
 // start returns once the server accepts connections.
 func (r relay) start(ctx context.Context) (addr string, stop func() (cpu time.Duration), err error) {
-	free, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
+	if addr, err = unusedAddress(); err != nil {
 		return "", nil, err
 	}
-	addr = free.Addr().String()
 	dir, err := os.MkdirTemp("", "bench")
-	if err = errors.Join(err, free.Close()); err != nil {
+	if err != nil {
 		return "", nil, err
 	}
 	cmd, err := r.command(ctx, dir, addr)
@@ -133,14 +130,11 @@ func (r relay) start(ctx context.Context) (addr string, stop func() (cpu time.Du
 		_, _, _ = cmd.Process.Kill(), cmd.Wait(), os.RemoveAll(dir)
 		return cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
 	}
-	for ctx.Err() == nil {
-		if conn, err := net.Dial("tcp", addr); err == nil {
-			return addr, stop, conn.Close()
-		}
-		time.Sleep(10 * time.Millisecond)
+	if err := awaitListener(ctx, "//"+addr); err != nil {
+		stop()
+		return "", nil, fmt.Errorf("the server did not start: %w", err)
 	}
-	stop()
-	return "", nil, errors.New("the server did not start")
+	return addr, stop, nil
 }
 
 // loop numbers the bodies that it sends, and checks that each comes back once and in order.

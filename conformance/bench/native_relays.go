@@ -58,7 +58,7 @@ func nativeRelay(name, binary string, share float64, store, headers bool) relay 
 		var m message.Message
 		s.post = func(body []byte) error {
 			if m.Body = message.Binary(body); headers {
-				m.Headers = append(m.Headers[:0], message.Field{Name: message.MessageID, Value: message.StringValue(fmt.Sprintf("ID:%048x", p.Next()))})
+				m.Headers = append(m.Headers[:0], message.Field{Name: message.MessageID, Value: message.StringValue(messageID(int(p.Next())))})
 				m.Properties = append(m.Properties[:0], message.Field{Name: "region", Value: message.StringValue("EU")})
 			}
 			return p.Post(ctx, &m)
@@ -66,18 +66,6 @@ func nativeRelay(name, binary string, share float64, store, headers bool) relay 
 		s.flush = func() error { return p.Flush(ctx) }
 		return s, nil
 	}}
-}
-
-// natsServer builds the server at the version in go.mod, and returns its path.
-func natsServer(ctx context.Context) (string, error) {
-	root, err := lab.Root()
-	if err != nil {
-		return "", err
-	}
-	path := filepath.Join(root, "bin", "nats-server")
-	cmd := exec.CommandContext(ctx, "go", "build", "-o", path, "github.com/nats-io/nats-server/v2")
-	cmd.Dir, cmd.Stderr = filepath.Join(root, "conformance"), os.Stderr
-	return path, cmd.Run()
 }
 
 func natsCommand(binary string, stored bool) func(context.Context, string, string) (*exec.Cmd, error) {

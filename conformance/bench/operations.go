@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -24,26 +23,16 @@ var tokenVariable = "CROSSMQ_ADMIN_TOKEN=" + lab.Name("bench-token-for-this-run-
 
 // measureOperations shows what it costs to watch a bridge, and what an idle one takes. The first of bridges is crossmq.
 func measureOperations(ctx context.Context, l *lab.Lab, bridges []bridge, o options) error {
-	// The cheapest route shows a fixed cost at its worst.
-	fastest := pair{brokers(l)["kafka"], brokers(l)["kafka"]}
-	if err := compareWatching(ctx, bridges[0], fastest, 5*o.messages, o.operations); err != nil {
+	if err := compareWatching(ctx, l, bridges[0], 10*o.messages, o.operations); err != nil {
 		return err
 	}
 	return compareSidecars(ctx, l, bridges, o.operations)
 }
 
-func unusedAddress() (string, error) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return "", err
-	}
-	return listener.Addr().String(), listener.Close()
-}
-
 func withAdmin(b bridge) (_ bridge, address string, err error) {
 	address, err = unusedAddress()
 	plain := b.config
-	b.config = func(p pair, from, to string) string { return plain(p, from, to) + "admin: " + address + "\n" }
+	b.config = func(t *trial) string { return plain(t) + "admin: " + address + "\n" }
 	b.env = append(slices.Clone(b.env), tokenVariable)
 	return b, address, err
 }
@@ -63,20 +52,20 @@ var watchings = []watching{
 
 // compareWatching holds each run against the first watching's in the same round, which met much the same machine.
 // The order rotates, so that none always follows the same one.
-func compareWatching(ctx context.Context, b bridge, p pair, n, rounds int) error {
+func compareWatching(ctx context.Context, l *lab.Lab, b bridge, n, rounds int) error {
 	costs := make([][]float64, rounds)
 	for round := range costs {
 		costs[round] = make([]float64, len(watchings))
 		for turn := range watchings {
 			i := (round + turn) % len(watchings)
-			r, err := measureWatched(ctx, b, p, n, watchings[i])
+			r, err := measureWatched(ctx, l, b, n, watchings[i])
 			if err != nil {
 				return fmt.Errorf("%s: %w", watchings[i].name, err)
 			}
 			costs[round][i] = r.cost()
 		}
 	}
-	fmt.Printf("\n%s, medians of %d rounds of %d messages.\n\n| Watching | CPU µs/msg | Change | 95%% interval |\n|---|---|---|---|\n", p, rounds, n)
+	fmt.Printf("\nKafka to Kafka, medians of %d rounds of %d messages.\n\n| Watching | CPU µs/msg | Change | 95%% interval |\n|---|---|---|---|\n", rounds, n)
 	for i, w := range watchings {
 		cost := median(sorted(costs, func(round []float64) float64 { return round[i] }))
 		if i == 0 {
@@ -104,14 +93,15 @@ func medianInterval(sorted []float64) (low, high float64) {
 	return low, high
 }
 
-func measureWatched(ctx context.Context, b bridge, p pair, n int, w watching) (r result, err error) {
+func measureWatched(ctx context.Context, l *lab.Lab, b bridge, n int, w watching) (r result, err error) {
 	var admin string
 	if w.admin {
 		if b, admin, err = withAdmin(b); err != nil {
 			return r, err
 		}
 	}
-	err = withTrial(ctx, b, p, p, n, func(ctx context.Context, t *trial) (err error) {
+	// The cheapest route shows a fixed cost at its worst.
+	err = withTrial(ctx, l, b, plainCell(end{protocol: kafka}, end{protocol: kafka}), n, func(ctx context.Context, t *trial) (err error) {
 		ctx, stop := context.WithCancel(ctx)
 		watchers, ctx := errgroup.WithContext(ctx)
 		defer func() {
@@ -131,7 +121,7 @@ func measureWatched(ctx context.Context, b bridge, p pair, n int, w watching) (r
 				return err
 			}
 		}
-		if err := t.pileUp(ctx, n); err != nil {
+		if err := t.pileUp(ctx); err != nil {
 			return err
 		}
 		r, err = t.drain(ctx, func() error {

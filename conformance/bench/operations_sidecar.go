@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"syscall"
 	"time"
 
@@ -14,10 +13,9 @@ import (
 // sidecar is a bridge of one route that is started, passes one message, and then idles.
 type sidecar struct {
 	bridge
-	pair
-	route   string
-	admin   string // empty if it is not scraped
-	listens bool   // the message is offered until the bridge listens, where otherwise it waits at the source
+	cell  cell
+	route string
+	admin string // empty if it is not scraped
 }
 
 // footprint is one run of a sidecar.
@@ -26,37 +24,31 @@ type footprint struct {
 	idleMiB       float64
 }
 
-func sidecars(l *lab.Lab, bridges []bridge) ([]sidecar, error) {
-	listener, listenerErr := unusedAddress()
+func sidecars(bridges []bridge) ([]sidecar, error) {
 	ours, admin, err := withAdmin(bridges[0])
 	ours.name += ", `admin` on"
-	listening := ours
-	listening.config = func(p pair, from, to string) string {
-		return strings.Replace(ours.config(p, from, to), "source: {connect:", "source: {listen:", 1)
-	}
-	app := broker{name: mqtt, url: "mqtt://" + listener, client: mqttClient{listener}}
-	queued := pair{brokers(l)["amqp"], brokers(l)["kafka"]}
+	queued := plainCell(end{protocol: amqp1}, end{protocol: kafka})
 	list := []sidecar{
-		{bridge: listening, pair: pair{app, queued.to}, route: "MQTT listener → Kafka", admin: admin, listens: true},
-		{bridge: ours, pair: queued, route: queued.String(), admin: admin},
+		{ours, plainCell(end{mqtt, true}, queued.to), "MQTT listener → Kafka", admin},
+		{ours, queued, "AMQP → Kafka", admin},
 	}
 	for _, other := range bridges[1:] {
-		list = append(list, sidecar{bridge: other, pair: queued, route: queued.String()})
+		list = append(list, sidecar{other, queued, "AMQP → Kafka", ""})
 	}
-	return list, errors.Join(listenerErr, err)
+	return list, err
 }
 
 func compareSidecars(ctx context.Context, l *lab.Lab, bridges []bridge, rounds int) error {
-	list, err := sidecars(l, bridges)
+	list, err := sidecars(bridges)
 	if err != nil {
 		return err
 	}
 	runs := make([][]footprint, len(list))
 	for range rounds {
 		for i, s := range list {
-			f, err := s.measure(ctx)
+			f, err := s.measure(ctx, l)
 			if err != nil {
-				return fmt.Errorf("%s, %s: %w", s.bridge.name, s.route, err)
+				return fmt.Errorf("%s, %s: %w", s.name, s.route, err)
 			}
 			runs[i] = append(runs[i], f)
 		}
@@ -66,21 +58,22 @@ func compareSidecars(ctx context.Context, l *lab.Lab, bridges []bridge, rounds i
 		first := sorted(runs[i], func(f footprint) float64 { return 1e3 * f.firstDelivery.Seconds() })
 		idle := sorted(runs[i], func(f footprint) float64 { return f.idleMiB })
 		fmt.Printf("| %s | %s | %.0f (%.0f–%.0f) | %.1f (%.1f–%.1f) |\n",
-			s.route, s.bridge.name, median(first), first[0], first[rounds-1], median(idle), idle[0], idle[rounds-1])
+			s.route, s.name, median(first), first[0], first[rounds-1], median(idle), idle[0], idle[rounds-1])
 	}
 	return nil
 }
 
-// measure reads the memory a second after the first message and the first scrape.
-func (s sidecar) measure(ctx context.Context) (f footprint, err error) {
+// measure reads the memory a second after the first message and the first scrape. The message waits at a broker,
+// or is offered to a listener until it is there.
+func (s sidecar) measure(ctx context.Context, l *lab.Lab) (f footprint, err error) {
 	s.prepare = func(ctx context.Context, t *trial) (err error) {
-		if !s.listens {
-			err = t.from.load(ctx, t.in, probe, probe)
+		if !t.from.listener {
+			err = t.send(ctx, probe, probe)
 		}
 		return errors.Join(err, await(ctx, time.After(500*time.Millisecond))) // for the verifier to reach its first fetch
 	}
-	err = withTrial(ctx, s.bridge, s.pair, s.pair, 1, func(ctx context.Context, t *trial) (err error) {
-		if s.listens {
+	err = withTrial(ctx, l, s.bridge, s.cell, 1, func(ctx context.Context, t *trial) (err error) {
+		if t.from.listener {
 			err = offer(ctx, t)
 		}
 		if err != nil || await(ctx, t.verifier.probed) != nil {
@@ -101,7 +94,7 @@ func (s sidecar) measure(ctx context.Context) (f footprint, err error) {
 // offer sends the probe as soon as the bridge listens.
 func offer(ctx context.Context, t *trial) error {
 	for ; ; time.Sleep(time.Millisecond) {
-		if err := t.from.load(ctx, t.in, probe, probe); !errors.Is(err, syscall.ECONNREFUSED) {
+		if err := t.send(ctx, probe, probe); !errors.Is(err, syscall.ECONNREFUSED) {
 			return err
 		}
 	}

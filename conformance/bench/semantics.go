@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"syscall"
 	"time"
 
 	"github.com/eclipse/paho.golang/paho"
@@ -28,8 +27,7 @@ func compareReplies(ctx context.Context, l *lab.Lab, binary string, repeats, n i
 				*runs = append(*runs, r)
 			}
 		}
-		cpu := func(r result) float64 { return float64(r.cpu.Nanoseconds()) / 1e3 / float64(n) }
-		with, without := median(sorted(replying, cpu)), median(sorted(plain, cpu))
+		with, without := median(sorted(replying, result.cost)), median(sorted(plain, result.cost))
 		fmt.Printf("| %s | %d | %.1f | %.1f | %.2f |\n", row[0], n, with, without, with/without)
 	}
 	return nil
@@ -40,7 +38,8 @@ func compareReplies(ctx context.Context, l *lab.Lab, binary string, repeats, n i
 func measureRoundTrips(ctx context.Context, l *lab.Lab, binary, settings string, replying bool, n int) (r result, err error) {
 	service, answers := lab.Name("bench"), lab.Name("bench")
 	b := crossmq(binary)
-	b.config = func(_ pair, in, out string) string {
+	b.config = func(t *trial) string {
+		in, out := t.in, t.out
 		back := fmt.Sprintf("}\n  back: {from: \"service:%s\", to: \"askers:%s\", store: false}", answers, out)
 		if replying {
 			back = fmt.Sprintf(", replies: %s, max_pending: %d}", answers, 2*n)
@@ -48,8 +47,7 @@ func measureRoundTrips(ctx context.Context, l *lab.Lab, binary, settings string,
 		return fmt.Sprintf("name: %s\n%s\nendpoints:\n  askers: {connect: %q}\n  service: {connect: %q}\nroutes:\n  ask: {from: \"askers:%[1]s\", to: \"service:%[5]s\"%s\n",
 			in, settings, l.Kafka, l.MQTT, service, back)
 	}
-	p := pair{brokers(l)["kafka"], brokers(l)["kafka"]}
-	err = withTrial(ctx, b, p, p, n, func(ctx context.Context, t *trial) error {
+	err = withTrial(ctx, l, b, plainCell(end{protocol: kafka}, end{protocol: kafka}), n, func(ctx context.Context, t *trial) error {
 		return withResponder(ctx, l, service, answers, n, func(responder responder) error {
 			for connected := false; !connected; {
 				if err := errors.Join(t.ask(ctx, probe, probe), responder.take(ctx, 1), responder.answer(ctx)); err != nil {
@@ -61,13 +59,11 @@ func measureRoundTrips(ctx context.Context, l *lab.Lab, binary, settings string,
 				case <-time.After(250 * time.Millisecond):
 				}
 			}
-			pause := func() error { return t.process.Signal(syscall.SIGSTOP) }
-			resume := func() error { return t.process.Signal(syscall.SIGCONT) }
-			if err := errors.Join(pause(), t.ask(ctx, 1, n)); err != nil {
+			if err := errors.Join(t.pause(), t.ask(ctx, 1, n)); err != nil {
 				return err
 			}
 			r, err = t.drain(ctx, func() error {
-				return errors.Join(resume(), responder.take(ctx, n), pause(), responder.answer(ctx), resume())
+				return errors.Join(t.resume(), responder.take(ctx, n), t.pause(), responder.answer(ctx), t.resume())
 			})
 			return err
 		})
@@ -79,7 +75,7 @@ func measureRoundTrips(ctx context.Context, l *lab.Lab, binary, settings string,
 func (t *trial) ask(ctx context.Context, first, last int) error {
 	return t.from.client.(kafkaClient).loadWith(ctx, t.in, first, last, func(n int) []kgo.RecordHeader {
 		return []kgo.RecordHeader{
-			{Key: "JMSReplyTo", Value: []byte(t.out)}, {Key: "JMSMessageID", Value: fmt.Appendf(nil, "ID:%048x", n)},
+			{Key: "JMSReplyTo", Value: []byte(t.out)}, {Key: "JMSMessageID", Value: []byte(messageID(n))},
 			{Key: "JMSCorrelationID", Value: fmt.Appendf(nil, "order-%d", n)},
 		}
 	})
@@ -94,14 +90,13 @@ type responder struct {
 
 func withResponder(ctx context.Context, l *lab.Lab, service, answers string, most int, use func(responder) error) error {
 	arrived := make(chan *paho.Publish, most)
-	config := paho.ClientConfig{OnPublishReceived: []func(paho.PublishReceived) (bool, error){func(r paho.PublishReceived) (bool, error) {
+	received := func(request *paho.Publish) {
 		select {
-		case arrived <- r.Packet:
+		case arrived <- request:
 		case <-ctx.Done():
 		}
-		return true, nil
-	}}}
-	return mqttClient{lab.Addr(l.MQTT)}.connect(ctx, config, func(client *paho.Client) error {
+	}
+	return mqttClient{server{addr: lab.Addr(l.MQTT)}}.connect(ctx, received, func(client *paho.Client) error {
 		if _, err := client.Subscribe(ctx, &paho.Subscribe{Subscriptions: []paho.SubscribeOptions{{Topic: service}}}); err != nil {
 			return err
 		}
@@ -120,7 +115,7 @@ func withResponder(ctx context.Context, l *lab.Lab, service, answers string, mos
 		answer := func(ctx context.Context) error {
 			for i, request := range taken {
 				m := &paho.Publish{Topic: answers, QoS: 1, Payload: request.Payload, Properties: &paho.PublishProperties{CorrelationData: request.Properties.CorrelationData}}
-				for _, name := range headerNames {
+				for _, name := range headerNames()[:plainProperties] {
 					m.Properties.User.Add(name, request.Properties.User.Get(name))
 				}
 				if err := publish(ctx, client, m, i == len(taken)-1); err != nil {

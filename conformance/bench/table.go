@@ -1,44 +1,73 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
+	"io"
 	"slices"
+	"strings"
 )
 
-const tableHead = `| Route | Bridge | Messages | CPU µs/msg (range) | CPU ÷ Bento's | msgs/s | Peak RSS MiB | Order | Headers of 8 | Duplicates |
-|---|---|---|---|---|---|---|---|---|---|
-`
+func printRow(w io.Writer, cells ...string) { fmt.Fprintln(w, "|", strings.Join(cells, " | "), "|") }
 
-// printRows shows medians, but the worst run's memory, order, headers and duplicates.
-func printRows(p pair, bridges []bridge, results [][]result) {
-	for i, runs := range results {
-		costs, last := sorted(runs, result.cost), len(runs)-1
-		ratio, order := "", "kept"
-		if i == 0 && len(results) > 1 {
-			ratio = fmt.Sprintf("%.2f", median(costs)/median(sorted(results[1], result.cost)))
+func printHead(w io.Writer, names ...string) {
+	fmt.Fprintln(w)
+	printRow(w, names...)
+	fmt.Fprintln(w, strings.Repeat("|---", len(names))+"|")
+}
+
+// figure shows about three digits, and nothing for what was not measured.
+func figure(x float64) string {
+	switch {
+	case x == 0:
+		return ""
+	case x < 10:
+		return fmt.Sprintf("%.2f", x)
+	case x < 100:
+		return fmt.Sprintf("%.1f", x)
+	}
+	return fmt.Sprintf("%.0f", x)
+}
+
+// printComparisons lists the misses first.
+func printComparisons(w io.Writer, all []comparison) {
+	all = slices.Clone(all)
+	slices.SortStableFunc(all, func(a, b comparison) int { return cmp.Compare(a.verdict, b.verdict) })
+	var count [unjudged + 1]int
+	for _, c := range all {
+		count[c.verdict]++
+	}
+	fmt.Fprintf(w, "\nTargets: %d missed, %d near enough, %d met.\n", count[missed], count[nearEnough], count[met])
+	printHead(w, "Cell", "Measure", "crossmq", "Against", "Theirs", "Ratio", "Target", "Verdict", "Note")
+	for _, c := range all {
+		ratio, target := "", ""
+		if c.theirs > 0 {
+			ratio = fmt.Sprintf("%.2f", c.ratio())
 		}
-		if late := sorted(runs, func(r result) float64 { return float64(r.late) / float64(r.messages) })[last]; late > 0 {
-			order = fmt.Sprintf("no, %.2g%% late", 100*late)
+		if c.bound > 0 {
+			target = fmt.Sprint(map[bool]string{false: "≤ ", true: "≥ "}[c.atLeast], c.bound)
 		}
-		fmt.Printf("| %s | %s | %d | %.1f (%.1f–%.1f) | %s | %.0f | %.0f | %s | %.0f | %.0f |\n",
-			p, bridges[i].name, runs[0].messages, median(costs), costs[0], costs[last], ratio,
-			median(sorted(runs, result.rate)),
-			sorted(runs, func(r result) float64 { return r.peakMiB })[last],
-			order,
-			sorted(runs, func(r result) float64 { return float64(r.headers) })[0],
-			sorted(runs, func(r result) float64 { return float64(r.duplicates) })[last])
+		printRow(w, "`"+c.subject+"`", c.measure, figure(c.ours), c.rival, figure(c.theirs), ratio, target, c.verdict.String(), c.note)
 	}
 }
 
-func sorted[Run any](runs []Run, figure func(Run) float64) []float64 {
-	var figures []float64
-	for _, r := range runs {
-		figures = append(figures, figure(r))
+func printTurns(w io.Writer, outcomes []outcome) {
+	printHead(w, "Cell", "Bridge", "Messages", "CPU µs/msg (range)", rateMeasure, p99Measure, memoryMeasure, "Order", "Headers", "Duplicates")
+	for _, o := range outcomes {
+		for _, t := range o.turns {
+			if t.failure != nil {
+				printRow(w, "`"+o.name+"`", t.name, "**failed**: "+firstLine(t.failure), "", "", "", "", "", "", "")
+				continue
+			}
+			cost, order := "", "kept"
+			if t.cost > 0 {
+				cost = fmt.Sprintf("%s (%s–%s)", figure(t.cost), figure(t.least), figure(t.most))
+			}
+			if t.late > 0 {
+				order = fmt.Sprintf("%.2g%% late", 100*float64(t.late)/float64(t.messages))
+			}
+			printRow(w, "`"+o.name+"`", t.name, fmt.Sprint(t.messages), cost, figure(t.rate), figure(t.p99), figure(t.peakMiB),
+				order, fmt.Sprintf("%d of %d", t.headers, o.properties), fmt.Sprint(t.duplicates))
+		}
 	}
-	slices.Sort(figures)
-	return figures
-}
-
-func median(sorted []float64) float64 {
-	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -9,83 +8,124 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
+	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/crossmq/crossmq/conformance/lab"
 )
 
-// trial is one bridge process between two new addresses, with a verifier at the target.
+// trial is one bridge at work on a cell, between new addresses, with a verifier at the target.
 type trial struct {
-	pair
+	lab      *lab.Lab
+	cell     cell
+	from, to place
 	in, out  string
 	verifier *verifier
+	dir      string
 	config   string // the file's path
-	process  *os.Process
+	process         // 0 if nothing is measured
+	bridged  bool   // the process is ours, and stands between in and out
 	started  time.Time
+
+	log     *os.File
+	running sync.WaitGroup
+	undo    []func() error // run last to first, once the processes are gone
 }
 
-// withTrial sets up a trial of n messages, runs act, and removes all that it
-// made. The bridge is told of the brokers in seen, which may be stand-ins for
-// those of p. act's context ends if the bridge or the verifier fails.
-func withTrial(ctx context.Context, b bridge, p, seen pair, n int, act func(context.Context, *trial) error) (err error) {
-	t := &trial{pair: p, in: lab.Name("bench"), out: lab.Name("bench")}
-	for address, broker := range map[string]broker{t.in: p.from, t.out: p.to} {
-		if broker.create == nil {
-			continue
-		}
-		if err := broker.create(ctx, address); err != nil {
-			return err
-		}
-		defer func() { err = errors.Join(err, broker.remove(context.Background(), address)) }()
-	}
-	dir, err := os.MkdirTemp("", "crossmq-bench")
-	if err != nil {
+// withTrial sets up a trial of n messages, runs act, and removes all that it made.
+// act's context ends if the bridge or the verifier fails.
+func withTrial(ctx context.Context, l *lab.Lab, b bridge, c cell, n int, act func(context.Context, *trial) error) (err error) {
+	t := &trial{lab: l, cell: c, in: lab.Name("bench"), out: lab.Name("bench"), bridged: b.command != nil}
+	if t.dir, err = os.MkdirTemp("", "crossmq-bench"); err != nil {
 		return err
 	}
-	defer os.RemoveAll(dir)
-	t.config = filepath.Join(dir, "config.yaml")
-	if err := os.WriteFile(t.config, []byte(b.config(seen, t.in, t.out)), 0o600); err != nil {
+	defer os.RemoveAll(t.dir)
+	if t.log, err = os.Create(filepath.Join(t.dir, "log")); err != nil {
 		return err
 	}
-
-	limit := time.Minute + time.Duration(n)*time.Millisecond
+	defer t.log.Close()
+	limit := 2*time.Minute + time.Duration(n)*time.Millisecond
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("not every message arrived within %v", limit))
 	defer cancel()
 	ctx, fail := context.WithCancelCause(ctx)
-	var log bytes.Buffer
-	var running sync.WaitGroup
 	defer func() {
 		fail(err)
-		running.Wait()
+		t.running.Wait()
 		if err != nil {
-			err = fmt.Errorf("%w\n%s", context.Cause(ctx), log.Bytes()[max(0, log.Len()-2000):])
+			log, _ := os.ReadFile(t.log.Name())
+			err = fmt.Errorf("%w\n%s", context.Cause(ctx), log[max(0, len(log)-2000):])
+		}
+		for _, undo := range slices.Backward(t.undo) {
+			err = errors.Join(err, undo())
 		}
 	}()
-
-	t.verifier = newVerifier(n, fail)
-	subscribed := make(chan struct{})
-	running.Go(func() { fail(p.to.watch(ctx, t.out, t.verifier, func() { close(subscribed) })) })
-	if err := await(ctx, subscribed); err != nil {
+	t.verifier = newVerifier(newWorkload(c.shape, b.warmUp(c), n), n, fail)
+	if err := t.setUp(ctx, b); err != nil {
 		return err
 	}
-	if b.prepare != nil {
-		if err := b.prepare(ctx, t); err != nil {
-			return err
-		}
-	}
-	cmd := exec.CommandContext(ctx, b.command[0], slices.Concat(b.command[1:], []string{t.config})...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), b.env...), &log, &log
-	t.started = time.Now()
-	if err := cmd.Start(); err != nil {
-		return err
-	}
-	running.Go(func() { fail(errors.Join(errors.New("the bridge ended"), cmd.Wait())) })
-	t.process = cmd.Process
 	return act(ctx, t)
+}
+
+func (t *trial) setUp(ctx context.Context, b bridge) (err error) {
+	if t.from, err = t.open(ctx, t.cell.from, t.in); err != nil {
+		return err
+	}
+	if !t.bridged {
+		t.to, t.out, t.process = t.from, t.in, b.broker
+		return t.watch(ctx)
+	}
+	if t.to, err = t.open(ctx, t.cell.to, t.out); err != nil {
+		return err
+	}
+	if !t.to.listener {
+		err = t.watch(ctx)
+	}
+	if err == nil && b.prepare != nil {
+		err = b.prepare(ctx, t)
+	}
+	if err != nil {
+		return err
+	}
+	if t.config, err = t.write("config.yaml", b.config(t)); err != nil {
+		return err
+	}
+	t.started = time.Now()
+	if t.process, err = t.start(ctx, b.env, slices.Concat(b.command, []string{t.config})...); err != nil || !t.to.listener {
+		return err
+	}
+	if err := awaitListener(ctx, t.to.url); err != nil {
+		return err
+	}
+	return t.watch(ctx)
+}
+
+func (t *trial) watch(ctx context.Context) error {
+	subscribed, to := make(chan struct{}), t.to.client
+	t.running.Go(func() { t.verifier.fail(to.watch(ctx, t.out, t.verifier, func() { close(subscribed) })) })
+	return await(ctx, subscribed)
+}
+
+// write makes a file in the trial's folder, and returns its path.
+func (t *trial) write(name, text string) (string, error) {
+	path := filepath.Join(t.dir, name)
+	return path, os.WriteFile(path, []byte(text), 0o600)
+}
+
+// start runs a program in the trial's folder. Its process group is killed when the trial ends, which its own end causes.
+func (t *trial) start(ctx context.Context, env []string, command ...string) (process, error) {
+	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
+	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = t.dir, append(os.Environ(), env...), t.log, t.log
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	if err := cmd.Start(); err != nil {
+		return 0, err
+	}
+	t.running.Go(func() {
+		t.verifier.fail(errors.Join(fmt.Errorf("%s ended", filepath.Base(command[0])), cmd.Wait()))
+		_ = cmd.Cancel() // for children that outlive it, if there are any
+	})
+	return process(cmd.Process.Pid), nil
 }
 
 func await[T any](ctx context.Context, event <-chan T) error {
@@ -97,10 +137,13 @@ func await[T any](ctx context.Context, event <-chan T) error {
 	}
 }
 
-// connect sends probes until one has crossed the bridge.
+// connect sends probes until one has crossed each route.
 func (t *trial) connect(ctx context.Context) error {
+	if err := awaitListener(ctx, t.from.url); err != nil {
+		return err
+	}
 	for {
-		if err := t.from.load(ctx, t.in, probe, probe); err != nil {
+		if err := t.send(ctx, probe+1-t.cell.routes, probe); err != nil {
 			return err
 		}
 		select {
@@ -111,24 +154,36 @@ func (t *trial) connect(ctx context.Context) error {
 	}
 }
 
-// cpu returns the user and system time that the bridge has used.
-func (t *trial) cpu() (time.Duration, error) {
-	const scheduledTime = 2 // as clock_getcpuclockid(3) makes a clock's id on Linux
-	var now unix.Timespec
-	err := unix.ClockGettime(int32(^t.process.Pid<<3|scheduledTime), &now)
-	return time.Duration(now.Nano()), err
+func (t *trial) send(ctx context.Context, first, last int) error {
+	return t.from.load(ctx, t.from.inlet+t.in, first, last)
 }
 
-// peakMiB returns the most resident memory that the bridge has had.
-func (t *trial) peakMiB() (float64, error) { return t.statusMiB("VmHWM:") }
+// load sends the messages of the current round.
+func (t *trial) load(ctx context.Context) error {
+	return t.send(ctx, t.verifier.first, t.verifier.last)
+}
 
-func (t *trial) statusMiB(field string) (float64, error) {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", t.process.Pid))
-	if err != nil {
-		return 0, err
+// pause stops the bridge, or with none the verifier.
+func (t *trial) pause() error {
+	if !t.bridged {
+		t.verifier.Lock()
+		return nil
 	}
-	_, figure, _ := strings.Cut(string(status), field)
-	var kib float64
-	_, err = fmt.Sscan(figure, &kib)
-	return kib / 1024, err
+	return syscall.Kill(-int(t.process), syscall.SIGSTOP)
+}
+
+func (t *trial) resume() error {
+	if !t.bridged {
+		t.verifier.Unlock()
+		return nil
+	}
+	return syscall.Kill(-int(t.process), syscall.SIGCONT)
+}
+
+// pileUp pauses, and loads the round's messages. Unless it fails, resume must follow.
+func (t *trial) pileUp(ctx context.Context) error {
+	if err := errors.Join(t.pause(), t.load(ctx)); err != nil {
+		return errors.Join(err, t.resume())
+	}
+	return nil
 }

@@ -1,102 +1,104 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"fmt"
-	"math/rand/v2"
+	"iter"
+	"math/bits"
 	"strconv"
+	"strings"
 	"sync"
+	"time"
 )
 
-const (
-	bodySize   = 1024
-	numberSize = 10
-	headerSize = 16
-	// probe numbers the messages that show a bridge to be connected. The others start at 1.
-	probe = 0
-)
-
-var headerNames = [...]string{"h0", "h1", "h2", "h3", "h4", "h5", "h6", "h7"}
-
-// noise is random printable text. It is far longer than any batch, so that compression finds no repeats.
-var noise = sync.OnceValue(func() string {
-	text, r := make([]byte, 16<<20), rand.New(rand.NewPCG(1, 2))
-	for i := range text {
-		text[i] = byte(' ' + r.IntN(95))
-	}
-	return string(text)
-})
-
-// content returns the text from which message n takes its body and header values.
-func content(n int) string {
-	const size = bodySize + len(headerNames)*headerSize
-	return noise()[n*size%(len(noise())-size):][:size]
-}
-
-func body(n int) []byte {
-	return append(fmt.Appendf(make([]byte, 0, bodySize), "%0*d", numberSize, n), content(n)[numberSize:bodySize]...)
-}
-
-func headerValue(n, i int) string { return content(n)[bodySize+i*headerSize:][:headerSize] }
-
-// tally is what a verifier found.
+// tally is what a verifier found in one round.
 type tally struct {
 	messages, duplicates int
-	late                 int // came after a higher number
+	late                 int // came after a higher number of their stream
 	headers              int // the fewest that any message kept
 }
 
-// verifier checks every message that reaches a target. One goroutine calls check.
-type verifier struct {
-	probed, complete chan struct{}
-	fail             context.CancelCauseFunc
-	tally            tally // fixed once complete is closed
-	seen             []bool
-	highest          int
-}
-
-func newVerifier(n int, fail context.CancelCauseFunc) *verifier {
-	return &verifier{
-		probed: make(chan struct{}), complete: make(chan struct{}), fail: fail,
-		tally: tally{headers: len(headerNames)}, seen: make([]bool, n+1),
+// intact fails unless all n messages came once, in order and with every header.
+func (t tally) intact(s shape, n int) error {
+	if t != (tally{messages: n, headers: s.properties}) {
+		return fmt.Errorf("of %d messages, some were lost, reordered, repeated or stripped: %+v", n, t)
 	}
+	return nil
 }
 
-// check takes one message. has reports whether it has a header with that name and value.
-func (v *verifier) check(got []byte, has func(name, value string) bool) {
-	last := len(v.seen) - 1
-	n, err := strconv.Atoi(string(got[:min(len(got), numberSize)]))
+// verifier checks every message that reaches a target. Holding its lock stops the reading.
+type verifier struct {
+	sync.Mutex
+	*workload
+	fail    context.CancelCauseFunc
+	probed  chan struct{} // closed once a probe has come by every route
+	probes  map[int]bool
+	seen    []bool
+	highest map[int]int // by stream
+
+	// These are of the current round.
+	first, last int
+	complete    chan struct{}
+	tally       tally
+	waits       []float64 // in milliseconds, if paced
+}
+
+// newVerifier expects all n messages in one round, unless it is told of others.
+func newVerifier(w *workload, n int, fail context.CancelCauseFunc) *verifier {
+	v := &verifier{workload: w, fail: fail, probed: make(chan struct{}), probes: map[int]bool{}, seen: make([]bool, n+1), highest: map[int]int{}}
+	v.expect(1, n)
+	return v
+}
+
+// expect begins a round.
+func (v *verifier) expect(first, last int) {
+	v.Lock()
+	defer v.Unlock()
+	v.first, v.last, v.complete, v.tally, v.waits = first, last, make(chan struct{}), tally{headers: v.properties}, nil
+}
+
+// check takes one message that came by a route.
+func (v *verifier) check(route int, body []byte, headers iter.Seq2[string, string]) {
+	n, ok := v.number(body)
+	v.Lock()
+	defer v.Unlock()
 	switch {
-	case v.tally.messages == last:
-	case err != nil || n < 0 || n > last || !bytes.Equal(got, body(n)):
-		v.fail(fmt.Errorf("a body arrived that was not sent: %.40q", got))
-	case n == probe:
-		if !v.seen[probe] {
-			v.seen[probe] = true
-			close(v.probed)
+	case !ok || n <= -v.routes || n > v.last:
+		v.fail(fmt.Errorf("a body arrived that was not sent: %.60q", body))
+	case route != v.route(n):
+		v.fail(fmt.Errorf("message %d came by route %d", n, route))
+	case n <= probe:
+		if !v.probes[n] {
+			if v.probes[n] = true; len(v.probes) == v.routes {
+				close(v.probed)
+			}
 		}
 	case v.seen[n]:
 		v.tally.duplicates++
 	default:
-		v.count(n, has)
-		if v.tally.messages == last {
-			close(v.complete)
-		}
+		v.count(n, headers)
 	}
 }
 
-func (v *verifier) count(n int, has func(name, value string) bool) {
-	kept := 0
-	for i, name := range headerNames {
-		if has(name, headerValue(n, i)) {
-			kept++
+func (v *verifier) count(n int, headers iter.Seq2[string, string]) {
+	var kept uint64
+	for name, value := range headers {
+		if digits, ours := strings.CutPrefix(name, "h"); ours {
+			if i, err := strconv.Atoi(digits); err == nil && uint(i) < uint(v.properties) && value == v.headerValue(n, i) {
+				kept |= 1 << i
+			}
 		}
 	}
-	if n < v.highest {
+	if stream := v.stream(n); n < v.highest[stream] {
 		v.tally.late++
+	} else {
+		v.highest[stream] = n
 	}
-	v.seen[n], v.highest = true, max(v.highest, n)
-	v.tally.headers = min(v.tally.headers, kept)
-	v.tally.messages++
+	if v.paced {
+		v.waits = append(v.waits, 1e3*(time.Since(v.epoch)-time.Duration(v.sent[n].Load())).Seconds())
+	}
+	v.seen[n], v.tally.headers = true, min(v.tally.headers, bits.OnesCount64(kept))
+	if v.tally.messages++; v.tally.messages == v.last-v.first+1 {
+		close(v.complete)
+	}
 }
