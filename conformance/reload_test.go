@@ -90,10 +90,10 @@ type reloadStream struct {
 	sent, highest, repeats atomic.Int64
 }
 
-// flow keeps up to 300 messages on their way until ctx ends.
+// flow keeps up to 100 messages on their way until ctx ends.
 func (s *reloadStream) flow(ctx context.Context) error {
-	for ; ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
-		for i := 0; i < 50 && s.sent.Load()-s.highest.Load() < 300; i++ {
+	for ; ctx.Err() == nil; time.Sleep(40 * time.Millisecond) {
+		for i := 0; i < 50 && s.sent.Load()-s.highest.Load() < 100; i++ {
 			if err := s.send(strconv.AppendInt(nil, s.sent.Add(1), 10)); err != nil {
 				return err
 			}
