@@ -6,8 +6,9 @@ GOLANGCI     ?= $(TOOLS)/golangci-lint-$(LINT_VERSION)
 
 .PHONY: build demo test lint lab lab-down conformance bench
 
+# Without the tag, go-plugin's gRPC links HTML templates, and an idle bridge takes 3 MiB more.
 build:
-	CGO_ENABLED=0 go build -trimpath -o bin/crossmq ./cmd/crossmq
+	CGO_ENABLED=0 go build -tags grpcnotrace -trimpath -o bin/crossmq ./cmd/crossmq
 
 demo:
 	go -C conformance run ./demo

@@ -52,6 +52,9 @@ func (b *blueprint) check(r *Route) (setting string, err error) {
 		if err := b.checkTarget(r, r.DeadLetter, false); err != nil {
 			return "dead_letter", err
 		}
+		if b.disk == nil && (r.Exits != nil || r.From.ReceiveExits != nil) && !r.From.serves() && r.Failed == DeadLetter {
+			b.warn(r, "a message that an exit rejects may not go to %s, and would hold the route: set data_dir", r.DeadLetter)
+		}
 	}
 	if err := b.checkOnce(r); err != nil {
 		return "delivery", err
@@ -177,7 +180,7 @@ func (b *blueprint) describe(p *Port, use Use) error {
 		return fmt.Errorf("%s: names that start with %s or %s are the routes' own", p, storePrefix, replayPrefix)
 	}
 	if err := p.describe(use); err != nil {
-		return fmt.Errorf("%s: %w", p, err)
+		return fmt.Errorf("%.200s: %w", p, err)
 	}
 	return nil
 }

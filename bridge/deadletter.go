@@ -100,7 +100,7 @@ func (l *lane) post(s *session, to *target, p *parcel, address string, letter *m
 	if p.terms.Delivery == ExactlyOnce && to.commits() {
 		o.Mark, o.Key = to.identify(l.route.Name, p.source.Message)
 	}
-	defer l.target.show(Running, nil)
+	defer l.target.mended()
 	for attempt := 1; ; attempt++ {
 		outcome, setback := to.sendOne(s.alive, o)
 		if outcome.Status == Retry && to == l.reporter && to.sink != nil {
@@ -108,10 +108,10 @@ func (l *lane) post(s *session, to *target, p *parcel, address string, letter *m
 				outcome.Status = Rejected
 			}
 		}
-		switch {
-		case outcome.Status == Accepted:
+		switch outcome.Status {
+		case Accepted:
 			return nil, true
-		case outcome.Status == Rejected:
+		case Rejected:
 			return rejection(outcome), true
 		}
 		if l.target.show(TargetDown, fmt.Errorf("%s: %w", to.Port, setback)); !to.recover(s.patient, setback) {

@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"fmt"
 	"sync/atomic"
 	"time"
 
@@ -40,8 +41,12 @@ func (l *lane) setAside(s *session, p *parcel) bool {
 		l.monitor.refused.Add(1)
 		l.log.Warn("a message is refused to its publisher", p.cause()...)
 	default:
-		l.holding.show(Held, p.fault)
-		l.log.Error("route held: a message can be neither delivered nor dead-lettered", p.cause()...)
+		remedy := "set a dead_letter that takes it, or a data_dir"
+		if l.unchecked(p) {
+			remedy = "set a data_dir: a message that has not passed its exits goes only to a disk queue"
+		}
+		l.holding.show(Held, fmt.Errorf("%w; %s", p.fault, remedy))
+		l.log.Error("route held: a message can be neither delivered nor dead-lettered", append(p.cause(), "remedy", remedy)...)
 	}
 	return true
 }

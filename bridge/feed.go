@@ -25,7 +25,7 @@ func (l *lane) feed(s *session) {
 	}
 	defer l.target.disconnect() // which takes back what is still on offer
 	feeder := l.target.sink.(Feeder)
-	l.target.show(Running, nil)
+	l.target.mended()
 
 	ctx, cancel := context.WithCancel(s.alive)
 	defer cancel()

@@ -36,42 +36,104 @@ func keyOf(m *message.Message) orderKey {
 	return orderKey{m.Address, m.Partition}
 }
 
+// keyLines holds parcels in the window's order, and in a line for each key, so that a round looks only at the heads.
+type keyLines struct {
+	parcels []parcel
+	passed  int // parcels are known by their place, counting these
+	heads   []lineHead
+	behind  map[orderKey][]int // for the key of each head
+}
+
+type lineHead struct {
+	key   orderKey
+	place int
+}
+
+func (k *keyLines) at(place int) *parcel { return &k.parcels[place-k.passed] }
+
+// add lines up the parcels that are not done.
+func (k *keyLines) add(parcels []parcel) {
+	for i := range parcels {
+		k.parcels = append(k.parcels, parcels[i])
+		if parcels[i].done {
+			continue
+		}
+		key, place := keyOf(parcels[i].letter), k.passed+len(k.parcels)-1
+		if line, taken := k.behind[key]; taken {
+			k.behind[key] = append(line, place)
+		} else {
+			k.behind[key], k.heads = nil, append(k.heads, lineHead{key, place})
+		}
+	}
+}
+
+// moveUp replaces the heads that are done.
+func (k *keyLines) moveUp() {
+	heads := k.heads[:0]
+	for _, head := range k.heads {
+		switch p, line := k.at(head.place), k.behind[head.key]; {
+		case !p.done && keyOf(p.letter) != head.key: // it was held, and has now passed the edits
+			all := k.parcels
+			*k = keyLines{passed: k.passed, behind: map[orderKey][]int{}}
+			k.add(all)
+			return
+		case !p.done:
+			heads = append(heads, head)
+		case len(line) > 0:
+			k.behind[head.key], heads = line[1:], append(heads, lineHead{head.key, line[0]})
+		default:
+			delete(k.behind, head.key)
+		}
+	}
+	clear(k.heads[len(heads):])
+	k.heads = heads
+	slices.SortFunc(heads, func(a, b lineHead) int { return a.place - b.place })
+}
+
+// finished returns the parcels at the front that are done.
+func (k *keyLines) finished() []parcel {
+	if len(k.heads) == 0 {
+		return k.parcels
+	}
+	return k.parcels[:k.heads[0].place-k.passed]
+}
+
+func (k *keyLines) forget(n int) {
+	clear(k.parcels[:n])
+	if k.passed += n; n == len(k.parcels) {
+		k.parcels = k.parcels[:0]
+	} else {
+		k.parcels = k.parcels[n:]
+	}
+}
+
 // runByKey is run for order: key. Each round sends the oldest message of every key, so a key that is refused or
 // held waits alone, for as long as the window has room behind it.
 func (l *lane) runByKey(s *session) {
-	var pending, round []parcel
-	var from []int      // where in pending each parcel of the round is
+	pending := keyLines{behind: map[orderKey][]int{}}
+	var round []parcel
+	var from []int      // the place of each parcel of the round
 	var messages []held // taken, and not yet prepared
 	open := true
-	seen := map[orderKey]struct{}{}
 	for wake := (time.Time{}); ; {
 		if len(messages) == 0 {
 			messages, open = l.take(s, wake, nil)
 		}
 		// Requests that are ready must leave before another waits for the room that their answers make.
-		for len(messages) > 0 && !(l.route.requests.crowded() && slices.ContainsFunc(pending, func(p parcel) bool { return p.ready() && p.asks })) {
+		for len(messages) > 0 && !(l.route.requests.crowded() && slices.ContainsFunc(pending.parcels, func(p parcel) bool { return p.ready() && p.asks })) {
 			parcels := l.prepare(s.drainable, nil, messages)
 			if len(parcels) == 0 {
 				return
 			}
-			pending, messages = append(pending, parcels...), messages[len(parcels):]
+			pending.add(parcels)
+			messages = messages[len(parcels):]
 		}
 
 		now := time.Now()
 		round, from, wake = round[:0], from[:0], time.Time{}
-		clear(seen)
-		for i := range pending {
-			p := &pending[i]
-			if p.done {
-				continue
-			}
-			key := keyOf(p.letter)
-			if _, behind := seen[key]; behind {
-				continue
-			}
-			seen[key] = struct{}{}
-			if !p.notBefore.After(now) {
-				round, from = append(round, *p), append(from, i)
+		for _, head := range pending.heads {
+			if p := pending.at(head.place); !p.notBefore.After(now) {
+				round, from = append(round, *p), append(from, head.place)
 			} else if wake.IsZero() || p.notBefore.Before(wake) {
 				wake = p.notBefore
 			}
@@ -82,21 +144,19 @@ func (l *lane) runByKey(s *session) {
 			return
 		}
 		ok := l.sendRound(s, round)
-		for i, at := range from {
-			pending[at] = round[i]
+		for i, place := range from {
+			*pending.at(place) = round[i]
 		}
 		clear(round)
+		pending.moveUp()
 
-		front := slices.IndexFunc(pending, func(p parcel) bool { return !p.done })
-		if front < 0 {
-			front = len(pending)
-		}
-		if !l.reportSuccess(s, pending[:front]) {
+		finished := pending.finished()
+		if !l.reportSuccess(s, finished) {
 			return
 		}
-		l.account(pending[:front])
-		s.pass(front)
-		if pending = slices.Delete(pending, 0, front); !ok || !open && len(from)+len(messages) == 0 && s.window.untaken(s.reader) == 0 {
+		l.account(finished)
+		s.pass(len(finished))
+		if pending.forget(len(finished)); !ok || !open && len(from)+len(messages) == 0 && s.window.untaken(s.reader) == 0 {
 			return
 		}
 	}

@@ -127,7 +127,7 @@ func (l *lane) take(s *session, deadline time.Time, dst []held) (messages []held
 			return messages, open
 		}
 		if l.target.connect(s.patient) == nil {
-			l.target.show(Running, nil)
+			l.target.mended()
 		}
 	}
 	return s.window.takeBy(s.reader, deadline, dst)

@@ -102,28 +102,36 @@ func (b *Bridge) Run(ctx context.Context) error {
 	return errors.Join(err, stopServers())
 }
 
-// listen starts the plan's listeners that do not run yet, and tells the others of it.
+// listen starts the plan's listeners that do not run yet. It tells the others of the plan last, since they then
+// refuse what waits for a route that is gone.
 func (r *runner) listen(plan *blueprint) error {
+	var kept []*Peer
 	for _, name := range slices.Sorted(maps.Keys(plan.peers)) {
 		peer := plan.peers[name]
-		named := func(err error) error {
-			if err != nil {
-				return fmt.Errorf("%s: %w", name, err)
-			}
-			return nil
-		}
-		if server, ok := peer.Endpoint.(Replanner); ok && r.servers[peer] != nil {
-			if err := server.Replan(plan.planFor(peer)); err != nil {
-				return named(err)
-			}
-		} else if server, ok := peer.Endpoint.(Server); ok && r.servers[peer] == nil {
+		if r.servers[peer] != nil {
+			kept = append(kept, peer)
+		} else if server, ok := peer.Endpoint.(Server); ok {
 			if err := server.Listen(plan.planFor(peer)); err != nil {
-				return named(err)
+				return peer.named(err)
 			}
-			r.servers[peer] = startJob(func(ctx context.Context) error { return named(server.Serve(ctx)) }, r.quit)
+			r.servers[peer] = startJob(func(ctx context.Context) error { return peer.named(server.Serve(ctx)) }, r.quit)
+		}
+	}
+	for _, peer := range kept {
+		if server, ok := peer.Endpoint.(Replanner); ok {
+			if err := server.Replan(plan.planFor(peer)); err != nil {
+				return peer.named(err)
+			}
 		}
 	}
 	return nil
+}
+
+func (p *Peer) named(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", p.Name, err)
 }
 
 // start runs the consumers that do not run yet.

@@ -88,12 +88,19 @@ func (t *target) send(ctx context.Context, batch []Outbound) (setback error) {
 		}
 	}
 	if setback == nil {
-		t.show(Running, nil)
+		t.mended()
 	}
 	if broken {
 		t.disconnect()
 	}
 	return setback
+}
+
+// mended ends the target's trouble, if it was in any.
+func (t *target) mended() {
+	if t.troubled() {
+		t.show(Running, nil)
+	}
 }
 
 // recover waits after a setback, and reports whether to try again.
