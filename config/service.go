@@ -74,6 +74,7 @@ func (s *Service) Run(ctx context.Context) (err error) {
 	defer func() { err = errors.Join(err, s.server.Close()) }()
 
 	ctx, stop := context.WithCancel(ctx)
+	context.AfterFunc(ctx, s.Draining)
 	var starting, reloading sync.WaitGroup
 	for _, exit := range s.current.exits {
 		// One that fails says so in the log, is tried again, and holds its routes meanwhile.
