@@ -171,7 +171,7 @@ func packagingSidecar(t *testing.T, image packagingContainer) {
 	bridge := p.start("127.0.0.1:1883", listener, "kafka://kafka.example:9092", nowhere, "events:readings", "events:"+name)
 	lab.Output(t, exec.CommandContext(t.Context(), l.MosquittoPub, "-L", "mqtt://"+listener+"/readings/a", "-q", "1", "-m", "kept"), "")
 	p.project(packagingReplace(t, p.config, nowhere, l.Kafka))
-	if got := lab.Crossmq(t, "", "get", l.Kafka, name, "-n", "1", "--timeout", "1m"); !strings.Contains(got, `"kept"`) {
+	if got := lab.Crossmq(t, "", "get", l.Kafka, name, "-n", "1", "--timeout", "1m"); !strings.Contains(got, fmt.Sprintf(`"bytes":"%x"`, "kept")) {
 		t.Errorf("Kafka has %s", got)
 	}
 	bridge.Stop()
