@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
+	"slices"
 	"strings"
 
 	"github.com/crossmq/crossmq/message"
@@ -106,22 +107,52 @@ func (t *target) identify(route string, m *message.Message) (mark message.Positi
 	return mark, [16]byte(h.Sum(text[:0]))
 }
 
-// appendContent adds all but the body's data that tells two messages with one id apart. It leaves out the fields
-// that brokers and tracers change between deliveries.
+// appendContent adds all but the body's data that tells two messages with one id apart. It leaves out what may change
+// between deliveries: the fields that brokers and tracers set, and the order of properties and of a map's entries.
 func appendContent(text []byte, m *message.Message) []byte {
-	text = appendCounted(appendCounted(appendCounted(text, m.Address), message.View(m.Key)), m.Body.Value.Text())
+	text = appendValue(appendCounted(appendCounted(text, m.Address), message.View(m.Key)), m.Body.Value)
 	for _, name := range []string{message.CorrelationID, message.JMSType, message.ReplyTo, message.SentTime} {
 		text = appendCounted(text, m.Headers.Get(name).Text())
 	}
-	for _, f := range m.Properties {
-		if strings.EqualFold(f.Name, "traceparent") || strings.EqualFold(f.Name, "tracestate") {
-			continue
-		}
-		if !strings.HasPrefix(f.Name, "JMS") || f.Name == message.GroupID || f.Name == message.GroupSeq {
-			text = appendCounted(appendCounted(text, f.Name), f.Value.Text())
+	lasting := make([]*message.Field, 0, 32)
+	for i := range m.Properties {
+		if f := &m.Properties[i]; !changesInTransit(f.Name) {
+			lasting = append(lasting, f)
 		}
 	}
+	slices.SortStableFunc(lasting, func(a, b *message.Field) int { return strings.Compare(a.Name, b.Name) })
+	for _, f := range lasting {
+		text = appendValue(appendCounted(text, f.Name), f.Value)
+	}
 	return text
+}
+
+func changesInTransit(property string) bool {
+	return strings.HasPrefix(property, "JMS") && property != message.GroupID && property != message.GroupSeq ||
+		strings.EqualFold(property, "traceparent") || strings.EqualFold(property, "tracestate")
+}
+
+func appendValue(text []byte, v message.Value) []byte {
+	if !v.Type().Compound() {
+		return appendCounted(text, v.Text())
+	}
+	return appendCounted(text, sorted(v).Text())
+}
+
+// sorted returns v with the entries of each map in it in the order of their keys.
+func sorted(v message.Value) message.Value {
+	if v.Type() != message.Map && v.Type() != message.List {
+		return v
+	}
+	items := make([]message.Value, len(v.Items()))
+	for i, item := range v.Items() {
+		items[i] = sorted(item)
+	}
+	if v.Type() == message.List {
+		return message.ListValue(items...)
+	}
+	byKey := func(a, b []message.Value) int { return strings.Compare(a[0].Text(), b[0].Text()) }
+	return message.MapValue(slices.Concat(slices.SortedStableFunc(slices.Chunk(items, 2), byKey)...)...)
 }
 
 func appendCounted(dst []byte, s string) []byte {
