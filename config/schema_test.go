@@ -110,7 +110,7 @@ func TestSchemaAgreesWithTheParser(t *testing.T) {
 		{endpoint("connect: 'mqtt://h', version: 5, qos: 2"), endpoint("connect: 'mqtt://h', version: 4")},
 		{endpoint("connect: 'MQTT://h', version: 3.1.1"), endpoint("connect: 'MQTT://h', group: g")},
 		{endpoint("connect: 'kafka://h', sasl: scram-sha-256, user: u, password: 1234"), endpoint("connect: 'amqp://h', sasl: scram-sha-256")},
-		{endpoint("connect: 'kafkas://h', tls: {min_version: 1.3}"), endpoint("connect: 'kafkas://h', tls: {min_verison: 1.3}")},
+		{endpoint("connect: 'kafkas://h', tls: {min_version: 1.3}"), endpoint("connect: 'kafkas://h', tls: {minversion: 1.3}")},
 		{endpoint("connect: 'cmq+unix:///s'"), endpoint("connect: 'kafak://h'")},
 		{endpoint("connect: '${URL}', qos: 1"), endpoint("connect: '${URL}', qso: 1")},
 		{endpoint("connect: ['amqp://h', 'amqp://i'], send: spread"), endpoint("connect: 'amqp://h', send: spread")},
