@@ -3,6 +3,7 @@ package bridge
 import (
 	"context"
 	"log/slog"
+	"time"
 
 	"github.com/crossmq/crossmq/message"
 )
@@ -46,6 +47,12 @@ type Loser interface {
 type Lagger interface {
 	// Lag does not block, and is safe for concurrent use.
 	Lag() int64
+}
+
+// Retrier is a Source that rides out some failures by itself, such as that of one partition.
+type Retrier interface {
+	// Trouble returns the failure that keeps messages from being read, or nil. It does not block, and is safe for concurrent use.
+	Trouble() (since time.Time, cause error)
 }
 
 // Voucher is a Source that checks what its publishers claim, and so must see the inside of an envelope too.

@@ -28,8 +28,15 @@ type hazard struct {
 	what string
 	// bound says that a standby breaks it too, since it rests on what one replica has on its disk or in its memory.
 	bound bool
-	// fatal says that sharing is refused even if it is asked for.
+	// fatal says that replicas: share is refused.
 	fatal bool
+}
+
+func (h hazard) remedy() string {
+	if h.bound {
+		return "name one instance in only_on"
+	}
+	return "replicas: one has one replica read at a time"
 }
 
 // casting settles the part that this replica has in reading one source. Every replica must come to the same result.
@@ -81,15 +88,14 @@ func (c *casting) run() (setting string, err error) {
 		return c.elect(c.hazards())
 	case c.Instance == "":
 		return "", nil
-	case c.replicas == Each || from.private() || c.replicas == AutoReplicas && c.fansOut():
-		return "replicas", c.keepApart()
+	case c.replicas == Each || from.private() || c.replicas == AutoReplicas && from.traits.Protocol == mqttProtocol && !from.namesGroup():
+		c.keepApart()
+		return "", nil
 	}
+	// An election gives an MQTT source another session and takes a log's partitions from their readers, so those need asking for.
 	hazards := c.hazards()
-	if c.replicas == Share || len(hazards) == 0 {
+	if c.replicas == Share || len(hazards) == 0 || from.traits.Partitioned || from.namesGroup() {
 		return "replicas", c.share(hazards)
-	}
-	if i := slices.IndexFunc(hazards, func(h hazard) bool { return h.bound }); i >= 0 {
-		return "replicas", fmt.Errorf("%s, so no other replica can take over: name one instance in only_on, or accept that with replicas: one", hazards[i].what)
 	}
 	return c.elect(hazards)
 }
@@ -131,10 +137,9 @@ func (p *Port) namesGroup() bool {
 	return p.traits.Protocol == mqttProtocol && strings.HasPrefix(p.Address, "$share/")
 }
 
-// fansOut reports whether an MQTT broker's messages are for the replicas' own subscribers, who each want them all.
+// fansOut reports whether the messages are for the replicas' own subscribers, who each want them all.
 func (c *casting) fansOut() bool {
-	from := &c.source.from
-	return from.traits.Protocol == mqttProtocol && !from.namesGroup() && !slices.ContainsFunc(c.routes, func(r *Route) bool {
+	return !slices.ContainsFunc(c.routes, func(r *Route) bool {
 		return slices.ContainsFunc(r.To, func(to Port) bool { return !to.feedsOwnClients() })
 	})
 }
@@ -180,10 +185,10 @@ func (c *casting) inHeaderlessLoop() bool {
 func (c *casting) share(hazards []hazard) error {
 	from := &c.source.from
 	for _, h := range hazards {
-		if h.fatal {
+		if h.fatal && c.replicas == Share {
 			return fmt.Errorf("%s, so it cannot be shared", h.what)
 		}
-		c.warn(c.asker, "it is shared, though %s", h.what)
+		c.warn(c.asker, "it is shared, though %s: %s", h.what, h.remedy())
 	}
 	c.source.subscription.Role = Sharing
 	if from.traits.Partitioned {
@@ -212,12 +217,11 @@ func (c *casting) warnOfStored(r *Route) {
 }
 
 // keepApart has each replica read its own source, or its own copy of a topic.
-func (c *casting) keepApart() error {
+func (c *casting) keepApart() {
 	from, s := &c.source.from, &c.source.subscription
 	for _, r := range c.routes {
 		if c.replicas == AutoReplicas && c.sharesReplies(r) {
-			c.asker = r
-			return fmt.Errorf("an answer must reach the replica that passed its request on: put the instance in replies, as in %s.%s, "+
+			c.warn(r, "an answer must reach the replica that passed its request on: put the instance in replies, as in %s.%s, "+
 				"or set replicas: share if each replica's address is its own already", r.Replies, c.Instance)
 		}
 		if once, _ := r.promises(ExactlyOnce); once && from.serves() {
@@ -225,13 +229,16 @@ func (c *casting) keepApart() error {
 		}
 	}
 	if from.private() {
-		return nil
+		return
+	}
+	if c.replicas == AutoReplicas && !c.fansOut() {
+		c.warn(c.asker, "each replica gets every message of %s, so a target that they have in common gets a copy from each: "+
+			"set replicas to share, one or each", from)
 	}
 	if s.Role = Copying; from.traits.Protocol != mqttProtocol { // whose client ids have the instance in any case
 		s.ID += "." + c.Instance
 	}
 	c.note("each replica gets every message")
-	return nil
 }
 
 // pin has the source read on one instance, and on no other.
@@ -261,7 +268,7 @@ func (c *casting) elect(hazards []hazard) (setting string, err error) {
 	c.note("one replica, with standbys elected through " + peer.Name + why)
 	for _, h := range hazards {
 		if h.bound {
-			c.warn(c.asker, "%s, so that does not hold across a change of leader", h.what)
+			c.warn(c.asker, "%s, so that does not hold across a change of leader: %s", h.what, h.remedy())
 		}
 	}
 	for _, r := range c.routes {
@@ -271,7 +278,10 @@ func (c *casting) elect(hazards []hazard) (setting string, err error) {
 	}
 	s := &c.source.subscription
 	s.Role = Elected
-	c.standBy(&standby{elector: peer, candidacy: Candidacy{ID: s.ID + ".leader", Instance: c.Instance, Log: c.source.log}})
+	c.standBy(&standby{
+		elector: peer, candidacy: Candidacy{ID: s.ID + ".leader", Instance: c.Instance, Log: c.source.log},
+		unasked: c.replicas == AutoReplicas && c.election == "",
+	})
 	return "", nil
 }
 

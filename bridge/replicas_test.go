@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/crossmq/crossmq/bridge"
 )
@@ -16,6 +17,7 @@ import (
 type ballot struct {
 	bridge.Endpoint
 	seat   chan struct{}
+	barred bool
 	depose atomic.Pointer[context.CancelCauseFunc]
 }
 
@@ -32,6 +34,9 @@ type office struct {
 }
 
 func (b *ballot) Elect(ctx context.Context, c bridge.Candidacy) (bridge.Office, error) {
+	if b.barred {
+		return nil, bridge.ErrBarred
+	}
 	if len(b.seat) > 0 {
 		c.Follow("other")
 	}
@@ -88,17 +93,22 @@ func TestCheckSaysWhatReplicasDoWithARoute(t *testing.T) {
 	}{
 		"queue":                  {from: queue, to: out, want: "(shared)\nroute r: replicas share amqp:in message by message"},
 		"partitions":             {from: log, to: sink, set: options{Order: bridge.Strict, Delivery: bridge.ExactlyOnce}, want: "(shared by partition"},
-		"mqtt":                   {from: mqtt.at("t"), to: out, want: "no stored retained messages"},
-		"mqtt 3.1.1":             {from: older.at("t"), to: out, want: "standbys elected through another, since an MQTT 3.1.1"},
+		"mqtt":                   {from: mqtt.at("t"), to: out, want: "(each replica gets every message)\nroute r: each replica gets every message of mqtt:t"},
+		"mqtt, strict":           {from: mqtt.at("t"), to: out, set: options{Order: bridge.Strict}, want: "(each replica gets every message)"},
+		"mqtt, shared":           {from: mqtt.at("t"), to: out, set: options{Replicas: bridge.Share}, want: "no stored retained messages"},
+		"mqtt group, strict":     {from: mqtt.at("$share/g/t"), to: out, set: options{Order: bridge.Strict}, want: "it is shared, though order: strict"},
+		"mqtt 3.1.1, shared":     {from: older.at("t"), to: out, set: options{Replicas: bridge.Share}, want: "it is shared, though an MQTT 3.1.1"},
+		"replies from a log":     {from: log, to: out, set: options{Replies: "answers"}, want: "it is shared, though replies does not"},
+		"mqtt 3.1.1":             {from: older.at("t"), to: out, want: "(each replica gets every message)"},
 		"mqtt 3.1.1 in a group":  {from: older.at("$share/g/t"), to: out, want: "(shared)"},
 		"stored":                 {from: log, to: out, set: options{Store: bridge.Yes}, want: "waits on its own disk"},
 		"strict":                 {from: queue, to: sink, set: options{Order: bridge.Strict}, want: "elected through kafka, since order: strict"},
 		"strict, shared":         {from: queue, to: out, set: options{Order: bridge.Strict, Replicas: bridge.Share}, want: "it is shared, though order: strict"},
-		"strict, stored":         {from: log, to: out, set: options{Order: bridge.Strict, Store: bridge.Yes}, want: "error: route r: replicas: order: strict needs what is stored"},
+		"strict, stored":         {from: log, to: out, set: options{Order: bridge.Strict, Store: bridge.Yes}, want: "it is shared, though order: strict needs what is stored"},
 		"no Kafka":               {from: queue, to: out, set: options{Order: bridge.ByKey}, noKafka: true, want: "There is no Kafka endpoint"},
 		"positions":              {from: far, to: sink, set: options{Delivery: bridge.ExactlyOnce}, want: "elected through kafka, since exactly_once"},
 		"positions, shared":      {from: far, to: sink, set: options{Delivery: bridge.ExactlyOnce, Replicas: bridge.Share}, want: "so it cannot be shared"},
-		"ids":                    {from: queue, to: sink, set: options{Delivery: bridge.ExactlyOnce}, want: "name one instance in only_on"},
+		"ids":                    {from: queue, to: sink, set: options{Delivery: bridge.ExactlyOnce}, want: "change of leader: name one instance in only_on"},
 		"ids, elected":           {from: queue, to: sink, set: options{Delivery: bridge.ExactlyOnce, Replicas: bridge.One}, want: "does not hold across a change of leader"},
 		"ids, pinned":            {from: queue, to: sink, set: options{Delivery: bridge.ExactlyOnce, OnlyOn: "z"}, want: "(only on instance z)"},
 		"marks on disk":          {from: log, to: disk.at("q"), set: options{Delivery: bridge.ExactlyOnce}, want: "name one instance in only_on"},
@@ -124,7 +134,7 @@ func TestCheckSaysWhatReplicasDoWithARoute(t *testing.T) {
 		} else {
 			got = b.Routes()[0].String() + "\n" + strings.Join(b.Warnings, "\n")
 		}
-		if !strings.Contains(got, c.want) {
+		if !strings.Contains(got, c.want) || strings.HasPrefix(got, "error: ") && r.Replicas == bridge.AutoReplicas && r.Election == "" {
 			t.Errorf("%s: got %q, want %q in it", name, got, c.want)
 		}
 	}
@@ -178,6 +188,15 @@ func TestStandby(t *testing.T) {
 		synctest.Wait()
 		expect(t, "seats taken", [2]int{len(first.seat), len(second.seat)}, [2]int{0, 1})
 	})
+	bubble(t, "runs without an election that is neither asked for nor allowed", func(t *testing.T) {
+		votes, peer := newBallot("votes")
+		votes.barred = true
+		for replicas, want := range map[bridge.Replicas]bridge.State{bridge.AutoReplicas: bridge.Running, bridge.One: bridge.SourceDown} {
+			r := route("r", queues("in").at("q"), queues("out").at("q"))
+			r.Order, r.Replicas = bridge.Strict, replicas
+			expect(t, "state", runReplica(t, "a", []*bridge.Peer{peer}, r).Status()[0].State, want)
+		}
+	})
 	bubble(t, "drains its own disk", func(t *testing.T) {
 		in, out, disk := queues("in"), queues("out"), newDisk()
 		r := route("r", in.at("q"), out.at("q"))
@@ -204,5 +223,29 @@ func TestStandby(t *testing.T) {
 		b := runReplica(t, "b", []*bridge.Peer{peer}, r)
 		expect(t, "connections", in.Opens()+out.Opens(), opens)
 		expect(t, "state of the way back", b.Status()[1].State, bridge.Standby)
+	})
+}
+
+// limping is an endpoint whose sources always have trouble.
+type limping struct{ bridge.Endpoint }
+
+type limpingSource struct{ bridge.Source }
+
+func (e limping) OpenSource(ctx context.Context, s bridge.Subscription) (bridge.Source, error) {
+	source, err := e.Endpoint.OpenSource(ctx, s)
+	return limpingSource{source}, err
+}
+
+func (limpingSource) Trouble() (time.Time, error) {
+	return time.Now(), errors.New("partition 3 has no leader")
+}
+
+func TestStatusShowsWhatASourceRidesOut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		in := queues("in")
+		in.peer.Endpoint = limping{in.Broker}
+		status := runReplica(t, "", nil, route("r", in.at("q"), queues("out").at("q"))).Status()[0]
+		expect(t, "state", status.State, bridge.SourceDown)
+		expect(t, "cause", status.Cause, "partition 3 has no leader")
 	})
 }

@@ -29,6 +29,9 @@ type Elector interface {
 	Elect(ctx context.Context, c Candidacy) (Office, error)
 }
 
+// ErrBarred is wrapped in an error of Elect if the peer does not allow this bridge to take part.
+var ErrBarred = errors.New("this bridge may not take part")
+
 // Candidacy is one replica's part in an election.
 type Candidacy struct {
 	// ID is the same for all candidates, and is made like a Subscription's.
@@ -53,7 +56,9 @@ type standby struct {
 	elector   *Peer // nil if the source is pinned to the instance onlyOn
 	onlyOn    string
 	candidacy Candidacy
-	ended     chan struct{}
+	// unasked says that no setting calls for the election, so that the route must not stop for want of the right to hold it.
+	unasked bool
+	ended   chan struct{}
 }
 
 // sameAs allows for nil.
@@ -61,7 +66,7 @@ func (s *standby) sameAs(other *standby) bool {
 	if s == nil || other == nil {
 		return s == other
 	}
-	return s.elector == other.elector && s.onlyOn == other.onlyOn
+	return s.elector == other.elector && s.onlyOn == other.onlyOn && s.unasked == other.unasked
 }
 
 // serve is the run of each of the consumers, which start and stop together. The first does the work of all.
@@ -96,6 +101,10 @@ func (s *standby) stand(ctx context.Context) error {
 	log := s.candidacy.Log
 	for pause := newPause(s.elector.ReconnectInterval); ctx.Err() == nil; {
 		office, err := s.elect(ctx)
+		if s.unasked && errors.Is(err, ErrBarred) {
+			log.Warn("the election is not allowed, so every replica reads the source: allow it and restart, or set only_on", "election", s.elector.Name, "error", err)
+			return s.lead(ctx, context.Background())
+		}
 		if err != nil {
 			if ctx.Err() == nil {
 				log.Warn("the election cannot be held, so the source is not read", "election", s.elector.Name, "error", err)

@@ -152,6 +152,11 @@ func (c *consumer) report(routes map[string]*RouteStatus) {
 		if lagger, ok := bound.source.(Lagger); ok && !c.internal() {
 			s.Lag = lagger.Lag()
 		}
+		if retrier, ok := bound.source.(Retrier); ok {
+			if since, cause := retrier.Trouble(); cause != nil {
+				s.consider(&condition{SourceDown, cause.Error(), since})
+			}
+		}
 		n, oldest := bound.window.unpassed(i)
 		s.InFlight, inFlight = s.InFlight+max(n-inFlight, 0), max(n, inFlight)
 		trouble := l.trouble(oldest)

@@ -12,6 +12,8 @@ import (
 	"github.com/segmentio/kafka-go/protocol/endtxn"
 	"github.com/segmentio/kafka-go/protocol/findcoordinator"
 	"github.com/segmentio/kafka-go/protocol/initproducerid"
+
+	"github.com/crossmq/crossmq/internal/clock"
 )
 
 // transactionKey asks FindCoordinator for a transactional id, not a group.
@@ -103,7 +105,7 @@ func (a *author) do(ctx context.Context, c *cluster, what string, request func()
 		}
 		// The last transaction is still being closed for a moment after its commit, so these pauses start short.
 		err = request()
-		for pause := 250 * time.Microsecond; errors.Is(err, kafkago.ConcurrentTransactions) && pause < time.Second && sleep(ctx, pause); pause += pause / 2 {
+		for pause := 250 * time.Microsecond; errors.Is(err, kafkago.ConcurrentTransactions) && pause < time.Second && clock.Sleep(ctx, pause); pause += pause / 2 {
 			err = request()
 		}
 		if err != nil {

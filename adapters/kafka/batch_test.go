@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/klauspost/compress/zstd"
 	"github.com/pierrec/lz4/v4"
 	"github.com/segmentio/kafka-go/protocol/joingroup"
 	"github.com/segmentio/kafka-go/protocol/metadata"
@@ -98,6 +99,7 @@ func TestUndecodableBatchIsAFault(t *testing.T) {
 		"compression 7 is unknown": withBody(7, []byte("?")),
 		"gzip: invalid header":     withBody(gzipCodec, []byte("this is not gzip")),
 		"claims to hold":           withBody(snappyCodec, []byte{0xff, 0xff, 0xff, 0x07, 0}),
+		"zstd frame of 13 bytes":   withBody(zstdCodec, []byte("\x28\xb5\x2f\xfd\xa0\x00\x00\x00\x07\x09\x00\x00x")),
 		"and the limit is":         withBody(gzipCodec, claim),
 		"does not fit it":          withBody(uncompressed, []byte{100, 0}),
 		"length is missing":        withBody(uncompressed, nil),
@@ -262,4 +264,32 @@ func BenchmarkRelay(b *testing.B) {
 		must(b, err)
 	}
 	b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*count), "ns/message")
+}
+
+func TestZstdWindowIsNotTakenOnTrust(t *testing.T) {
+	want := numbers(0, 400, 1000)
+	plain := batchOf(t, uncompressed, 0, want...)
+	frames := bytes.NewBuffer(bytes.Clone(plain[:batchHeaderLen]))
+	for part := range slices.Chunk(plain[batchHeaderLen:], 300_000) {
+		w, err := zstd.NewWriter(frames, zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(1<<20))
+		must(t, err)
+		start := frames.Len()
+		_, err = w.Write(part)
+		must(t, errors.Join(err, w.Flush(), w.Close()))
+		frames.Bytes()[start+5] = 17 << 3 // 128 MiB, as at level 22
+	}
+	b := batch(frames.Bytes())
+	b[attributesAt+1] = byte(zstdCodec)
+	arrived := bytes.Clone(sealed(b))
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	got, _, err := unpackAll(b, 0)
+	runtime.ReadMemStats(&after)
+	must(t, err)
+	if allocated := after.TotalAlloc - before.TotalAlloc; len(got) != len(want) || string(got[399].Body.Data) != want[399] || allocated > 10<<20 {
+		t.Errorf("%d messages took %d bytes", len(got), allocated)
+	}
+	if !bytes.Equal(b, arrived) {
+		t.Error("the batch was changed")
+	}
 }

@@ -5,13 +5,11 @@ import (
 	"context"
 	"encoding/base64"
 	"errors"
-	"fmt"
 	"net"
 	"slices"
 	"strconv"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
 	kafkago "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol"
 	"github.com/segmentio/kafka-go/protocol/findcoordinator"
@@ -31,7 +29,11 @@ type cluster struct {
 }
 
 func (e *endpoint) newCluster(clientID string) *cluster {
-	return &cluster{endpoint: e, clientID: clientID, links: map[string]*link{}, known: slices.Clone(e.peer.Hosts)}
+	c := &cluster{endpoint: e, clientID: clientID, links: map[string]*link{}, known: slices.Clone(e.peer.Hosts)}
+	if i := slices.Index(c.known, text(e.answered.Load())); i > 0 {
+		c.known[0], c.known[i] = c.known[i], c.known[0]
+	}
+	return c
 }
 
 func (c *cluster) link(address string) *link {
@@ -49,18 +51,23 @@ func (c *cluster) close() {
 
 // callAny sends a request to one broker after another until one answers.
 func callAny[R any](ctx context.Context, c *cluster, request protocol.Message) (*R, error) {
-	return askAny(c, func(l *link) (*R, error) { return call[R](ctx, l, request, 0) })
+	return askAny(ctx, c, func(l *link) (*R, error) { return call[R](ctx, l, request, 0) })
 }
 
-func askAny[R any](c *cluster, ask func(*link) (R, error)) (response R, err error) {
-	for i, address := range c.known {
-		l := c.link(address)
-		idled := l.conn != nil // brokers close idle connections
-		if response, err = ask(l); err != nil && idled {
+// askAny sends a broker that fails to the back, so that one that uses up all of ctx is not the first to be asked again.
+func askAny[R any](ctx context.Context, c *cluster, ask func(*link) (R, error)) (response R, err error) {
+	for range c.known {
+		l := c.link(c.known[0])
+		// Brokers close idle connections, and one that shakes hands and then says nothing may only be slow.
+		idled, began := l.usable(), time.Now()
+		if response, err = ask(l); err != nil && (idled || errors.Is(err, errSilent) && l.heard.After(began)) {
 			response, err = ask(l)
 		}
 		if err == nil {
-			c.known[0], c.known[i] = address, c.known[0]
+			c.answered.Store(&l.address)
+			break
+		}
+		if c.known = append(c.known[1:], l.address); ctx.Err() != nil {
 			break
 		}
 	}
@@ -96,7 +103,7 @@ func (c *cluster) layouts(ctx context.Context, topics []string, create bool) (ma
 	for i := range topics {
 		request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &topics[i]})
 	}
-	response, err := askAny(c, func(l *link) (*kmsg.MetadataResponse, error) {
+	response, err := askAny(ctx, c, func(l *link) (*kmsg.MetadataResponse, error) {
 		return query[*kmsg.MetadataResponse](ctx, l, request, maxAnswer, 0)
 	})
 	if err != nil {
@@ -153,66 +160,3 @@ func (l layout) leader(partition int32) string {
 }
 
 func hostPort(host string, port int32) string { return net.JoinHostPort(host, strconv.Itoa(int(port))) }
-
-// refusal returns the error of a response's code, with the broker's own words if it gave any. It is nil for code 0.
-func refusal(code int16, words string) error {
-	switch {
-	case code == 0:
-		return nil
-	case words == "":
-		return kafkago.Error(code)
-	default:
-		return fmt.Errorf("%w: %.300q", kafkago.Error(code), words)
-	}
-}
-
-// final is an error that must not be followed by another try.
-type final struct{ error }
-
-func (f final) Unwrap() error { return f.error }
-
-// passing reports whether trying again may cure an error: any of the network's, and those that Kafka calls retriable.
-func passing(err error) bool {
-	if _, ok := errors.AsType[final](err); ok {
-		return false
-	}
-	code, refused := errors.AsType[kafkago.Error](err)
-	return !refused || code.Temporary() || code == kafkago.ReplicaNotAvailable || code == kafkago.BrokerNotAvailable ||
-		code == kafkago.ConcurrentTransactions || code == kafkago.UnknownTopicID || code == kafkago.InconsistentTopicID
-}
-
-// retry runs try until it succeeds, fails for good, or has kept failing for as long as patience.
-func retry(ctx context.Context, patience time.Duration, try func() error) error {
-	var pauses pacer
-	for {
-		err := try()
-		if err == nil || !passing(err) || !pauses.pause(ctx, patience) {
-			return err
-		}
-	}
-}
-
-// pacer spaces out tries. The zero pacer is ready.
-type pacer struct {
-	since time.Time
-	steps backoff.ExponentialBackOff
-}
-
-// pause waits before another try. It reports false if ctx ends, or if the first pause was patience ago.
-func (p *pacer) pause(ctx context.Context, patience time.Duration) bool {
-	if p.since.IsZero() {
-		p.since = time.Now()
-		p.steps = backoff.ExponentialBackOff{InitialInterval: 5 * time.Millisecond, RandomizationFactor: 0.2, Multiplier: 2, MaxInterval: 500 * time.Millisecond}
-	}
-	return time.Since(p.since) < patience && sleep(ctx, p.steps.NextBackOff())
-}
-
-// sleep reports false if ctx ends first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
-	}
-}

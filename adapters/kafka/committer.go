@@ -121,12 +121,11 @@ func (c *committer) transact(ctx context.Context, run []bridge.Outbound) (good i
 	c.appendMarks(run)
 	defer func() { clear(c.work) }()
 	defer c.begin(c.work)()
-	now := time.Now()
-	if c.spent = c.prepareTopics(ctx, now); c.spent != nil {
+	if c.spent = c.prepareTopics(ctx); c.spent != nil {
 		return 0
 	}
 	for i := range c.work {
-		if outcome := c.enqueue(i, i >= len(run), now.UnixMilli()); outcome.Status != bridge.Unknown {
+		if outcome := c.enqueue(i, i >= len(run)); outcome.Status != bridge.Unknown {
 			c.work[i].Outcome, c.failed = outcome, i
 			break
 		}

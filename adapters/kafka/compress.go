@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/bits"
 	"slices"
 	"strings"
 
@@ -100,10 +101,65 @@ func (z *decompressor) open(c codec, data []byte) (stream io.Reader, err error) 
 				return nil, err
 			}
 		}
+		if data, err = trimWindows(data); err != nil {
+			return nil, err
+		}
+		z.input.Reset(data)
 		return z.zstd, z.zstd.Reset(&z.input)
 	default:
 		return nil, fmt.Errorf("compression %d is unknown", c)
 	}
+}
+
+// trimWindows returns zstd frames that claim no larger a window than their blocks can fill, since the decoder
+// allocates what is claimed. It leaves data as it is, and what is malformed to the decoder.
+func trimWindows(data []byte) ([]byte, error) {
+	const (
+		usual, smallest = 8 << 20, 10 // RFC 8878: every decoder should allow this window; the exponent that 0 stands for
+		descriptorAt    = 5
+	)
+	trimmed, copied := data, false
+	for at := 0; at < len(data); {
+		var h zstd.Header
+		if h.Decode(data[at:]) != nil {
+			break
+		}
+		size, most := measureFrame(data[at:], &h)
+		switch limit := max(most, usual); {
+		case h.SingleSegment && h.FrameContentSize > limit:
+			return nil, fmt.Errorf("a zstd frame of %d bytes claims to hold %d", size, h.FrameContentSize)
+		case !h.SingleSegment && h.WindowSize > limit:
+			if !copied {
+				trimmed, copied = bytes.Clone(data), true
+			}
+			trimmed[at+descriptorAt] = byte(bits.Len64(max(most, zstdBlock)-1)-smallest) << 3
+		}
+		at += size
+	}
+	return trimmed, nil
+}
+
+const zstdBlock = 128 << 10 // the most that one holds
+
+// measureFrame returns the length of the zstd frame that data begins with, and the most that it can hold.
+func measureFrame(data []byte, h *zstd.Header) (size int, most uint64) {
+	const headerLen, repeatedByte, checksumLen = 3, 1, 4
+	if h.Skippable {
+		return int(min(uint64(h.HeaderSize)+uint64(h.SkippableSize), uint64(len(data)))), 0
+	}
+	size = h.HeaderSize
+	for last := false; !last && size+headerLen <= len(data); most += zstdBlock {
+		header := int(data[size]) | int(data[size+1])<<8 | int(data[size+2])<<16
+		length := header >> 3
+		if last = header&1 != 0; header>>1&3 == repeatedByte {
+			length = 1
+		}
+		size += headerLen + length
+	}
+	if h.HasCheckSum {
+		size += checksumLen
+	}
+	return min(size, len(data)), most
 }
 
 // reusable empties a buffer, and lets go of one that a large message has stretched.

@@ -16,6 +16,7 @@ import (
 	"github.com/segmentio/kafka-go/protocol/syncgroup"
 
 	"github.com/crossmq/crossmq/bridge"
+	"github.com/crossmq/crossmq/internal/clock"
 )
 
 // An election is a group that shares out one thing: the lead. The coordinator decides who is a member, and in each
@@ -60,11 +61,15 @@ type round struct {
 // Elect implements bridge.Elector.
 func (e *endpoint) Elect(ctx context.Context, c bridge.Candidacy) (bridge.Office, error) {
 	c.Log = orDiscard(c.Log)
-	el := &election{Candidacy: c, seat: seat{group: c.ID, cluster: e.newCluster(replicaID(c.ID, c.Instance))}}
+	el := &election{Candidacy: c, seat: seat{group: c.ID, patience: e.SessionTimeout, cluster: e.newCluster(replicaID(c.ID, c.Instance))}}
 	_, err := el.cluster.layouts(ctx, nil, false) // fails at once if the cluster is away
 	var since time.Time
 	if err == nil {
+		el.dismissFormerSelf(ctx)
 		since, err = el.stand(ctx)
+	}
+	if errors.Is(err, kafkago.GroupAuthorizationFailed) {
+		err = fmt.Errorf("%w: %w", bridge.ErrBarred, err)
 	}
 	if err != nil {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaveTimeout)
@@ -75,11 +80,21 @@ func (e *endpoint) Elect(ctx context.Context, c bridge.Candidacy) (bridge.Office
 	el.won = el.generation
 	el.held, el.end = context.WithCancelCause(context.WithoutCancel(ctx))
 	// A join may wait for a whole session on a member that has died, so heartbeats have a connection of their own.
-	pulse := &seat{group: el.group, id: el.id, cluster: e.newCluster(el.cluster.clientID)}
+	pulse := &seat{group: el.group, id: el.id, patience: el.patience, cluster: e.newCluster(el.cluster.clientID)}
+	pulse.cluster.known, pulse.coordinator = slices.Clone(el.cluster.known), pulse.cluster.link(el.coordinator.address)
 	summons := make(chan int32)
 	el.workers.Go(func() { el.end(el.keepLease(pulse, since, summons)) })
 	el.workers.Go(func() { el.end(el.defend(summons)) })
 	return el, nil
+}
+
+// dismissFormerSelf removes the member that we were when the coordinator was lost. A coordinator that starts gives
+// each member a whole session, and nobody could be elected before that one's had run out.
+func (el *election) dismissFormerSelf(ctx context.Context) {
+	if id, found := el.cluster.unleft.LoadAndDelete(el.group); found {
+		el.id = id.(string)
+		el.quit(ctx, el.patience)
+	}
 }
 
 // stand returns once we have the lead, with a time at which the group was known to be at rest.
@@ -94,7 +109,7 @@ func (el *election) stand(ctx context.Context) (since time.Time, err error) {
 			if err = el.heartbeat(ctx); err == nil && leads {
 				return since, nil
 			}
-			if err == nil && !sleep(ctx, el.interval()) {
+			if err == nil && !clock.Sleep(ctx, el.interval()) {
 				err = ctx.Err()
 			}
 		}
@@ -195,11 +210,14 @@ func (el *election) keepLease(pulse *seat, since time.Time, summons chan<- int32
 		el.end(fmt.Errorf("group %s: the coordinator has not confirmed the lead within two thirds of session_timeout", el.group))
 	})
 	defer lease.Stop()
-	for sleep(el.held, el.interval()) {
+	for clock.Sleep(el.held, el.interval()) {
 		now, sent := el.round.Load(), time.Now()
 		pulse.generation = now.generation
 		ctx, cancel := context.WithTimeout(el.held, session/3) // so that a dead connection is replaced in time
 		err := pulse.heartbeat(ctx)
+		if ctx.Err() != nil {
+			pulse.cluster.close() // the others may be as dead
+		}
 		cancel()
 		switch {
 		case err == nil && now.settled:
@@ -228,6 +246,13 @@ func (el *election) Resign(ctx context.Context) {
 }
 
 func (el *election) withdraw(ctx context.Context) {
-	el.leave(ctx)
+	el.quit(ctx, leavePatience)
 	el.cluster.close()
+}
+
+func (el *election) quit(ctx context.Context, patience time.Duration) {
+	id := el.id
+	if err := el.leave(ctx, patience); err != nil && passing(err) {
+		el.cluster.unleft.Store(el.group, id)
+	}
 }

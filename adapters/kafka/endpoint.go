@@ -7,11 +7,14 @@
 package kafka
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"hash/crc32"
 	"log/slog"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/segmentio/kafka-go/sasl"
@@ -28,6 +31,13 @@ type endpoint struct {
 	peer      netx.Peer
 	mechanism sasl.Mechanism // nil without SASL
 	codec     codec
+
+	// answered is the broker that last served a request which any could have.
+	answered atomic.Pointer[string]
+	// outage is a time by which some connection had gone silent. Those not heard from since may be dead too.
+	outage atomic.Pointer[time.Time]
+	// unleft holds, by election, the id of a member that could not say that it was leaving.
+	unleft sync.Map
 }
 
 // New checks the settings and returns the endpoint, without connecting.
@@ -35,12 +45,13 @@ func New(peer netx.Peer, o Options) (bridge.Endpoint, error) {
 	if len(peer.Hosts) == 0 {
 		return nil, errors.New("no broker is named")
 	}
+	o.IdleTimeout = min(cmp.Or(o.IdleTimeout, o.Timeout), o.Timeout)
 	for _, setting := range []struct {
 		name  string
 		value time.Duration
 	}{
 		{"session_timeout", o.SessionTimeout}, {"drain_timeout", o.DrainTimeout},
-		{"timeout", o.Timeout}, {"metadata_interval", o.MetadataInterval},
+		{"timeout", o.Timeout}, {"idle_timeout", o.IdleTimeout}, {"metadata_interval", o.MetadataInterval},
 	} {
 		if setting.value < 10*time.Millisecond || setting.value > 24*time.Hour {
 			return nil, fmt.Errorf("%s: %v is not between 10ms and 24h", setting.name, setting.value)

@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/crossmq/crossmq/bridge"
+	"github.com/crossmq/crossmq/internal/clock"
 	"github.com/crossmq/crossmq/internal/netx"
 	"github.com/crossmq/crossmq/message"
 )
@@ -144,7 +145,7 @@ func same(t testing.TB, got, want []string) {
 func (r *rig) eventually(what string, done func() bool) {
 	r.Helper()
 	for !done() {
-		if !sleep(r.ctx, 5*time.Millisecond) {
+		if !clock.Sleep(r.ctx, 5*time.Millisecond) {
 			r.Fatalf("waited in vain for %s; the log has:\n%s", what, r.log.String())
 		}
 	}

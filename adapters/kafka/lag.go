@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/segmentio/kafka-go/protocol/listoffsets"
+
+	"github.com/crossmq/crossmq/internal/clock"
 )
 
 // watchInterval is how often the ends of partitions that are not being fetched are asked for.
@@ -61,7 +63,7 @@ func newWatcher(f *feed, address string, positions []*position) *watcher {
 // run ends only with ctx. A look that fails leaves the old figures, and the fetcher reports what is wrong.
 func (w *watcher) run(ctx context.Context) error {
 	defer w.link.close()
-	for sleep(ctx, watchInterval) {
+	for clock.Sleep(ctx, watchInterval) {
 		if w.fresh.Swap(false) {
 			continue
 		}

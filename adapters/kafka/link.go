@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
 	"time"
 
 	"github.com/segmentio/kafka-go/protocol"
@@ -20,10 +21,14 @@ const (
 	maxAnswer     = 16 << 20 // any response but a fetch's
 	maxFetched    = 1 << 30
 	trustedLength = 4 << 20 // past this, a buffer grows only as its bytes arrive
+	maxThrottle   = 5 * time.Minute
 )
 
 // link is a connection to one broker, with one request in flight. It dials when it is first used, and again after
 // a failure. It serves one goroutine.
+//
+// Kafka has no ping, so a dead connection looks like a slow broker. One that is silent for idle_timeout is dropped.
+// A kind of request that was slow the last time gets all of timeout, if the broker has just shown that it is there.
 type link struct {
 	*endpoint
 	address, clientID string
@@ -35,7 +40,15 @@ type link struct {
 	renewAt     time.Time // when the SASL session nears its end; zero if it has none
 	// maxRequest is the size of request past which the broker hangs up: 0 until it was asked for, -1 if it does not tell.
 	maxRequest int
+
+	asked, heard time.Time
+	mutedUntil   time.Time     // the broker throttles us, and reads no request before this (KIP-219)
+	silence      time.Duration // how long the broker may be silent over the request in flight
+	// kind is a bit for the API key of the request in flight, and slow has those whose last answer was late or missing.
+	kind, slow uint64
 }
+
+var errSilent = errors.New("it does not answer")
 
 // call sends a request and returns its response, for which the broker may take wait longer than usual.
 func call[R any](ctx context.Context, l *link, request protocol.Message, wait time.Duration) (response *R, err error) {
@@ -54,6 +67,22 @@ func (l *link) callRaw(ctx context.Context, request protocol.Message, limit int,
 		return nil, err
 	}
 	return l.read(ctx, limit, wait)
+}
+
+// await is call for a request that the broker may hold for minutes, and that can be repeated. It is repeated, on a
+// new connection, since nothing else would show that the old one is dead.
+func await[R any](ctx context.Context, l *link, request protocol.Message) (*R, error) {
+	for began := time.Now(); ; {
+		if err := l.connect(ctx); err != nil {
+			return nil, err
+		}
+		l.slow = 0
+		// The extra wait outlasts the 3 s for which brokers hold the first join of a group.
+		response, err := exchange[R](ctx, l, request, l.IdleTimeout/2)
+		if !errors.Is(err, errSilent) || time.Since(began) > maxJoinWait {
+			return response, err
+		}
+	}
 }
 
 // exchange is call on a link that is connected.
@@ -76,8 +105,13 @@ func answer[R any](ctx context.Context, l *link, key protocol.ApiKey, wait time.
 	return response, nil
 }
 
+func (l *link) usable() bool {
+	outage := l.outage.Load()
+	return l.conn != nil && (l.renewAt.IsZero() || time.Now().Before(l.renewAt)) && (outage == nil || l.heard.After(*outage))
+}
+
 func (l *link) connect(ctx context.Context) error {
-	if l.conn != nil && (l.renewAt.IsZero() || time.Now().Before(l.renewAt)) {
+	if l.usable() {
 		return nil
 	}
 	l.close()
@@ -86,7 +120,7 @@ func (l *link) connect(ctx context.Context) error {
 		return l.fail(err)
 	}
 	l.conn, l.reader, l.versions, l.renewAt = conn, bufio.NewReader(conn), map[protocol.ApiKey]int16{}, time.Time{}
-	l.maxRequest = 0
+	l.maxRequest, l.mutedUntil, l.heard = 0, time.Time{}, time.Time{}
 	offer, err := exchange[apiversions.Response](ctx, l, &apiversions.Request{}, 0)
 	if err != nil {
 		return fmt.Errorf("%w (is this a Kafka listener, and do both sides agree on TLS?)", err)
@@ -146,16 +180,31 @@ func (l *link) write(ctx context.Context, frame []byte) error {
 	l.correlation++
 	binary.BigEndian.PutUint32(frame, uint32(len(frame)-4))
 	binary.BigEndian.PutUint32(frame[8:], uint32(l.correlation))
-	return l.guard(ctx, transferTime(len(frame)), func() error {
+	now := time.Now()
+	l.kind, l.silence = 1<<binary.BigEndian.Uint16(frame[4:]), l.IdleTimeout
+	if l.slow&l.kind != 0 && now.Sub(l.heard) < l.IdleTimeout {
+		l.silence = l.Timeout
+	}
+	l.slow |= l.kind
+	l.silence += max(0, l.mutedUntil.Sub(now))
+	return l.guard(ctx, l.silence+transferTime(len(frame)), func() error {
 		_, err := l.conn.Write(frame)
+		l.asked = time.Now()
 		return err
 	})
+}
+
+// throttled notes what a response says of the broker's quotas.
+func (l *link) throttled(millis int32) {
+	l.mutedUntil = l.heard.Add(min(time.Duration(millis)*time.Millisecond, maxThrottle))
 }
 
 // read returns the body of the next response, in a buffer of its own.
 func (l *link) read(ctx context.Context, limit int, wait time.Duration) ([]byte, error) {
 	var frame []byte
-	err := l.guard(ctx, wait, func() error {
+	// The time counts from the request, so that the waits for several brokers do not add up.
+	due := l.asked.Add(wait)
+	err := l.guard(ctx, max(l.silence+time.Until(due), l.IdleTimeout/10), func() error {
 		header, err := l.reader.Peek(frameHeader)
 		if err != nil {
 			return err
@@ -167,21 +216,31 @@ func (l *link) read(ctx context.Context, limit int, wait time.Duration) ([]byte,
 		if size > int64(limit) {
 			return fmt.Errorf("its response has %d bytes, and the limit is %d", size, limit)
 		}
-		if size > trustedLength {
-			_ = l.conn.SetDeadline(time.Now().Add(l.Timeout + transferTime(int(size))))
+		if time.Since(due) < l.IdleTimeout/2 {
+			l.slow &^= l.kind
 		}
-		for len(frame) < int(size) && err == nil {
-			have := len(frame)
-			frame = enlarge(frame, int(size))
-			frame = frame[:cap(frame)]
-			_, err = io.ReadFull(l.reader, frame[have:])
-		}
+		frame, err = l.readFrame(int(size))
+		l.heard = time.Now()
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
 	return frame[frameHeader:], nil
+}
+
+// readFrame goes on for as long as bytes keep coming.
+func (l *link) readFrame(size int) (frame []byte, err error) {
+	for n := 0; len(frame) < size && err == nil; frame = frame[:len(frame)+n] {
+		if len(frame) == cap(frame) {
+			frame = enlarge(frame, size)
+		}
+		if l.reader.Buffered() == 0 {
+			_ = l.conn.SetDeadline(time.Now().Add(l.silence))
+		}
+		n, err = l.reader.Read(frame[len(frame):cap(frame)])
+	}
+	return frame, err
 }
 
 // enlarge returns a copy of b with room for the size that a peer claims, or for a step towards it.
@@ -195,10 +254,10 @@ func enlarge(b []byte, claimed int) []byte {
 // transferTime allows a slow network a second for each MiB.
 func transferTime(size int) time.Duration { return time.Duration(size>>20) * time.Second }
 
-// guard runs I/O under the timeout and ctx. Any failure closes the connection.
-func (l *link) guard(ctx context.Context, extra time.Duration, transfer func() error) error {
+// guard runs I/O under a timeout and ctx. Any failure closes the connection.
+func (l *link) guard(ctx context.Context, timeout time.Duration, transfer func() error) error {
 	conn := l.conn
-	_ = conn.SetDeadline(time.Now().Add(l.Timeout + extra))
+	_ = conn.SetDeadline(time.Now().Add(timeout))
 	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
 	err := transfer()
 	if !stop() {
@@ -212,6 +271,10 @@ func (l *link) guard(ctx context.Context, extra time.Duration, transfer func() e
 
 func (l *link) fail(err error) error {
 	l.close()
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		err = errSilent
+		l.outage.Store(new(time.Now().Add(-l.IdleTimeout / 2)))
+	}
 	if errors.Is(err, io.EOF) {
 		err = errors.New("it closed the connection")
 		if l.mechanism == nil {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"math"
 	"net"
 	"os"
 	"strings"
@@ -123,7 +124,7 @@ func (w wire) offer(b batch) wire { return w.write(produceFrame(8, -1, "t", b)) 
 
 func (w wire) answered(want error) kmsg.ProduceResponseTopicPartition {
 	w.Helper()
-	w.link.correlation = 1
+	w.link.correlation, w.link.asked, w.link.silence = 1, time.Now(), patience
 	body, err := w.link.read(w.ctx, maxAnswer, 0)
 	must(w, err)
 	response := kmsg.ProduceResponse{Version: 8}
@@ -229,6 +230,19 @@ func TestBatchThatARouteDroppedGoesOnWhereItStopped(t *testing.T) {
 	s.stop() // what is settled is still answered
 	w.answered(nil)
 	w.answered(nil)
+}
+
+// After our restart, franz-go may send its next batch before it goes back to the one that was not answered.
+func TestUnknownProducerStartsAtItsOldestBatch(t *testing.T) {
+	for _, start := range []int32{10, math.MaxInt32 - 1} {
+		s := newStage(t, nil)
+		numbered := func(n int32, text string) batch { return sequenced(t, 0, (start+3*n)&math.MaxInt32, text, text, text) }
+		w := s.dial()
+		w.offer(numbered(1, "b")).answered(kerr.NotEnoughReplicas)
+		w.offer(numbered(2, "c")).answered(kerr.NotEnoughReplicas)
+		w.offer(numbered(0, "a")).offer(numbered(1, "b"))
+		s.expect(s.route, "a", "a", "a", "b", "b", "b")
+	}
 }
 
 func TestRefusedRecordIsNamed(t *testing.T) {

@@ -152,6 +152,7 @@ func (p *producer) collect(ctx context.Context, l *link, parts []*partition, ver
 		doubt(parts, err)
 		return
 	}
+	l.throttled(response.ThrottleTimeMs)
 	type place struct {
 		topic  string
 		number int32

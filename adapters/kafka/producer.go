@@ -31,10 +31,12 @@ const (
 type producer struct {
 	cluster *cluster
 	author  *author
+	encoder mapping.Encoder
 	writer  batchWriter
 	request []byte
 
 	// The Send in progress.
+	now      int64 // the time of the records that have none of their own
 	outbound []bridge.Outbound
 	records  []mapping.Record // by index in outbound
 	busy     []*partition
@@ -223,7 +225,13 @@ func (p *producer) judge(ctx context.Context, part *partition, verdict produce.R
 			t.batchBytes = min(t.batchBytes, part.size/2)
 		}
 		p.narrow(part, tooLarge(t, part.size))
-	case kafkago.InvalidRecord, kafkago.InvalidTimestamp:
+	case kafkago.InvalidTimestamp:
+		if part.count == 1 && !mapping.Unchanged(p.outbound[part.queue[0]].Message) {
+			p.restamp(part, err)
+			return
+		}
+		fallthrough
+	case kafkago.InvalidRecord:
 		p.narrow(part, message.AsFault(part.explain(err), message.ReasonPutInhibited))
 	case kafkago.InvalidTopic:
 		p.conclude(part, len(part.queue), bridge.Outcome{Status: bridge.Rejected, Cause: message.AsFault(part.explain(err), message.ReasonUnknownAddress)})
@@ -256,6 +264,19 @@ func (p *producer) narrow(part *partition, fault *message.Fault) {
 	part.most, part.count, part.inDoubt, part.trouble = part.count/2, 0, false, nil
 }
 
+// restamp tries a lone record again with our own time. If that is what was refused, a clock is at fault and no message.
+func (p *producer) restamp(part *partition, refused error) {
+	i := part.queue[0]
+	if p.records[i].Timestamp == p.now || part.inDoubt {
+		p.abandon(part, part.explain(fmt.Errorf("our clock differs from the broker's: %w", refused)))
+		return
+	}
+	var err error
+	if p.records[i], err = p.encoder.Restamp(p.outbound[i].Message, p.now); err != nil {
+		p.conclude(part, 1, bridge.Outcome{Status: bridge.Rejected, Cause: err})
+	}
+}
+
 func tooLarge(t *topic, size int) *message.Fault {
 	if t.maxBytes <= 0 || size <= t.maxBytes {
 		return message.Faultf(message.ReasonTooBig, "the record takes %d bytes, more than the broker allows on topic %s", size, t.name)
@@ -268,7 +289,7 @@ func (p *producer) learnLimit(ctx context.Context, t *topic) {
 	if t.maxBytes != 0 {
 		return
 	}
-	value, _ := askAny(p.cluster, func(l *link) (string, error) {
+	value, _ := askAny(ctx, p.cluster, func(l *link) (string, error) {
 		return l.setting(ctx, kmsg.ConfigResourceTypeTopic, t.name, "max.message.bytes")
 	})
 	if t.maxBytes = limitOf(value); t.maxBytes > 0 {

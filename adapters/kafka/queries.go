@@ -40,6 +40,10 @@ func query[R kmsg.Response](ctx context.Context, l *link, request kmsg.Request, 
 	if err := decoded.ReadFrom(c.rest); err != nil || c.short {
 		return response, l.fail(fmt.Errorf("its %v response is malformed", key))
 	}
+	if answer, ok := decoded.(kmsg.ThrottleResponse); ok {
+		millis, _ := answer.Throttle()
+		l.throttled(millis)
+	}
 	return decoded.(R), nil
 }
 
@@ -83,8 +87,13 @@ func (l *link) fetch(ctx context.Context, name string, id [16]byte, from []*posi
 
 // listOffset returns a partition's earliest or latest offset. The latest lies past open transactions.
 func (l *link) listOffset(ctx context.Context, topic string, partition int32, which int64) (int64, error) {
+	return l.listOffsetIn(ctx, 0, topic, partition, which)
+}
+
+// listOffsetIn is listOffset for a leader of one term, unless that is 0. Any other says whether it is older or newer.
+func (l *link) listOffsetIn(ctx context.Context, term int32, topic string, partition int32, which int64) (int64, error) {
 	response, err := call[listoffsets.Response](ctx, l, &listoffsets.Request{ReplicaID: -1, Topics: []listoffsets.RequestTopic{{
-		Topic: topic, Partitions: []listoffsets.RequestPartition{{Partition: partition, CurrentLeaderEpoch: -1, Timestamp: which}},
+		Topic: topic, Partitions: []listoffsets.RequestPartition{{Partition: partition, CurrentLeaderEpoch: term - 1, Timestamp: which}},
 	}}}, 0)
 	if err != nil {
 		return 0, err

@@ -3,13 +3,13 @@ package kafka
 import (
 	"cmp"
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"sync"
 	"time"
 
 	kafkago "github.com/segmentio/kafka-go"
+	"github.com/segmentio/kafka-go/protocol"
 	"github.com/segmentio/kafka-go/protocol/findcoordinator"
 	"github.com/segmentio/kafka-go/protocol/heartbeat"
 	"github.com/segmentio/kafka-go/protocol/joingroup"
@@ -17,13 +17,20 @@ import (
 	"github.com/segmentio/kafka-go/protocol/syncgroup"
 )
 
-// maxJoinWait is how long another member may keep a rebalance waiting. It is the default of Java's consumer.
-const maxJoinWait = 5 * time.Minute
+const (
+	// maxJoinWait is how long another member may keep a rebalance waiting. It is the default of Java's consumer.
+	maxJoinWait = 5 * time.Minute
+	// leavePatience is enough to replace a closed connection, or to find a coordinator that has moved.
+	leavePatience = 250 * time.Millisecond
+)
 
 // seat is our place in a group, of consumers or of candidates. It is safe for concurrent use, one call at a time.
 type seat struct {
 	group    string
 	instance string // "" if membership is not static
+	// patience is how long the coordinator may be away.
+	patience time.Duration
+	troubles *troubles // may be nil
 
 	calls       sync.Mutex
 	cluster     *cluster
@@ -46,20 +53,11 @@ type proposal struct {
 	assign func([]joingroup.ResponseMember) ([]syncgroup.RequestAssignment, error)
 }
 
-// do runs requests to the coordinator, and follows it when it moves.
+// do runs requests to the coordinator.
 func (s *seat) do(ctx context.Context, what string, requests func() error) error {
 	s.calls.Lock()
 	defer s.calls.Unlock()
-	err := retry(ctx, s.cluster.Timeout, func() error {
-		err := s.findCoordinator(ctx)
-		if err == nil {
-			err = requests()
-		}
-		if err != nil && passing(err) {
-			s.coordinator = nil
-		}
-		return err
-	})
+	err := s.follow(ctx, s.patience, requests)
 	switch {
 	case err == nil:
 		return nil
@@ -71,11 +69,24 @@ func (s *seat) do(ctx context.Context, what string, requests func() error) error
 	}
 }
 
-func (s *seat) findCoordinator(ctx context.Context) (err error) {
-	if s.coordinator == nil {
-		s.coordinator, err = s.cluster.coordinator(ctx, &findcoordinator.Request{Key: s.group})
-	}
-	return err
+// follow goes with the coordinator when it moves.
+func (s *seat) follow(ctx context.Context, patience time.Duration, requests func() error) error {
+	return retry(ctx, patience, func() (err error) {
+		if s.coordinator == nil {
+			s.coordinator, err = s.cluster.coordinator(ctx, &findcoordinator.Request{Key: s.group})
+		}
+		if err == nil {
+			err = requests()
+		}
+		var away error
+		if err != nil && passing(err) {
+			s.coordinator, away = nil, fmt.Errorf("group %s: %w", s.group, err)
+		}
+		if s.troubles != nil {
+			s.troubles.note(coordinatorPart, away)
+		}
+		return err
+	})
 }
 
 // rebalance joins the group's next generation, and returns our assignment.
@@ -98,11 +109,11 @@ func (s *seat) rebalance(ctx context.Context, p proposal) (assignment []byte, er
 }
 
 func (s *seat) joinOnce(ctx context.Context, p proposal) ([]byte, error) {
-	joined, err := call[joingroup.Response](ctx, s.coordinator, &joingroup.Request{
+	joined, err := await[joingroup.Response](ctx, s.coordinator, &joingroup.Request{
 		GroupID: s.group, MemberID: s.id, GroupInstanceID: s.instance,
 		SessionTimeoutMS: int32(s.cluster.SessionTimeout.Milliseconds()), RebalanceTimeoutMS: int32(p.patience.Milliseconds()),
 		ProtocolType: p.kind, Protocols: []joingroup.RequestProtocol{{Name: p.name, Metadata: p.metadata}},
-	}, maxJoinWait)
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -118,7 +129,7 @@ func (s *seat) joinOnce(ctx context.Context, p proposal) ([]byte, error) {
 			return nil, err
 		}
 	}
-	synced, err := call[syncgroup.Response](ctx, s.coordinator, request, s.cluster.SessionTimeout)
+	synced, err := await[syncgroup.Response](ctx, s.coordinator, request)
 	if err != nil {
 		return nil, err
 	}
@@ -127,25 +138,36 @@ func (s *seat) joinOnce(ctx context.Context, p proposal) ([]byte, error) {
 
 func (s *seat) heartbeat(ctx context.Context) error {
 	return s.do(ctx, "heartbeat", func() error {
-		body, err := s.coordinator.callRaw(ctx, &heartbeat.Request{
-			GroupID: s.group, GenerationID: s.generation, MemberID: s.id, GroupInstanceID: s.instance,
-		}, maxAnswer, 0)
-		if err != nil {
-			return err
-		}
-		// The error code comes last. kafka-go's response has it first, and so never sees a rebalance.
-		return refusal(int16(binary.BigEndian.Uint16(body[len(body)-2:])), "")
+		return s.tell(ctx, &heartbeat.Request{GroupID: s.group, GenerationID: s.generation, MemberID: s.id, GroupInstanceID: s.instance})
 	})
 }
 
+// tell is for a response that has the throttle time and then an error code. kafka-go reads a heartbeat's the other
+// way round, and so never sees a rebalance.
+func (s *seat) tell(ctx context.Context, request protocol.Message) error {
+	body, err := s.coordinator.callRaw(ctx, request, maxAnswer, 0)
+	if err != nil {
+		return err
+	}
+	c := cursor{rest: body}
+	c.int32()
+	if code := c.int16(); !c.short {
+		return refusal(code, "")
+	}
+	return s.coordinator.fail(fmt.Errorf("its %v response is malformed", request.ApiKey()))
+}
+
 // leave lets the other members take over without waiting. If it fails they do so when our session times out.
-func (s *seat) leave(ctx context.Context) {
+func (s *seat) leave(ctx context.Context, patience time.Duration) (err error) {
 	s.calls.Lock()
 	defer s.calls.Unlock()
-	if s.id != "" && s.findCoordinator(ctx) == nil {
-		_, _ = s.coordinator.callRaw(ctx, &leavegroup.Request{
-			GroupID: s.group, MemberID: s.id, Members: []leavegroup.RequestMember{{MemberID: s.id, GroupInstanceID: s.instance}},
-		}, maxAnswer, 0)
+	if s.id != "" {
+		err = s.follow(ctx, patience, func() error {
+			return s.tell(ctx, &leavegroup.Request{
+				GroupID: s.group, MemberID: s.id, Members: []leavegroup.RequestMember{{MemberID: s.id, GroupInstanceID: s.instance}},
+			})
+		})
 	}
 	s.id = ""
+	return err
 }

@@ -53,6 +53,8 @@ type sequencer struct {
 
 	mu      sync.Mutex
 	started bool
+	// tried says that a batch was sent back before the start. next is then its sequence.
+	tried   bool
 	epoch   int16
 	next    int32
 	batches []*receipt
@@ -79,7 +81,12 @@ func (s *sequencer) admit(r *receipt, epoch int16, t *tally) (answer *receipt, f
 		}
 	}
 	switch {
-	case !s.started: // as in Kafka, a producer that is not remembered may start anywhere
+	case !s.started && r.first != 0 && (!s.tried || follows(r.first, s.next)):
+		// We have forgotten the producer, and this need not be its oldest batch. It goes back to that one on any
+		// retriable error. Those that speak of sequences are fatal to some clients.
+		s.tried, s.next = true, r.first
+		return &receipt{verdict: refuse(kerr.NotEnoughReplicas, "the listener does not know this producer: send again, from the oldest batch")}, r.count, nil
+	case !s.started:
 		s.started, s.epoch, s.next = true, epoch, r.first
 	case epoch < s.epoch:
 		return &receipt{verdict: refuse(kerr.InvalidProducerEpoch, "epoch %d is older than %d", epoch, s.epoch)}, r.count, nil
@@ -112,6 +119,9 @@ func (s *sequencer) admit(r *receipt, epoch int16, t *tally) (answer *receipt, f
 	t.expect(r)
 	return r, from, nil
 }
+
+// follows allows for sequences that have wrapped round.
+func follows(sequence, other int32) bool { return (other-sequence)&math.MaxInt32 > math.MaxInt32/2 }
 
 func (s *sequencer) remember(r *receipt) {
 	s.batches = append(s.batches, r)

@@ -25,9 +25,8 @@ const (
 // sink encodes messages and sorts them into partitions, for its producer to write.
 type sink struct {
 	producer
-	encoder mapping.Encoder
-	topics  map[string]*topic
-	last    *topic // of the message before
+	topics map[string]*topic
+	last   *topic // of the message before
 }
 
 // topic is what a sink knows of a topic.
@@ -44,7 +43,8 @@ type topic struct {
 }
 
 func (e *endpoint) OpenSink(ctx context.Context, p bridge.Publication) (bridge.Sink, error) {
-	s := &sink{topics: map[string]*topic{}, encoder: e.Encoder()}
+	s := &sink{topics: map[string]*topic{}}
+	s.encoder = e.Encoder()
 	s.encoder.RawIDs = p.Replies
 	s.cluster = e.newCluster(replicaID(p.ID, p.Instance))
 	var opened bridge.Sink = s
@@ -77,16 +77,15 @@ func (s *sink) Send(ctx context.Context, batch []bridge.Outbound) (err error) {
 		clear(s.topics)
 		err = s.register(ctx)
 	}
-	now := time.Now()
 	if err == nil {
-		err = s.prepareTopics(ctx, now)
+		err = s.prepareTopics(ctx)
 	}
 	if err != nil {
 		setOutcomes(batch, bridge.Retry, err)
 		return err
 	}
 	for i := range batch {
-		batch[i].Outcome = s.enqueue(i, false, now.UnixMilli())
+		batch[i].Outcome = s.enqueue(i, false)
 	}
 	return s.flush(ctx)
 }
@@ -94,6 +93,7 @@ func (s *sink) Send(ctx context.Context, batch []bridge.Outbound) (err error) {
 // begin takes up a batch, and returns what lets go of it.
 func (s *sink) begin(batch []bridge.Outbound) (end func()) {
 	s.outbound, s.records, s.failed = batch, slices.Grow(s.records[:0], len(batch))[:len(batch)], noFailure
+	s.now = time.Now().UnixMilli()
 	return func() {
 		s.outbound, s.last = nil, nil
 		clear(s.records)
@@ -102,7 +102,7 @@ func (s *sink) begin(batch []bridge.Outbound) (end func()) {
 }
 
 // enqueue gives a message or a mark to its partition, or returns the outcome of one that goes no further.
-func (s *sink) enqueue(i int, mark bool, now int64) bridge.Outcome {
+func (s *sink) enqueue(i int, mark bool) bridge.Outcome {
 	if s.last == nil || s.last.name != s.outbound[i].Address {
 		s.last = s.topics[s.outbound[i].Address]
 	}
@@ -120,7 +120,7 @@ func (s *sink) enqueue(i int, mark bool, now int64) bridge.Outcome {
 	}
 	m := s.outbound[i].Message
 	var err error
-	if s.records[i], err = s.encoder.Encode(m, now); err != nil {
+	if s.records[i], err = s.encoder.Encode(m, s.now); err != nil {
 		return bridge.Outcome{Status: bridge.Rejected, Cause: err}
 	}
 	p := t.partitionFor(s.records[i].Key, m, mark)
@@ -150,8 +150,8 @@ func (t *topic) partitionFor(key []byte, m *message.Message, mark bool) *partiti
 }
 
 // prepareTopics looks up the batch's topics that are new to us or may have changed, and has missing ones created.
-func (s *sink) prepareTopics(ctx context.Context, now time.Time) error {
-	wanted := map[string]*topic{}
+func (s *sink) prepareTopics(ctx context.Context) error {
+	wanted, now := map[string]*topic{}, time.Now()
 	for i := range s.outbound {
 		name := s.outbound[i].Address
 		if i > 0 && name == s.outbound[i-1].Address {

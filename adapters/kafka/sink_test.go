@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -217,5 +218,33 @@ func TestSendSpansManyRequests(t *testing.T) {
 	must(t, r.sink().Send(r.ctx, batch))
 	if got := len(r.stored("t")) + len(r.stored("u")); got != 60 || statuses(batch) != strings.Repeat("A", 60) {
 		t.Errorf("stored %d of %s", got, statuses(batch))
+	}
+}
+
+func TestRefusedTimeIsNotTheMessagesFault(t *testing.T) {
+	r := newRig(t, kfake.SeedTopics(1, "t", "in"))
+	var earliest atomic.Int64
+	r.fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Topic: "t", Err: kerr.InvalidTimestamp, Count: -1, When: func(request kmsg.Request) bool {
+		return batch(request.(*kmsg.ProduceRequest).Topics[0].Partitions[0].Records).int64(firstTimeAt) < earliest.Load()
+	}})
+	must(t, r.client().ProduceSync(r.ctx, &kgo.Record{Topic: "in", Value: []byte("copy"), Timestamp: time.UnixMilli(1000)}).FirstErr())
+	messages := append(r.receive(r.open(bridge.Subscription{Address: "in"}), 1), bodies("old", "new")...)
+	sent := time.Now().Add(-2 * time.Hour).UnixMilli()
+	messages[1].Headers = message.Fields{{Name: message.SentTime, Value: message.LongValue(sent)}}
+	s := r.sink()
+
+	earliest.Store(time.Now().Add(time.Hour).UnixMilli()) // the clocks differ
+	out := outbound("t", messages[1:]...)
+	if err := s.Send(r.ctx, out); err != nil || statuses(out) != "RR" || !strings.Contains(out[0].Outcome.Cause.Error(), "our clock differs") {
+		t.Fatalf("got %s, %v, %v", statuses(out), err, out[0].Outcome.Cause)
+	}
+	earliest.Store(time.Now().Add(-time.Hour).UnixMilli())
+	out = outbound("t", messages...)
+	if err := s.Send(r.ctx, out); err != nil || statuses(out) != "XAA" {
+		t.Fatalf("got %s, %v", statuses(out), err)
+	}
+	got := r.receive(r.open(bridge.Subscription{Temporary: true}), 2)[0]
+	if kept, _ := got.Headers.Get(message.SentTime).Int(); kept != sent || string(got.Body.Data) != "old" {
+		t.Errorf("%q has the time %d, want %d", got.Body.Data, kept, sent)
 	}
 }

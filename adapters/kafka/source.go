@@ -59,6 +59,9 @@ func (e *endpoint) OpenSource(ctx context.Context, sub bridge.Subscription) (bri
 	if err == nil && !sub.Temporary {
 		s.member = &member{topic: sub.Address, incarnation: s.feed.incarnation}
 		s.member.group, s.member.instance, s.member.cluster = group, id, e.newCluster(id)
+		if s.member.troubles, s.member.patience = &s.feed.troubles, e.Timeout; sub.Role == bridge.Sharing {
+			s.member.patience = min(e.Timeout, e.SessionTimeout) // by then the others have our partitions
+		}
 		s.member.atMostOnce, s.member.window, s.member.overdue = sub.AtMostOnce, s.unpacker.maxCount, make(chan struct{}, 1)
 		work, err = s.hold, s.join(ctx)
 	}
@@ -90,7 +93,7 @@ func (s *source) hold(ctx context.Context) error {
 		close(s.lost)
 	}
 	if errors.Is(err, errUndrained) {
-		s.member.leave(s.life)
+		_ = s.member.leave(s.life, leavePatience)
 	}
 	return err
 }
@@ -218,6 +221,12 @@ func (s *source) Lag() int64 {
 	return s.feed.extents.behind(s.member.progress())
 }
 
+// Trouble implements bridge.Retrier.
+func (s *source) Trouble() (since time.Time, cause error) {
+	t := s.feed.troubles.oldest()
+	return t.since, t.cause
+}
+
 func (s *source) Close(ctx context.Context) (err error) {
 	defer s.disconnect()
 	defer s.abort()
@@ -226,7 +235,7 @@ func (s *source) Close(ctx context.Context) (err error) {
 	<-s.done
 	if s.member != nil && s.member.id != "" {
 		err = s.member.commit(s.life)
-		s.member.leave(s.life)
+		_ = s.member.leave(s.life, leavePatience)
 	}
 	return err
 }

@@ -37,6 +37,21 @@ func (e *Encoder) Reset() {
 // Encode returns the record for m at the time now (Unix milliseconds). It points into m, and is valid until Reset.
 // An error is a *message.Fault.
 func (e *Encoder) Encode(m *message.Message, now int64) (Record, error) {
+	return e.encode(m, now, false)
+}
+
+// Restamp is Encode for a broker that has refused the message's time, which then goes in a header.
+func (e *Encoder) Restamp(m *message.Message, now int64) (Record, error) {
+	return e.encode(m, now, true)
+}
+
+// Unchanged reports whether m is written as the record that it arrived as, time included.
+func Unchanged(m *message.Message) bool {
+	_, kept := original(m)
+	return kept
+}
+
+func (e *Encoder) encode(m *message.Message, now int64, restamp bool) (Record, error) {
 	body := m.Body
 	deletes := e.EmptyDeletes && len(body.Data) == 0 && !body.Value.Present()
 	if deletes {
@@ -45,7 +60,7 @@ func (e *Encoder) Encode(m *message.Message, now int64) (Record, error) {
 	r, kept := original(m)
 	if !kept {
 		var err error
-		if r, err = e.build(m, body, now); err != nil {
+		if r, err = e.build(m, body, now, restamp); err != nil {
 			return r, err
 		}
 	}
@@ -72,7 +87,7 @@ func original(m *message.Message) (r Record, ok bool) {
 	return r, fault == nil
 }
 
-func (e *Encoder) build(m *message.Message, body message.Body, now int64) (Record, error) {
+func (e *Encoder) build(m *message.Message, body message.Body, now int64, restamp bool) (Record, error) {
 	r := Record{Timestamp: now, Key: m.Key}
 	p := &e.packer
 	p.Carrier = carrier()
@@ -80,7 +95,7 @@ func (e *Encoder) build(m *message.Message, body message.Body, now int64) (Recor
 	p.Reset()
 	for _, f := range m.Headers {
 		sent, _ := f.Value.Int()
-		if f.Name == message.SentTime && sent > max(0, now-oldest.Milliseconds()) && sent <= now+newest.Milliseconds() {
+		if f.Name == message.SentTime && !restamp && sent > max(0, now-oldest.Milliseconds()) && sent <= now+newest.Milliseconds() {
 			r.Timestamp = sent
 		} else {
 			p.Header(f)
