@@ -48,6 +48,8 @@ func (e *endpoint) connect(ctx context.Context, c *connection, container string,
 	})
 	if err == nil {
 		c.dialect = newDialect(e.options, c.client.Properties())
+		// If RabbitMQ 4.2 cannot answer a close, it keeps the connection's unsettled messages for 10 s more.
+		c.curt.Store(c.dialect.Dialect == rabbitMQ)
 	}
 	return err
 }

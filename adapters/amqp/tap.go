@@ -50,6 +50,7 @@ type tap struct {
 	changed chan struct{} // the role has taken frames
 	dead    chan struct{} // closed once err is set
 	open    atomic.Bool   // the broker has sent its open, and we have not sent a close
+	curt    atomic.Bool   // a failure sends no close, except in answer to the broker's
 	failed  sync.Once
 	err     error
 
@@ -136,6 +137,9 @@ func (t *tap) dispatch(f *wire.Frame) error {
 		}
 		t.nextIncoming, t.peerWindow = f.Uint(wire.BeginNextOutgoingID), f.Uint(wire.BeginIncomingWindow)
 	case wire.End, wire.Close:
+		if f.Kind == wire.Close {
+			t.curt.Store(false)
+		}
 		if !t.closing || f.Fields[0].Present() {
 			return ended(f)
 		}
@@ -203,7 +207,7 @@ func (t *tap) fail(err error) error {
 			err = errors.New("the broker dropped the connection")
 		}
 		t.err = err
-		if t.open.Load() && t.writing.TryLock() { // never into the middle of a frame
+		if t.open.Load() && !t.curt.Load() && t.writing.TryLock() { // never into the middle of a frame
 			defer t.writing.Unlock()
 			_ = t.Conn.SetWriteDeadline(time.Now().Add(farewellTime))
 			_, _ = t.Conn.Write(wire.AppendFrame(nil, wire.Close, nil)) // 2.4.3
