@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/crossmq/crossmq/internal/clock"
 	"github.com/crossmq/crossmq/message"
 )
 
@@ -71,5 +72,5 @@ func (p *parcel) cause() []any {
 func (l *lane) hold(s *session) bool {
 	l.monitor.held.Add(1)
 	defer l.monitor.held.Add(-1)
-	return sleep(s.patient, holdFor)
+	return clock.Sleep(s.patient, holdFor)
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/crossmq/crossmq/internal/clock"
 	"github.com/crossmq/crossmq/message"
 )
 
@@ -140,7 +141,7 @@ func (l *lane) runByKey(s *session) {
 		}
 		if len(round) > 0 {
 			wake = now
-		} else if len(messages) > 0 && !sleep(s.patient, time.Until(wake)) {
+		} else if len(messages) > 0 && !clock.Sleep(s.patient, time.Until(wake)) {
 			return
 		}
 		ok := l.sendRound(s, round)

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/crossmq/crossmq/internal/clock"
 	"github.com/crossmq/crossmq/message"
 )
 
@@ -88,7 +89,7 @@ func (l *lane) retryAnswers(s *session, setback error) error {
 			}
 		}
 	}
-	if wait > 0 && !sleep(s.patient, wait) {
+	if wait > 0 && !clock.Sleep(s.patient, wait) {
 		return s.patient.Err()
 	}
 	return nil

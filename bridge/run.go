@@ -7,6 +7,8 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/crossmq/crossmq/internal/clock"
 )
 
 // job is a goroutine that a runner owns.
@@ -160,7 +162,7 @@ func (r *runner) reading() bool {
 func (r *runner) waitForStored(ctx context.Context) {
 	const poll, idlePolls = 50 * time.Millisecond, 10
 	plan := r.plan.Load()
-	for idle := 0; plan.disk != nil && idle < idlePolls && sleep(ctx, poll); idle++ {
+	for idle := 0; plan.disk != nil && idle < idlePolls && clock.Sleep(ctx, poll); idle++ {
 		if slices.ContainsFunc(plan.consumers, (*consumer).busy) {
 			idle = 0
 		}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/crossmq/crossmq/internal/clock"
 	"github.com/crossmq/crossmq/message"
 )
 
@@ -163,7 +164,7 @@ func (l *lane) consultRetryExit(s *session, setback error) error {
 		}
 		if !again {
 			p.fault = fault
-		} else if !sleep(s.patient, after) {
+		} else if !clock.Sleep(s.patient, after) {
 			return s.patient.Err()
 		}
 		for _, later := range l.sent[i+1:] {

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
+
+	"github.com/crossmq/crossmq/internal/clock"
 )
 
 const (
@@ -44,17 +46,7 @@ func newPause(longest time.Duration) pause {
 	}}
 }
 
-func (p pause) wait(ctx context.Context) bool { return sleep(ctx, p.NextBackOff()) }
-
-// sleep reports whether the whole time passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
-	}
-}
+func (p pause) wait(ctx context.Context) bool { return clock.Sleep(ctx, p.NextBackOff()) }
 
 func closeSoon(c interface{ Close(context.Context) error }) error {
 	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
