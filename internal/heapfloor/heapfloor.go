@@ -5,6 +5,7 @@
 package heapfloor
 
 import (
+	"math"
 	"os"
 	"runtime"
 	"runtime/debug"
@@ -41,8 +42,28 @@ func pace(last reading) {
 	heap := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/stack:bytes"}, {Name: "/gc/heap/allocs:bytes"}}
 	metrics.Read(heap)
 	now := reading{heap[2].Value.Uint64(), time.Now()}
-	debug.SetGCPercent(percent(floor(now.allocated-last.allocated, now.at.Sub(last.at)), heap[0].Value.Uint64()+heap[1].Value.Uint64()))
+	next := percent(floor(now.allocated-last.allocated, now.at.Sub(last.at)), heap[0].Value.Uint64()+heap[1].Value.Uint64())
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(backstop(next))
+	}
+	debug.SetGCPercent(next)
 	paceAfterCollection(now)
+}
+
+// backstop is the memory limit that goes with a percentage. One that suits a small heap must not multiply a heap that
+// has just grown, in the time before pace runs again.
+func backstop(percent int) int64 {
+	const harmless, slack = 100, 4 << 20
+	if percent <= harmless {
+		return math.MaxInt64
+	}
+	const classes = "/memory/classes/"
+	memory := []metrics.Sample{
+		{Name: classes + "total:bytes"}, {Name: classes + "heap/objects:bytes"}, {Name: classes + "heap/free:bytes"}, {Name: classes + "heap/released:bytes"},
+	}
+	metrics.Read(memory)
+	overhead := memory[0].Value.Uint64() - memory[1].Value.Uint64() - memory[2].Value.Uint64() - memory[3].Value.Uint64()
+	return int64(overhead + highestFloor + slack)
 }
 
 func paceAfterCollection(last reading) { runtime.AddCleanup(new([64]byte), pace, last) }

@@ -1,6 +1,7 @@
 package heapfloor
 
 import (
+	"math"
 	"testing"
 	"time"
 )
@@ -19,5 +20,14 @@ func TestOnlyABusyProgramGetsRoom(t *testing.T) {
 		if got := percent(floor(1<<20, elapsed), live); got != want {
 			t.Errorf("with a MiB allocated in %v: got %d, want %d", elapsed, got, want)
 		}
+	}
+}
+
+func TestAHighPercentageComesWithALimit(t *testing.T) {
+	if limit := backstop(700); limit < highestFloor || limit > 2*highestFloor {
+		t.Errorf("a small heap may grow to %d bytes", limit)
+	}
+	if limit := backstop(50); limit != math.MaxInt64 {
+		t.Errorf("a large heap is held to %d bytes", limit)
 	}
 }
