@@ -44,6 +44,32 @@ func feeds(r *Route, to Port, c *consumer) (may, sure bool) {
 	return strings.HasPrefix(from.Address, prefix), false
 }
 
+// readers finds sources by address, so that checking each lane does not take a look at every source.
+type readers struct {
+	byName   map[string][]*consumer
+	wildcard []*consumer
+}
+
+func indexReaders(consumers []*consumer) readers {
+	r := readers{byName: map[string][]*consumer{}}
+	for _, c := range consumers {
+		if name := message.ParsePlace(c.from.Address).Name; c.from.traits.Overlaps == nil {
+			r.byName[name] = append(r.byName[name], c)
+		} else {
+			r.wildcard = append(r.wildcard, c)
+		}
+	}
+	return r
+}
+
+// candidates returns the consumers that are worth asking feeds about.
+func (b *blueprint) candidates(to Port) []*consumer {
+	if to.varies() {
+		return b.consumers
+	}
+	return slices.Concat(b.readers.byName[message.ParsePlace(to.Address).Name], b.readers.wildcard)
+}
+
 // fed returns the consumers that read what the lane writes.
 func (b *blueprint) fed(l *lane, onlySure bool) []*consumer {
 	if l.onward != nil {
@@ -53,7 +79,7 @@ func (b *blueprint) fed(l *lane, onlySure bool) []*consumer {
 		return nil // checkReplyAddress keeps answers out of the routes
 	}
 	var fed []*consumer
-	for _, c := range b.consumers {
+	for _, c := range b.candidates(l.target.Port) {
 		if may, sure := feeds(l.route, l.target.Port, c); may && (sure || !onlySure) {
 			fed = append(fed, c)
 		}
@@ -80,6 +106,7 @@ func (b *blueprint) returns(l *lane, home *consumer, onlySure bool, seen map[*co
 // guardCycles gives a loopGuard to each lane whose messages can come back to it, and refuses the cycles that no
 // guard can make safe.
 func (b *blueprint) guardCycles() error {
+	b.readers = indexReaders(b.consumers)
 	for _, c := range b.consumers {
 		for _, l := range c.lanes {
 			if err := b.checkDeadLetterCycle(l); err != nil {
@@ -112,7 +139,7 @@ func (b *blueprint) checkDeadLetterCycle(l *lane) error {
 	if dead == nil {
 		return nil
 	}
-	for _, c := range b.consumers {
+	for _, c := range b.candidates(*dead) {
 		switch may, sure := feeds(l.route, *dead, c); {
 		case !may || !sure:
 		case c == l.consumer:

@@ -18,6 +18,7 @@ type blueprint struct {
 	disk       *Peer // nil without a data directory
 	routes     []*Route
 	consumers  []*consumer
+	readers    readers
 	monitors   map[string]*monitor
 	neighbours map[string][]*Port // for each route, the sources on the broker that it reads
 	log        *slog.Logger

@@ -97,15 +97,24 @@ func (l *lane) retryAnswers(s *session, setback error) error {
 
 // findNeighbours is called when every source is known. It refuses one that would take a route's answers away.
 func (b *blueprint) findNeighbours() error {
+	byPeer := map[*Peer][]*Port{} // routes share these lists, which would otherwise grow as their square
 	for _, r := range b.routes {
-		for _, c := range b.consumers {
-			if !c.from.sharesBroker(r.From.Peer) {
-				continue
+		sources, found := byPeer[r.From.Peer]
+		if !found {
+			for _, c := range b.consumers {
+				if c.from.sharesBroker(r.From.Peer) {
+					sources = append(sources, new(c.from))
+				}
 			}
-			if r.answers != nil && c.from.Address == r.From.Address && c.from.Peer != r.From.Peer {
-				return &RouteError{r.answers.route.Name, "replies", fmt.Errorf("%s must serve this route's answers alone, and is also read as %s", r.From, c.from)}
+			byPeer[r.From.Peer] = sources
+		}
+		if b.neighbours[r.Name] = sources; r.answers == nil {
+			continue
+		}
+		for _, source := range sources {
+			if source.Address == r.From.Address && source.Peer != r.From.Peer {
+				return &RouteError{r.answers.route.Name, "replies", fmt.Errorf("%s must serve this route's answers alone, and is also read as %s", r.From, source)}
 			}
-			b.neighbours[r.Name] = append(b.neighbours[r.Name], new(c.from))
 		}
 	}
 	return nil

@@ -22,6 +22,7 @@ type job struct {
 	messages            int
 	size, properties    int
 	routes, connections int
+	idleRoutes          int    // these read from the peer that via leads to
 	settings            string // of the routes
 	// lockstep has one message in flight at a time. Otherwise few connections gain more from batching than many.
 	lockstep bool
@@ -43,6 +44,9 @@ func (j job) config() (string, error) {
 	config := []byte(text)
 	for n := range j.routes {
 		config = fmt.Appendf(config, route, n, j.settings)
+	}
+	for n := range j.idleRoutes {
+		config = fmt.Appendf(config, "  idle%d: {from: 'near:idle%[1]d', to: 'app:idle%[1]d', store: false}\n", n)
 	}
 	return string(config), nil
 }

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"regexp"
 
 	"github.com/crossmq/crossmq/conformance/lab"
@@ -40,6 +41,7 @@ func allSeries() (all []series) {
 	return append(all,
 		series{"routes", 20, func(n int) job { return job{routes: n, connections: 10, messages: 100 * n} }},
 		series{"routes that store", 20, func(n int) job { return job{via: "disk", routes: n, connections: 10, messages: 100 * n} }},
+		series{"idle routes from one broker", 20, func(n int) job { return job{via: "mqtt", messages: 1, idleRoutes: n} }},
 		series{"connections", 50, func(n int) job { return job{connections: n, messages: 10 * n, lockstep: true} }},
 		series{"messages of one key in flight", 200, func(n int) job {
 			return job{via: "cmq", messages: n, settings: fmt.Sprintf("order: key, max_in_flight: %d", n)}
@@ -64,6 +66,9 @@ func run(ctx context.Context, binary, only string, backlog float64) error {
 	wanted, err := regexp.Compile(only)
 	if err == nil && binary == "" {
 		binary, err = lab.Binary()
+	}
+	if err == nil {
+		binary, err = filepath.Abs(binary)
 	}
 	if err != nil {
 		return err
