@@ -21,6 +21,7 @@ import (
 	paho "github.com/eclipse/paho.mqtt.golang"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/crossmq/crossmq/cmq"
 	"github.com/crossmq/crossmq/conformance/lab"
@@ -168,12 +169,14 @@ func TestLimitsOfListeners(t *testing.T) {
 		capMiB                 int
 	}{
 		{name: "a body", scheme: "cmq", settings: small, under: 1 << 20, over: over, refusal: "1048576", try: limitsClient.nativeBody, stores: true},
-		{name: "a body", scheme: "amqp", settings: small, under: 1<<20 - 100, over: over, refusal: "size", try: limitsClient.amqpBody, stores: true},
+		{name: "a body", scheme: "amqp", settings: small, under: 1 << 20, over: over, refusal: "size", try: limitsClient.amqpBody, stores: true},
 		{name: "a body", scheme: "mqtt", settings: small, under: 1 << 20, over: over, refusal: "limit", try: limitsClient.mqttBody, stores: true},
 		{name: "a body", scheme: "kafka", settings: small, under: 1 << 20, over: over, refusal: "MESSAGE_TOO_LARGE", try: limitsClient.kafkaBody, stores: true},
 		{name: "the default body", scheme: "cmq", under: 100 << 20, over: over, refusal: "104857600", try: limitsClient.nativeBody, stores: true, capMiB: 1024},
 		{name: "the default body", scheme: "mqtt", under: 100 << 20, over: 250 << 20, refusal: "limit", try: limitsClient.mqttBody, stores: true, capMiB: 1024},
 		{name: "a channel's name", scheme: "cmq", under: 256, over: 4000, refusal: "256", try: limitsClient.channelName},
+		{name: "a user's channels", scheme: "cmq", under: 10_000, over: 1_000_000, refusal: "10000", try: limitsClient.channels},
+		{name: "a user name", scheme: "mqtt", settings: limitsUser(t, 256), under: 256, over: 30_000, refusal: "bad user name", try: limitsClient.userName},
 		{name: "max_subscriptions", scheme: "amqp", under: 1000, over: 10_000, refusal: "max_subscriptions", try: limitsClient.amqpConsumers},
 		{name: "sessions", scheme: "amqp", under: 4096, over: 60_000, refusal: "4095", try: limitsClient.amqpSessions},
 		{name: "max_durable_subscriptions", scheme: "cmq", settings: "max_durable_subscriptions: 50", under: 50, over: 5000, refusal: "max_durable_subscriptions", try: limitsClient.durables},
@@ -237,6 +240,23 @@ func (c limitsClient) channelName(n int) error {
 	return c.native(func(client *cmq.Client) error {
 		_, err := client.NewProducer(c.ctx, cmq.ProducerOptions{Address: "in", Channel: strings.Repeat("c", n)})
 		return err
+	})
+}
+
+func (c limitsClient) channels(n int) error {
+	return c.native(func(client *cmq.Client) error {
+		opening, ctx := errgroup.WithContext(c.ctx)
+		opening.SetLimit(8)
+		for i := 0; i < n && ctx.Err() == nil; i++ {
+			opening.Go(func() error {
+				p, err := client.NewProducer(c.ctx, cmq.ProducerOptions{Address: "in", Channel: strconv.Itoa(n - i)})
+				if err != nil {
+					return err
+				}
+				return p.Close(c.ctx)
+			})
+		}
+		return opening.Wait()
 	})
 }
 
@@ -311,6 +331,14 @@ func (c limitsClient) await(token paho.Token) error {
 
 func (c limitsClient) mqttBody(n int) error {
 	return c.mqtt(paho.NewClientOptions(), func(client paho.Client) error { return c.await(client.Publish("in", 1, false, make([]byte, n))) })
+}
+
+func limitsUser(t *testing.T, length int) string {
+	return fmt.Sprintf("users: {%s: {password: '%s'}}", strings.Repeat("u", length), strings.TrimSpace(lab.Crossmq(t, "secret", "passwd")))
+}
+
+func (c limitsClient) userName(n int) error {
+	return c.mqtt(paho.NewClientOptions().SetUsername(strings.Repeat("u", n)).SetPassword("secret"), func(paho.Client) error { return nil })
 }
 
 func (c limitsClient) mqttWill(n int) error {

@@ -50,12 +50,13 @@ type Channels struct {
 
 	mu      sync.Mutex
 	holders map[string]*claim
+	counts  map[string]int // of channels, by owner, once asked
 }
 
 // NewChannels returns the channels of the store that open returns, which is nil without a data directory.
 // A running bridge has one Channels, for its listeners and its operators alike.
 func NewChannels(open func() (*store.Store, error)) *Channels {
-	return &Channels{store: open, holders: map[string]*claim{}}
+	return &Channels{store: open, holders: map[string]*claim{}, counts: map[string]int{}}
 }
 
 var errNoStore = errors.New("a named channel needs a data_dir on the listener's bridge")
@@ -194,12 +195,16 @@ func (c *claim) take() (older *claim, err error) {
 		return nil, wire.Errorf(wire.ChannelReset, "the channel was reset while the sender was away")
 	case older != nil:
 		return older, nil
-	case len(c.Name) > maxChannelName || !found && len(c.table.Keys(c.owner())) >= maxChannels:
+	case len(c.Name) > maxChannelName || !found && c.siblings() >= maxChannels:
 		return nil, wire.Errorf(wire.Unavailable, "a user has at most %d channels, whose names take at most %d bytes", maxChannels, maxChannelName)
 	case !utf8.ValidString(c.Name): // it would not survive in JSON, so no operator could reset it
 		return nil, wire.Errorf(wire.BadAddress, "a channel's name must be UTF-8")
 	case !found:
-		err = renew(c.table, &stored, 0)
+		if err = renew(c.table, &stored, 0); err == nil {
+			c.channels.counts[c.owner()]++
+		} else {
+			delete(c.channels.counts, c.owner()) // the table may have it or not
+		}
 	default:
 		err = c.table.Sync() // the first sync of this incarnation may have failed
 	}
@@ -207,6 +212,16 @@ func (c *claim) take() (older *claim, err error) {
 		c.Incarnation, c.Answered, c.channels.holders[c.key()] = stored.Incarnation, stored.Answered, c
 	}
 	return nil, err
+}
+
+// siblings returns how many channels the owner has. The caller holds the lock.
+func (c *claim) siblings() int {
+	n, counted := c.channels.counts[c.owner()]
+	if !counted {
+		n = len(c.table.Keys(c.owner()))
+		c.channels.counts[c.owner()] = n
+	}
+	return n
 }
 
 // stream names the channel's messages for good.

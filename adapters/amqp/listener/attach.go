@@ -59,7 +59,7 @@ func (s *session) attach(f *wire.Frame) error {
 		answer[wire.AttachDeliveryCount], answer[wire.AttachOffers] = wire.UInt(0), symbols(sharedSubscriptions)
 	} else {
 		answer[wire.AttachTarget], err = l.openReceiver(f)
-		answer[wire.AttachMaxSize] = wire.ULong(uint64(c.MaxMessageSize))
+		answer[wire.AttachMaxSize] = wire.ULong(uint64(c.maxEncodedSize()))
 	}
 	s.frame(wire.Attach, answer[:]...)
 	if err != nil {

@@ -71,8 +71,8 @@ func (r *receiver) takeTransfer(f *wire.Frame, now int64) error {
 	}
 	c, data := r.conn, f.Payload
 	r.current.settled = r.current.settled || f.Fields[wire.TransferSettled].Bool()
-	if r.current.size += len(data); r.current.size > c.MaxMessageSize && r.refusal == nil {
-		r.refusal = failf(sizeExceeded, "the message has more than %d bytes (max_message_size)", c.MaxMessageSize)
+	if r.current.size += len(data); r.current.size > c.maxEncodedSize() && r.refusal == nil {
+		r.refusal = c.tooLarge()
 	}
 	more, aborted := f.Fields[wire.TransferMore].Bool(), f.Fields[wire.TransferAborted].Bool()
 	if r.refusal != nil {
@@ -98,6 +98,13 @@ func (r *receiver) takeTransfer(f *wire.Frame, now int64) error {
 	}
 	r.grant()
 	return nil
+}
+
+// maxEncodedSize leaves room for the other sections beside a body of just the limit.
+func (s *Server) maxEncodedSize() int { return s.MaxMessageSize + min(s.MaxMessageSize, 64<<10) }
+
+func (s *Server) tooLarge() error {
+	return failf(sizeExceeded, "the message has more than %d bytes (max_message_size)", s.MaxMessageSize)
 }
 
 func (r *receiver) begin(f *wire.Frame) error {
@@ -160,6 +167,9 @@ func (r *receiver) decode(m *message.Message, data []byte, now int64, apart bool
 	}
 	if r.conn.decoder.Decode(m, data, now); m.Fault != nil {
 		return failf(decodeError, "%v", m.Fault)
+	}
+	if len(m.Body.Data) > r.conn.MaxMessageSize {
+		return r.conn.tooLarge()
 	}
 	if apart {
 		m.Headers, m.Properties = slices.Clone(m.Headers), slices.Clone(m.Properties)
