@@ -72,11 +72,10 @@ type end struct {
 
 func (e *end) listens() bool { return strings.HasPrefix(e.settings, "listen") }
 
-// Settings that find a silent peer in time to recover within the bound. The defaults take up to a minute.
+// Settings that find a silent peer in time to recover within the bound. Only the Kafka and AMQP connectors' defaults do.
 const (
 	amqpTimers   = "idle_timeout: 4s"
 	mqttTimers   = "keep_alive: 3s"
-	kafkaTimers  = "timeout: 4s, session_timeout: 6s"
 	nativeTimers = "heartbeat: 2s"
 )
 
@@ -104,10 +103,10 @@ func (t *trial) newEnd(ctx context.Context, name string, p peer) (*end, error) {
 		err = t.prepareKafka(ctx, e, upstreams)
 	case artemis:
 		e.client = amqpClient{lab.Addr(t.rig.Artemis), e.address}
-		err = connect("amqp", t.rig.Artemis, t.rig.ArtemisMTLS, "dialect: artemis, "+amqpTimers)
+		err = connect("amqp", t.rig.Artemis, t.rig.ArtemisMTLS, "dialect: artemis")
 	case rabbitmq:
 		e.client = amqpClient{lab.Addr(t.rig.RabbitMQ), "/queues/" + e.address}
-		err = errors.Join(connect("amqp", t.rig.RabbitMQ, "", amqpTimers), t.insist(ctx, func() error {
+		err = errors.Join(connect("amqp", t.rig.RabbitMQ, "", "dialect: auto"), t.insist(ctx, func() error {
 			return t.rig.DeclareQueue(ctx, e.address, map[string]any{"x-single-active-consumer": true})
 		}))
 		t.atEnd(func() { _ = t.rig.DeleteQueue(ctx, e.address) }) // the rig's data goes in the end anyway

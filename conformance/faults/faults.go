@@ -40,7 +40,7 @@ func allFaults() []*fault {
 		{"kill-in-recovery", 3, true, always, (*trial).killInRecovery},
 		{"stop", 1, true, always, (*trial).stop},
 		{"paused-instance", 2, true, always, (*trial).pauseAndReplace},
-		{"reload", 2, false, always, func(t *trial, _ context.Context) error { return t.reload() }},
+		{"reload", 2, false, always, (*trial).reloadRoute},
 		{"clock-jump", 3, false, func(s scenario) bool { return s.modelled }, (*trial).jumpClock},
 
 		{"power-loss", 8, true, onDisk, (*trial).losePower},
@@ -93,6 +93,16 @@ func (t *trial) reload() error {
 	err := t.configure()
 	t.bridge.signal(syscall.SIGHUP)
 	return err
+}
+
+// reloadRoute also waits for the bridge to say that it did.
+func (t *trial) reloadRoute(ctx context.Context) error {
+	reloads := func() int { return strings.Count(t.bridge.log(), "restarted=[main") }
+	before := reloads()
+	if err := t.reload(); err != nil {
+		return err
+	}
+	return t.until(ctx, "the route was not restarted", func() bool { return reloads() > before })
 }
 
 // endOf draws one of the ends whose peer is among these.

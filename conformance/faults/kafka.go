@@ -48,7 +48,7 @@ func (t *trial) prepareKafka(ctx context.Context, e *end, upstreams map[string]s
 		advertised := lab.Addr(node.Lanes[lane].Advertised)
 		upstreams[advertised], seeds = lab.Addr(node.Lanes[lane].Listen), append(seeds, advertised)
 	}
-	e.settings = fmt.Sprintf("connect: 'kafka://%s', token_file: %q, group: %s, %s", strings.Join(seeds, ","), e.credentials, e.address, kafkaTimers)
+	e.settings = fmt.Sprintf("connect: 'kafka://%s', token_file: %q, group: %s", strings.Join(seeds, ","), e.credentials, e.address)
 	c := &kafkaClient{options: []kgo.Opt{t.rig.KafkaSeeds()}, topic: e.address, partitions: partitions, began: time.Now()}
 	e.client = c
 	t.atEnd(func() {

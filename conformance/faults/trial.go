@@ -261,6 +261,7 @@ func (t *trial) strike(ctx context.Context, f *fault) error {
 // recover waits for the messages that are sent after this moment, and then takes the bridge's measure.
 func (t *trial) recover(ctx context.Context, cause string) error {
 	mark := t.judge.Tally().Sent + 2*t.judge.Streams
+	t.feed.burst(2 * partitions) // the feed waits for its backlog, which the fault may have destroyed
 	if err := t.await(ctx, cause, func() bool { return t.judge.Reached(mark) }); err != nil {
 		return err
 	}
