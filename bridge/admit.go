@@ -22,8 +22,9 @@ func (c *consumer) admit(ctx context.Context, source Source, messages []message.
 				received[i].Trail = &annexes[i].trail
 			}
 		}
+		c.askedExit.Store(new(time.Now()))
 		n := c.lanes[0].decide(drainable{ctx, ctx}, c.origin.ReceiveExits, nil, len(received), func(i int) *Passage { return &received[i] })
-		if n == 0 {
+		if c.askedExit.Store(nil); n == 0 {
 			return batch, ctx.Err()
 		}
 		messages = messages[:n]

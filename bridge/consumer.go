@@ -30,6 +30,8 @@ type consumer struct {
 	terms   termsCache
 	plan    atomic.Pointer[blueprint] // the bridge's present one
 	binding atomic.Pointer[binding]   // nil between connections
+	// askedExit is when the receive exits were asked, until they answer.
+	askedExit atomic.Pointer[time.Time]
 	signal
 }
 

@@ -14,9 +14,12 @@ type monitor struct {
 	counters
 	latency histogram
 	paused  atomic.Pointer[suspension]
+	resumed signal
 	taps    atomic.Pointer[[]*Tap] // nil if there are none
 	tapping sync.Mutex             // held to change taps
 	watched atomic.Uint64          // numbers the messages that are logged or tapped
+
+	restarting atomic.Bool // a reload has begun to stop it, and will start it again
 }
 
 type counters struct {

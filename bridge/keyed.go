@@ -200,6 +200,11 @@ func (l *lane) sendRound(s *session, round []parcel) bool {
 	if setback != nil && l.target.sink == nil {
 		return l.target.recover(s.patient, setback)
 	}
+	if setback != nil && !slices.ContainsFunc(round, func(p parcel) bool { return p.delivered }) {
+		l.target.show(TargetDown, setback)
+	} else {
+		l.target.mended()
+	}
 	for i := range round {
 		if p := &round[i]; p.ready() && setback != nil {
 			p.attempts++

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/crossmq/crossmq/message"
 )
 
 // lane takes one route's messages to one of its targets, one batch at a time. While a batch is in flight the next
@@ -34,6 +36,7 @@ type lane struct {
 	sent          []*parcel  // beside batch
 	spareLists    *sync.Pool // of *[]parcel
 	cautiousUntil time.Time
+	unfinished    map[*message.Message]*watch // of the parcels that will be prepared again
 
 	// What Status reads, beside the target's signal.
 	holding   signal
@@ -72,6 +75,7 @@ func (l *lane) run(s session) {
 		s.patient = s.alive // what is left behind is lost
 	}
 	defer l.holding.show(Running, nil)
+	defer func() { l.unfinished = nil }()
 	l.progress.Store(int64(instantOf(time.Now())))
 	if l.target.serves {
 		l.feed(&s)

@@ -2,6 +2,7 @@ package bridge_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"strings"
@@ -40,6 +41,22 @@ func must(t *testing.T, err error) {
 	if err != nil {
 		t.Fatal(err)
 	}
+}
+
+// slowToSettle is an endpoint, and its source.
+type slowToSettle struct {
+	bridge.Endpoint
+	bridge.Source
+}
+
+func (s slowToSettle) OpenSource(ctx context.Context, sub bridge.Subscription) (_ bridge.Source, err error) {
+	s.Source, err = s.Endpoint.OpenSource(ctx, sub)
+	return s, err
+}
+
+func (s slowToSettle) Settle(n int) {
+	time.Sleep(time.Second)
+	s.Source.Settle(n)
 }
 
 func TestStatus(t *testing.T) {
@@ -114,6 +131,55 @@ func TestStatus(t *testing.T) {
 		later()
 		b.expectState(t, "r", bridge.Held, "an exit", "2")
 	})
+	bubble(t, "a route that stands because another of its source does", func(t *testing.T) {
+		in, out := queues("in"), queues("out")
+		one, two := route("one", in.at("q"), out.at("x")), route("two", in.at("q"), out.at("y"))
+		one.MaxInFlight = 4
+		b := start(t, one, two)
+		must(t, b.Pause("one", true))
+		in.count("q", 1)
+		b.expectState(t, "two", bridge.Running, "route one", "")
+		in.count("q", 9)
+		later()
+		b.expectState(t, "two", bridge.Held, "route one", "")
+		must(t, b.Pause("one", false))
+		expect(t, "cause", b.status("two").Cause, "")
+		expect(t, "running for", time.Since(b.status("one").Since), 0)
+	})
+	bubble(t, "a receive exit holds every route of its source, and none can store", func(t *testing.T) {
+		in, out, disk := queues("in"), queues("out"), newDisk()
+		in.peer.ReceiveExits = verdictOn("1", bridge.Again, -1)
+		one, two := route("one", in.at("q"), out.at("x")), route("two", in.at("q"), out.at("y"))
+		two.Store = bridge.Yes
+		out.SetDown(true)
+		b := startWith(t, &disk, one, two)
+		expect(t, "blocked by its target", b.status("two").Blocked, false)
+		out.SetDown(false)
+		in.count("q", 1)
+		later()
+		b.expectState(t, "two", bridge.Held, "an exit", "")
+		expect(t, "blocked", b.status("two").Blocked, true)
+	})
+	bubble(t, "order: key gives the target's reason", func(t *testing.T) {
+		in, out := queues("in"), queues("out")
+		in.count("q", 1)
+		out.on("1", -1, false, bridge.Outcome{Status: bridge.Retry, Cause: errors.New("the queue is full")}, nil)
+		r := route("r", in.at("q"), out.at("x"))
+		r.Order = bridge.ByKey
+		b := start(t, r)
+		b.expectState(t, "r", bridge.TargetDown, "the queue is full", "1")
+		out.SetJudge(nil)
+		later()
+		b.expectState(t, "r", bridge.Running, "", "")
+	})
+	bubble(t, "does not wait for a source that is slow to settle", func(t *testing.T) {
+		in, out := queues("in"), queues("out")
+		in.peer.Endpoint = slowToSettle{Endpoint: in.Broker}
+		b := start(t, route("r", in.at("q"), out.at("x")))
+		in.count("q", 1)
+		expect(t, "delivered", b.status("r").Delivered, 1)
+		later()
+	})
 	bubble(t, "accepted losses", func(t *testing.T) {
 		in, out := queues("in"), newBroker("out", bridge.Traits{Headerless: true})
 		r := route("r", in.at("q"), out.at("x"))
@@ -122,6 +188,14 @@ func TestStatus(t *testing.T) {
 		in.publish("q", `{"text":"bare"}`, `{"properties":{"a":1},"text":"rich"}`)
 		expect(t, "losses", b.status("r").AcceptedLosses, 1)
 	})
+}
+
+// creditless is a broker that sends whatever it has, as to an MQTT subscriber at QoS 0.
+type creditless struct{ bridge.Endpoint }
+
+func (c creditless) OpenSource(ctx context.Context, s bridge.Subscription) (bridge.Source, error) {
+	s.Window = 1000
+	return c.Endpoint.OpenSource(ctx, s)
 }
 
 func TestPause(t *testing.T) {
@@ -141,6 +215,19 @@ func TestPause(t *testing.T) {
 			expect(t, "sent", out.bodies("x"), "1 2 3")
 		})
 	}
+	bubble(t, "keeps no more than the window beside a route that goes on", func(t *testing.T) {
+		in, out := queues("in"), queues("out")
+		in.peer.Endpoint = creditless{in.Broker}
+		one, two := route("one", in.at("q"), out.at("x")), route("two", in.at("q"), out.at("y"))
+		one.Delivery, one.NonPersistentDelivery, one.Overrun, one.MaxInFlight = bridge.AtMostOnce, bridge.AtMostOnce, bridge.KeepNewest, 4
+		two.RouteOptions = one.RouteOptions
+		b := start(t, one, two)
+		must(t, b.Pause("one", true))
+		for range 50 {
+			in.publish("q", `{"text":"a"}`)
+		}
+		expect(t, "in flight", b.status("one").InFlight, 5)
+	})
 	bubble(t, "a route that stores goes on storing, and stops at once", func(t *testing.T) {
 		in, out, disk := queues("in"), queues("out"), newDisk()
 		r := route("r", in.at("q"), out.at("x"))
@@ -204,9 +291,10 @@ func TestTap(t *testing.T) {
 		}
 		expect(t, "delivered", b.status("r").Delivered, 30_000)
 		seen, missed := sightings(tap)
-		if len(seen) != 8192 || missed < 30_000-8192 {
-			t.Errorf("%d sightings, %d missed", len(seen), missed)
-		}
+		expect(t, "two seconds of lines, and the messages missed", fmt.Sprint(len(seen), missed), "4000 28000")
+		in.publish("q", `{"text":"a"}`)
+		seen, _ = sightings(tap)
+		expect(t, "once it has caught up", len(seen), 2)
 	})
 }
 
@@ -246,5 +334,25 @@ func TestLifecycleLogAndSpans(t *testing.T) {
 		}
 		expect(t, "spans", fmt.Sprint(spans.ends), "[forwarded dead-lettered expired]")
 		expect(t, "context", out.Messages("x")[0].Properties.Get("traceparent").Str(), "in:q>out:x")
+	})
+}
+
+func TestLifecycleLogHasEachMessageTwice(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		in, out := queues("in"), queues("out")
+		r := route("r", in.at("q"), out.at("x"))
+		r.LogMessages, r.Exits = true, verdictOn("2", bridge.Again, 3)
+		out.on("3", 2, false, refused, nil)
+		var log strings.Builder
+		b, err := bridge.New(bridge.Options{Name: "n"}, map[string]*bridge.Peer{"in": in.peer, "out": out.peer}, []bridge.Route{r},
+			slog.New(slog.NewJSONHandler(&log, nil)))
+		must(t, err)
+		ctx, stop := context.WithTimeout(t.Context(), time.Minute)
+		defer stop()
+		in.publish("q", `{"headers":{"JMSMessageID":{"bytes":"41ff80"}},"text":"1"}`, `{"text":"2"}`, `{"text":"3"}`)
+		must(t, b.Run(ctx))
+		for _, twice := range []string{`"number":1,`, `"number":2,`, `"number":3,`, `"JMSMessageID":"41ff80"`} {
+			expect(t, twice, strings.Count(log.String(), twice), 2)
+		}
 	})
 }

@@ -38,7 +38,7 @@ func (l *lane) prepare(life drainable, parcels []parcel, messages []held) []parc
 	for _, m := range messages {
 		parcels = append(parcels, l.parcel(m))
 	}
-	now := time.Now()
+	now, all := time.Now(), parcels
 	l.watch(parcels, now)
 	parcels = l.routed(life, parcels, now)
 	l.trace(parcels)
@@ -53,7 +53,9 @@ func (l *lane) prepare(life drainable, parcels []parcel, messages []held) []parc
 			}
 		}
 	}
-	return l.pack(life, parcels)
+	parcels = l.pack(life, parcels)
+	l.keepWatches(all[len(parcels):])
+	return parcels
 }
 
 func (l *lane) parcel(m held) parcel {
@@ -207,6 +209,7 @@ func (l *lane) prepareAgain(s *session, p *parcel) bool {
 		// The exits are asked again, for this lane alone: the others may still be reading the shared verdict.
 		p.source.more = &annex{passages: make([]Passage, l.consumer.intakes)}
 	}
+	l.keepWatches([]parcel{*p})
 	again := l.prepare(s.drainable, nil, []held{p.source})
 	if len(again) > 0 {
 		*p = again[0]

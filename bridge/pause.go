@@ -27,6 +27,7 @@ func (b *Bridge) Pause(route string, paused bool) error {
 			log.Info("route paused", "route", route)
 		}
 	} else if pause := m.paused.Swap(nil); pause != nil {
+		m.resumed.present.Store(&condition{state: Running, since: time.Now()})
 		close(pause.resumed)
 		log.Info("route resumed", "route", route)
 	}

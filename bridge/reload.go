@@ -37,6 +37,12 @@ func (r *runner) reload(next *blueprint) (changes Changes, err error) {
 	old := r.plan.Load()
 	twins := twinsOf(old, next)
 	changed := r.changedRoutes(old, next, twins)
+	for name, m := range old.monitors {
+		if changed[name] && next.monitors[name] != nil {
+			m.restarting.Store(true)
+			defer m.restarting.Store(false)
+		}
+	}
 
 	// The error of a source that gave up is in the log, and it now gets another chance.
 	_ = stopJobs(r.consumers, func(c *consumer) bool { return changed[c.lanes[0].route.Name] })

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"testing"
 	"testing/synctest"
 
@@ -133,6 +134,23 @@ func TestReload(t *testing.T) {
 		expect(t, "back", b.reload(t, nil, from(again)), "[] [] [r] 0 <nil>")
 		again.publish("q", `{"text":"1"}`)
 		expect(t, "sent", out.bodies("x"), "1")
+	})
+	bubble(t, "is no stop, and does not delay one", func(t *testing.T) {
+		slow, in, out, disk := queues("slow"), queues("in"), queues("out"), newDisk()
+		slow.peer.Endpoint = slowToSettle{Endpoint: slow.Broker}
+		changed, kept := route("changed", slow.at("q"), out.at("x")), route("kept", in.at("q"), out.at("y"))
+		b := startWith(t, &disk, changed, kept)
+		slow.publish("q", `{"text":"1"}`)
+		next, err := buildWith(&disk, b.Name, edition(changed, "2"), kept)
+		must(t, err)
+		var calls sync.WaitGroup
+		calls.Go(func() { _, _ = b.Reload(next) })
+		b.expectState(t, "changed", bridge.Starting, "a reload", "")
+		calls.Go(func() { _ = b.stop() })
+		synctest.Wait()
+		in.publish("q", `{"text":"too late"}`)
+		calls.Wait()
+		expect(t, "sent", out.bodies("x")+out.bodies("y"), "1")
 	})
 	bubble(t, "binds a source that had given up", func(t *testing.T) {
 		in, out := queues("in"), queues("out")

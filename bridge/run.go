@@ -19,8 +19,8 @@ type job struct {
 }
 
 // startJob calls ended if work returns before it is stopped.
-func startJob(work func(context.Context) error, ended func()) *job {
-	ctx, stop := context.WithCancel(context.Background())
+func startJob(ctx context.Context, work func(context.Context) error, ended func()) *job {
+	ctx, stop := context.WithCancel(ctx)
 	j := &job{stop: stop, done: make(chan struct{})}
 	go func() {
 		j.err = work(ctx)
@@ -64,7 +64,9 @@ type runner struct {
 	consumers   map[*consumer]*job
 	servers     map[*Peer]*job
 	sourceEnded chan struct{}
-	quit        func()
+	// life ends the outside sources at once, even while a reload keeps Run waiting for a drain.
+	life context.Context
+	quit func()
 }
 
 // Run moves messages until ctx ends, then drains. It returns sooner only if a listener fails, or if every source
@@ -73,7 +75,7 @@ func (b *Bridge) Run(ctx context.Context) error {
 	defer close(b.ended)
 	ctx, quit := context.WithCancel(ctx)
 	defer quit()
-	r := &runner{Bridge: b, consumers: map[*consumer]*job{}, servers: map[*Peer]*job{}, sourceEnded: make(chan struct{}, 1), quit: quit}
+	r := &runner{Bridge: b, consumers: map[*consumer]*job{}, servers: map[*Peer]*job{}, sourceEnded: make(chan struct{}, 1), life: ctx, quit: quit}
 	stopServers := func() error { return stopJobs(r.servers, func(*Peer) bool { return true }) }
 	if err := r.listen(b.plan.Load()); err != nil {
 		return errors.Join(err, stopServers())
@@ -116,7 +118,7 @@ func (r *runner) listen(plan *blueprint) error {
 			if err := server.Listen(plan.planFor(peer)); err != nil {
 				return peer.named(err)
 			}
-			r.servers[peer] = startJob(func(ctx context.Context) error { return peer.named(server.Serve(ctx)) }, r.quit)
+			r.servers[peer] = startJob(context.Background(), func(ctx context.Context) error { return peer.named(server.Serve(ctx)) }, r.quit)
 		}
 	}
 	for _, peer := range kept {
@@ -140,8 +142,11 @@ func (p *Peer) named(err error) error {
 func (r *runner) start() {
 	for _, c := range r.plan.Load().consumers {
 		if r.consumers[c] == nil {
-			c.tracer = r.Tracer
-			r.consumers[c] = startJob(c.run, func() {
+			life := r.life
+			if c.tracer = r.Tracer; c.internal() {
+				life = context.Background()
+			}
+			r.consumers[c] = startJob(life, c.run, func() {
 				select {
 				case r.sourceEnded <- struct{}{}:
 				default:

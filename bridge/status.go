@@ -39,9 +39,11 @@ type RouteStatus struct {
 	Queues []string
 
 	State State
-	// Cause says why the route is not running. It holds no secret and no body.
+	// Cause says why the route is not running, or is about to stop. It holds no secret and no body.
 	Cause string
 	Since time.Time
+	// Blocked says that messages wait on their way from the source, and not only in the route's own queues.
+	Blocked bool
 
 	// InFlight counts the unsettled messages, and Waiting is the age of the oldest.
 	InFlight int
@@ -98,6 +100,7 @@ func (b *Bridge) Status() []RouteStatus {
 		for _, to := range r.To {
 			s.To = append(s.To, to.String())
 		}
+		s.consider(m.resumed.present.Load())
 		if pause := m.paused.Load(); pause != nil {
 			s.consider(&condition{Paused, "an operator has paused it", pause.since})
 		}
@@ -105,6 +108,11 @@ func (b *Bridge) Status() []RouteStatus {
 	}
 	for _, c := range plan.consumers {
 		c.report(byName)
+	}
+	for name, s := range byName {
+		if s.State == Stopped && plan.monitors[name].restarting.Load() {
+			s.State, s.Cause = Starting, "a reload is restarting it"
+		}
 	}
 	return all
 }
@@ -138,6 +146,8 @@ func (c *consumer) report(routes map[string]*RouteStatus) {
 		own = &condition{state: Starting, since: time.Now()}
 	}
 	inFlight := 0
+	var hindrance *lane // one that keeps the source's messages from being settled
+	var hindered time.Time
 	for i, l := range c.lanes {
 		s := routes[l.route.Name]
 		if i == 0 || l.route != c.lanes[i-1].route {
@@ -160,7 +170,13 @@ func (c *consumer) report(routes map[string]*RouteStatus) {
 		n, oldest := bound.window.unpassed(i)
 		s.InFlight, inFlight = s.InFlight+max(n-inFlight, 0), max(n, inFlight)
 		trouble := l.trouble(oldest)
-		gravest := s.consider(trouble) && trouble.state != Running
+		troubled := trouble != nil && trouble.state != Running
+		gravest := s.consider(trouble) && troubled
+		s.consider(l.recovery())
+		s.Blocked = s.Blocked || troubled && !c.internal()
+		if n > 0 && (troubled || l.paused()) {
+			hindrance, hindered = l, oldest.arrived.time()
+		}
 		if n > 0 {
 			waiting := oldest.arrived.age()
 			if gravest || s.stuck == nil || s.State == Paused && waiting > s.Waiting {
@@ -169,6 +185,32 @@ func (c *consumer) report(routes map[string]*RouteStatus) {
 			s.Waiting = max(s.Waiting, waiting)
 		}
 	}
+	if hindrance != nil {
+		c.reportHindrance(routes, hindrance.route, hindered, bound.window.isFull())
+	}
+}
+
+// reportHindrance tells the other routes of the source that they stand, or soon will, because one does.
+func (c *consumer) reportHindrance(routes map[string]*RouteStatus, by *Route, since time.Time, full bool) {
+	cause := fmt.Sprintf("it shares its source with route %s, whose messages wait", by.Name)
+	for _, l := range c.lanes {
+		switch s := routes[l.route.Name]; {
+		case l.route == by || s.Blocked:
+		case full:
+			s.consider(&condition{Held, cause, since})
+			s.Blocked = true
+		case s.State == Running:
+			s.Cause = cause
+		}
+	}
+}
+
+// recovery returns since when the lane is no longer held, or nil.
+func (l *lane) recovery() *condition {
+	if c := l.holding.present.Load(); c != nil && c.state == Running {
+		return c
+	}
+	return nil
 }
 
 // trouble returns the lane's condition, or nil. oldest is its oldest message, if it has one.
@@ -180,8 +222,10 @@ func (l *lane) trouble(oldest held) *condition {
 	if target != nil && target.state != Running {
 		return &condition{target.state, fmt.Sprintf("%s: %s", l.target.Port, target.cause), target.since}
 	}
-	if asked := l.askedExit.Load(); asked != nil && time.Since(*asked) > stalledAfter {
-		return &condition{Held, "an exit is down, does not answer, or asks for the message again", *asked}
+	for _, asked := range [...]*time.Time{l.askedExit.Load(), l.consumer.askedExit.Load()} {
+		if asked != nil && time.Since(*asked) > stalledAfter {
+			return &condition{Held, "an exit is down, does not answer, or asks for the message again", *asked}
+		}
 	}
 	if oldest.Message == nil {
 		return target

@@ -18,6 +18,8 @@ const (
 	tappedPerSecond = 1000 // messages
 	tapSightings    = 8192 // that wait for the reader
 	tapBytes        = 32 << 20
+	// tapSpan is how far a reader may be behind. A waiting message keeps alive the whole buffer that it was read into.
+	tapSpan = 2 * time.Second
 )
 
 // Sighting is a message at one point of its way to one target.
@@ -47,6 +49,7 @@ type Tap struct {
 
 	bytes, missed atomic.Int64
 	second, taken atomic.Int64 // how many messages it has taken in which second
+	front         atomic.Int64 // an instant: no waiting sighting is older
 }
 
 // Tap starts a tap, which must be closed. selector may be nil, and is applied to each message as it is decoded.
@@ -71,6 +74,7 @@ func (t *Tap) Next(ctx context.Context) (Sighting, error) {
 	select {
 	case s := <-t.sightings:
 		t.bytes.Add(-int64(s.size))
+		t.front.Store(int64(instantOf(s.Time)))
 		s.Missed = t.missed.Swap(0)
 		return s, nil
 	case <-t.ended:
@@ -97,7 +101,10 @@ func (t *Tap) wants(m *message.Message, now time.Time) bool {
 		t.second.Store(second)
 		t.taken.Store(0)
 	}
-	if len(t.sightings) == tapSightings || t.taken.Add(1) > tappedPerSecond {
+	if len(t.sightings) == 0 {
+		t.front.Store(int64(instantOf(now)))
+	}
+	if len(t.sightings) == tapSightings || instant(t.front.Load()).age() >= tapSpan || t.taken.Add(1) > tappedPerSecond {
 		t.missed.Add(1)
 		return false
 	}

@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"encoding/hex"
 	"time"
 
 	"github.com/crossmq/crossmq/message"
@@ -66,12 +67,16 @@ type watch struct {
 // watch begins to follow the new parcels that a tap or the log wants.
 func (l *lane) watch(parcels []parcel, now time.Time) {
 	taps := l.monitor.openTaps()
-	if len(taps) == 0 && !l.route.LogMessages {
+	if len(taps)+len(l.unfinished) == 0 && !l.route.LogMessages {
 		return
 	}
 	for i := range parcels {
 		p := &parcels[i]
 		if p.done {
+			continue
+		}
+		if p.watch = l.unfinished[p.source.Message]; p.watch != nil {
+			delete(l.unfinished, p.source.Message)
 			continue
 		}
 		var wanting []*Tap
@@ -96,6 +101,18 @@ func (l *lane) watch(parcels []parcel, now time.Time) {
 			point = "opened"
 		}
 		p.watch.sight(point, p.letter, p.fault)
+	}
+}
+
+// keepWatches is for parcels that will be prepared again, so that they are not taken for new messages.
+func (l *lane) keepWatches(parcels []parcel) {
+	for i := range parcels {
+		if w := parcels[i].watch; w != nil && w.id != 0 {
+			if l.unfinished == nil {
+				l.unfinished = map[*message.Message]*watch{}
+			}
+			l.unfinished[parcels[i].source.Message], w.span = w, nil
+		}
 	}
 }
 
@@ -146,7 +163,10 @@ func (l *lane) logStep(p *parcel, step string) {
 	for _, name := range [...]string{message.MessageID, message.CorrelationID} {
 		if id := p.letter.Headers.Get(name); id.Present() {
 			text := id.Text()
-			facts = append(facts, name, text[:min(len(text), longestID)])
+			if text = text[:min(len(text), longestID)]; id.Type() == message.Bytes {
+				text = hex.EncodeToString([]byte(text))
+			}
+			facts = append(facts, name, text)
 		}
 	}
 	if p.fault != nil {

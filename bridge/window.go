@@ -31,7 +31,7 @@ type annex struct {
 type window struct {
 	maxMessages, maxBytes int
 	overrun               Overrun
-	settle                func(n int)
+	settle                func(n int) // takes turns by itself, so that it needs no mu
 
 	mu       sync.Mutex
 	room     sync.Cond
@@ -45,9 +45,12 @@ type window struct {
 }
 
 func newWindow(readers, maxMessages, maxBytes int, overrun Overrun, settle func(n int)) *window {
-	w := &window{
-		maxMessages: maxMessages, maxBytes: maxBytes, overrun: overrun, settle: settle,
-		taken: make([]int, readers), passed: make([]int, readers),
+	w := &window{maxMessages: maxMessages, maxBytes: maxBytes, overrun: overrun, taken: make([]int, readers), passed: make([]int, readers)}
+	var turn sync.Mutex
+	w.settle = func(n int) {
+		turn.Lock()
+		defer turn.Unlock()
+		settle(n)
 	}
 	w.room.L, w.arrival.L = &w.mu, &w.mu
 	return w
@@ -86,14 +89,15 @@ func (w *window) add(messages []held) (left int) {
 
 // addOrDrop never waits. Settling out of order does no harm here: at most once, it only frees the source's credit.
 func (w *window) addOrDrop(messages []held) (dropped int) {
+	first := slices.Max(w.taken)
 	for _, m := range messages {
-		if w.full() && w.overrun == KeepOldest {
+		// What one reader has taken cannot be dropped, and piles up while another stands still.
+		if w.full() && w.overrun == KeepOldest || first > w.maxMessages {
 			dropped++
 		} else {
 			w.push(m)
 		}
 	}
-	first := slices.Max(w.taken)
 	end := first
 	for ; w.overrun == KeepNewest && end < len(w.messages)-1 && (len(w.messages)-(end-first) > w.maxMessages || w.bytes > w.maxBytes); end++ {
 		w.bytes -= w.messages[end].size
@@ -144,13 +148,19 @@ func (w *window) takeBy(reader int, deadline time.Time, dst []held) (messages []
 
 // pass records that the reader is done with its n oldest messages.
 func (w *window) pass(reader, n int) {
+	// Settling may wait for a disk, and Status must not.
+	if settled := w.release(reader, n); settled > 0 {
+		w.settle(settled)
+		w.room.Signal()
+	}
+}
+
+// release removes the messages that all readers have now passed, and returns their number.
+func (w *window) release(reader, n int) int {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.passed[reader] += n
 	settled := slices.Min(w.passed)
-	if settled == 0 {
-		return
-	}
 	for i := range w.passed {
 		w.passed[i] -= settled
 		w.taken[i] -= settled
@@ -160,8 +170,7 @@ func (w *window) pass(reader, n int) {
 	}
 	clear(w.messages[:settled])
 	w.messages = w.messages[settled:]
-	w.settle(settled)
-	w.room.Signal()
+	return settled
 }
 
 // waitUntilEmpty returns when every message is settled, or the window is closed.
@@ -177,6 +186,12 @@ func (w *window) size() int {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return len(w.messages)
+}
+
+func (w *window) isFull() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.full()
 }
 
 // unpassed returns how many messages the reader is not done with, and the oldest of those.
