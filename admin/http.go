@@ -2,6 +2,7 @@ package admin
 
 import (
 	"cmp"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -22,6 +24,8 @@ const (
 	linesType  = "application/x-ndjson"
 	maxCommand = 256 << 10
 	maxHeader  = 32 << 10
+	// maxConnections keeps clients of the admin address from using up the descriptors that routes need.
+	maxConnections = 128
 	// patience is how long a client may take over its request, and a bridge over starting its answer.
 	patience = 10 * time.Second
 )
@@ -41,6 +45,7 @@ func (o *output) Write(data []byte) (int, error) {
 func (o *Operator) answer(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Trailer", errorTrailer)
 	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Time{}) // a tap has no end
 	out := &output{ResponseWriter: w}
 	var c Command
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxCommand))
@@ -62,26 +67,54 @@ func (o *Operator) answer(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set(errorTrailer, strconv.QuoteToASCII(err.Error()))
 }
 
+// connections bounds those of a server. A new one displaces the one that has gone longest without a request,
+// so that idle clients cannot shut out a health check.
+type connections struct {
+	ended sync.WaitGroup
+
+	mu      sync.Mutex
+	open    []net.Conn // by their last change of state
+	serving map[net.Conn]bool
+}
+
+func (c *connections) note(conn net.Conn, state http.ConnState) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.open = slices.DeleteFunc(c.open, func(other net.Conn) bool { return other == conn })
+	switch state {
+	case http.StateClosed:
+		delete(c.serving, conn)
+		c.ended.Done()
+		return
+	case http.StateNew:
+		c.ended.Add(1)
+	}
+	c.open, c.serving[conn] = append(c.open, conn), state == http.StateActive
+	if state == http.StateNew && len(c.open) > maxConnections {
+		i := slices.IndexFunc(c.open, func(conn net.Conn) bool { return !c.serving[conn] }) // at worst the new one
+		displaced := c.open[i]
+		if secured, ok := displaced.(*tls.Conn); ok {
+			displaced = secured.NetConn() // a farewell could wait for the client
+		}
+		_ = displaced.Close()
+		c.open = slices.Delete(c.open, i, i+1)
+	}
+}
+
 // serveHTTP serves until stop is called, which ends every request and waits for it.
 func serveHTTP(listener net.Listener, handler http.Handler) (stop func() error) {
-	var connections, serving sync.WaitGroup
+	var serving sync.WaitGroup
+	clients := &connections{serving: map[net.Conn]bool{}}
 	server := &http.Server{
-		Handler: handler, ReadTimeout: patience, IdleTimeout: time.Minute, MaxHeaderBytes: maxHeader,
-		ErrorLog: slog.NewLogLogger(slog.DiscardHandler, slog.LevelDebug), // strangers' failed handshakes
-		ConnState: func(_ net.Conn, state http.ConnState) {
-			switch state {
-			case http.StateNew:
-				connections.Add(1)
-			case http.StateClosed:
-				connections.Done()
-			}
-		},
+		Handler: handler, ReadTimeout: patience, WriteTimeout: patience, IdleTimeout: time.Minute, MaxHeaderBytes: maxHeader,
+		ErrorLog:  slog.NewLogLogger(slog.DiscardHandler, slog.LevelDebug), // strangers' failed handshakes
+		ConnState: clients.note,
 	}
 	serving.Go(func() { _ = server.Serve(listener) }) // it ends only with Close
 	return func() error {
 		err := server.Close()
 		serving.Wait()
-		connections.Wait()
+		clients.ended.Wait()
 		return err
 	}
 }

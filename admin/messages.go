@@ -99,7 +99,7 @@ func writeMessage(out io.Writer, m *message.Message) error {
 }
 
 func (o *Operator) stuck(c Command, out io.Writer) error {
-	r, err := o.report(c.Subject)
+	r, err := o.report(c.Subject, false)
 	if err != nil {
 		return err
 	}

@@ -24,7 +24,7 @@ type Operator struct {
 	Bridge  *bridge.Bridge
 	Disk    *local.Endpoint
 	DataDir string
-	// Channels are those of the native listeners. Without a data directory they last as long as the process.
+	// Channels are those of the native listeners.
 	Channels *native.Channels
 
 	reload   atomic.Pointer[reload]

@@ -9,14 +9,14 @@ import (
 
 // ready reports whether a route can take messages, or is idle on purpose. A standby that was not ready would stall
 // a rolling update, and a sidecar that was not would take its application out of service, just when it should hide an outage.
-func (r *routeReport) ready(diskWorks bool) bool {
+func (r *routeReport) ready(canStore bool) bool {
 	switch r.State {
-	case bridge.Paused, bridge.Standby:
+	case bridge.Standby:
 		return true
-	case bridge.Running:
-		return diskWorks || !r.Stores
+	case bridge.Running, bridge.Paused:
+		return canStore || !r.Stores
 	case bridge.TargetDown, bridge.Held:
-		return diskWorks && r.Stores
+		return canStore && r.Stores
 	default:
 		return false
 	}
@@ -28,7 +28,7 @@ func (o *Operator) Draining() { o.draining.Store(true) }
 // readiness answers for the bridge, which is ready if any route is, or for the route that the query names.
 // Anyone may ask, so it gives states and leaves their causes, which name hosts and files, to status.
 func (o *Operator) readiness(w http.ResponseWriter, request *http.Request) {
-	r, err := o.report(request.URL.Query().Get("route"))
+	r, err := o.report(request.URL.Query().Get("route"), false)
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusNotFound)
 		return

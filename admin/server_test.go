@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -51,7 +52,7 @@ func serve(t *testing.T, options Options) (*Server, Remote) {
 }
 
 func reach(t *testing.T, r Remote) error {
-	return r.Do(t.Context(), Command{Name: "status"}, io.Discard, quiet)
+	return r.Do(t.Context(), Command{Name: "status", JSON: true}, io.Discard, quiet)
 }
 
 func refused(t *testing.T, err error, want string) {
@@ -90,7 +91,7 @@ func TestWhoIsAdmitted(t *testing.T) {
 		words := strings.Fields(lines[0])
 		s := &Server{operator: routeless(t)}
 		s.guard.Store(newGuard(Options{Address: Address(words[0]), Hosts: []string{"ops.example"}}, nil, token, ""))
-		r, w := httptest.NewRequest(words[1], "http://"+words[2], strings.NewReader(`{"Name":"status"}`)), httptest.NewRecorder()
+		r, w := httptest.NewRequest(words[1], "http://"+words[2], strings.NewReader(`{"Name":"status","JSON":true}`)), httptest.NewRecorder()
 		for _, line := range lines[1:] {
 			name, value, _ := strings.Cut(line, ": ")
 			r.Header.Set(name, value)
@@ -208,6 +209,23 @@ func TestBadCommandsAreRefused(t *testing.T) {
 	}
 }
 
+func TestIdleConnectionsMakeRoom(t *testing.T) {
+	isolate(t)
+	s, remote := serve(t, Options{})
+	var idle []net.Conn
+	for range maxConnections + 1 {
+		conn, err := net.Dial("tcp", string(s.bound))
+		check(t, err)
+		defer conn.Close()
+		idle = append(idle, conn)
+	}
+	check(t, idle[0].SetReadDeadline(time.Now().Add(patience/2)))
+	if _, err := idle[0].Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
+		t.Errorf("the oldest connection is still open: %v", err)
+	}
+	check(t, reach(t, remote))
+}
+
 func TestAStoppingBridgeSaysSo(t *testing.T) {
 	o, w := routeless(t), httptest.NewRecorder()
 	o.Draining()
@@ -219,7 +237,7 @@ func TestAStoppingBridgeSaysSo(t *testing.T) {
 func TestWhichRoutesAreReady(t *testing.T) {
 	// A route that does not store, one that does, and one that does on a disk that fails.
 	wants := map[bridge.State][3]bool{
-		bridge.Running: {true, true, false}, bridge.Paused: {true, true, true}, bridge.Standby: {true, true, true},
+		bridge.Running: {true, true, false}, bridge.Paused: {true, true, false}, bridge.Standby: {true, true, true},
 		bridge.TargetDown: {false, true, false}, bridge.Held: {false, true, false},
 	}
 	for _, state := range bridge.States {

@@ -10,6 +10,7 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/crossmq/crossmq/adapters/local"
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/inspect"
 	"github.com/crossmq/crossmq/internal/store"
@@ -78,29 +79,35 @@ func (o *Operator) Reloaded(err error) {
 }
 
 // report covers one route, or all if it is given no name. It neither syncs nor waits for a route.
-func (o *Operator) report(route string) (report, error) {
-	r := report{Name: o.Bridge.Name, Instance: o.Bridge.Instance, Time: time.Now(), Reload: o.reload.Load(), Draining: o.draining.Load()}
-	depths := map[string]int64{}
+// Without depths it leaves the queues out, and reads nothing from the disk.
+func (o *Operator) report(route string, depths bool) (report, error) {
+	r := report{Name: o.Bridge.Name, Instance: o.Bridge.Instance, Reload: o.reload.Load(), Draining: o.draining.Load()}
+	queued := map[string]int64{}
 	if o.Disk != nil {
-		if err := diskTrouble(o.Disk.Store()); err != nil {
+		var queues []local.Status
+		var silence error
+		if depths {
+			queues, silence = o.Disk.Depths()
+		}
+		if err := cmp.Or(diskTrouble(o.Disk.Store()), silence); err != nil {
 			r.DiskError = err.Error()
 		}
-		for _, q := range o.Disk.Depths() {
-			r.Queues, depths[q.Name] = append(r.Queues, o.reportQueue(q)), q.Messages
+		for _, q := range queues {
+			r.Queues, queued[q.Name] = append(r.Queues, o.reportQueue(q)), q.Messages
 		}
 	}
 	for _, s := range o.Bridge.Status() {
 		if s.Name == cmp.Or(route, s.Name) {
-			described := reportRoute(s, depths)
+			described := reportRoute(s, queued)
 			described.Stuck = s.State != bridge.Running && s.InFlight > 0
-			described.Ready = !r.Draining && described.ready(r.DiskError == "")
+			described.Ready = !r.Draining && described.ready(r.DiskError == "" && !s.Blocked)
 			r.Routes = append(r.Routes, described)
 		}
 	}
 	if len(r.Routes) == 0 && route != "" {
 		return r, fmt.Errorf("there is no route %.80q", route)
 	}
-	r.Ready = slices.ContainsFunc(r.Routes, func(route routeReport) bool { return route.Ready })
+	r.Time, r.Ready = time.Now(), slices.ContainsFunc(r.Routes, func(route routeReport) bool { return route.Ready })
 	return r, nil
 }
 
@@ -131,8 +138,18 @@ func reportRoute(s bridge.RouteStatus, depths map[string]int64) routeReport {
 	return r
 }
 
+// rateSpan is how long status watches the routes, for their rates.
+const rateSpan = 500 * time.Millisecond
+
 func (o *Operator) status(c Command, out io.Writer) error {
-	r, err := o.report(c.Subject)
+	before, began := map[string]int64{}, time.Now()
+	if !c.JSON {
+		for _, s := range o.Bridge.Status() {
+			before[s.Name] = s.Delivered
+		}
+		time.Sleep(rateSpan)
+	}
+	r, err := o.report(c.Subject, true)
 	if err != nil {
 		return err
 	}
@@ -140,7 +157,7 @@ func (o *Operator) status(c Command, out io.Writer) error {
 		return writeJSON(out, r)
 	}
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "ROUTE\tSTATE\tFOR\tRECEIVED\tDELIVERED\tDEAD\tIN FLIGHT\tLAG\tON DISK")
+	fmt.Fprintln(table, "ROUTE\tSTATE\tFOR\tRECEIVED\tDELIVERED\tPER SECOND\tDEAD\tIN FLIGHT\tLAG\tON DISK")
 	for _, route := range r.Routes {
 		lag, queued := "-", "-"
 		if route.Lag != nil {
@@ -149,8 +166,9 @@ func (o *Operator) status(c Command, out io.Writer) error {
 		if route.Stores || route.Queued > 0 {
 			queued = strconv.FormatInt(route.Queued, 10)
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%d\t%d\t%d\t%s\t%s\n", route.Name, route.State, r.age(route.Since),
-			route.Counts.Received, route.Counts.Delivered, route.Counts.DeadLetters, route.InFlight, lag, queued)
+		rate := float64(max(0, route.Counts.Delivered-before[route.Name])) / r.Time.Sub(began).Seconds()
+		fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%d\t%.0f\t%d\t%d\t%s\t%s\n", route.Name, route.State, r.age(route.Since),
+			route.Counts.Received, route.Counts.Delivered, rate, route.Counts.DeadLetters, route.InFlight, lag, queued)
 	}
 	if notes := r.notes(); len(notes) > 0 {
 		fmt.Fprintf(table, "\n%s\n", strings.Join(notes, "\n"))
@@ -167,6 +185,8 @@ func (r *report) notes() (notes []string) {
 	}
 	if r.Reload != nil && r.Reload.Error != "" {
 		note("The reload %s ago failed: %s", r.age(r.Reload.Time), r.Reload.Error)
+	} else if r.Reload != nil {
+		note("The configuration was reloaded %s ago.", r.age(r.Reload.Time))
 	}
 	if r.Draining {
 		note("The bridge is stopping, and delivers what it has taken.")

@@ -1,15 +1,29 @@
 package local
 
 import (
+	"errors"
 	"sync"
 	"time"
 
 	"github.com/crossmq/crossmq/internal/store"
 )
 
+// pollPatience is how long Depths waits for a disk that hangs, or for a queue that is being salvaged.
+const pollPatience = 2 * time.Second
+
 // Depths is List for callers that poll. It syncs nothing, and reads a queue's first message only if some have left
-// since the last call. It returns nothing before Open.
-func (e *Endpoint) Depths() []Status {
+// since the last call. It returns nothing before Open. Callers share one reading and its result, so a disk that hangs
+// holds one goroutine however many give up.
+func (e *Endpoint) Depths() ([]Status, error) {
+	select {
+	case result := <-e.polls.DoChan("", func() (any, error) { return e.depths(), nil }):
+		return result.Val.([]Status), nil
+	case <-time.After(pollPatience):
+		return nil, errors.New("the data directory does not answer")
+	}
+}
+
+func (e *Endpoint) depths() []Status {
 	s := e.Store()
 	if s == nil {
 		return nil

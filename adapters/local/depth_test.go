@@ -4,6 +4,7 @@ import (
 	"slices"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/crossmq/crossmq/bridge"
@@ -15,10 +16,13 @@ import (
 type watchedDisk struct {
 	store.FS
 	opened atomic.Int64
+	hangs  chan struct{} // Open waits for it, unless it is nil
 }
 
 func (d *watchedDisk) Open(path string, write bool) (store.File, error) {
-	d.opened.Add(1)
+	if d.opened.Add(1); d.hangs != nil {
+		<-d.hangs
+	}
 	return d.FS.Open(path, write)
 }
 
@@ -27,7 +31,7 @@ func TestDepthsFollowTheQueueAndSpareTheDisk(t *testing.T) {
 	e := open(t, small("data"), disk)
 	agree := func() Status {
 		t.Helper()
-		got, want := e.Depths(), must(e.List(ctx, false))
+		got, want := must(e.Depths()), must(e.List(ctx, false))
 		if !slices.Equal(got, want) {
 			t.Fatalf("Depths gives %v, and List %v", got, want)
 		}
@@ -40,7 +44,7 @@ func TestDepthsFollowTheQueueAndSpareTheDisk(t *testing.T) {
 	first := agree()
 
 	before := disk.opened.Load()
-	if e.Depths(); disk.opened.Load() != before {
+	if must(e.Depths()); disk.opened.Load() != before {
 		t.Error("a queue that stands still was read again")
 	}
 
@@ -57,4 +61,25 @@ func TestDepthsFollowTheQueueAndSpareTheDisk(t *testing.T) {
 	if empty := agree(); !empty.Oldest.IsZero() {
 		t.Errorf("an empty queue has an age: %v", empty)
 	}
+}
+
+func TestDepthsGiveUpOnADiskThatHangs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		disk := &watchedDisk{FS: storetest.NewDisk()}
+		e := open(t, small("data"), disk)
+		send(t, sinkOf(e, bridge.Publication{}), numbered("q", 1, 1))
+		before := disk.opened.Load()
+		disk.hangs = make(chan struct{})
+		for range 3 {
+			if _, err := e.Depths(); err == nil {
+				t.Error("a disk that hangs gave an answer")
+			}
+		}
+		if readings := disk.opened.Load() - before; readings != 1 {
+			t.Errorf("%d readings have piled up", readings)
+		}
+		if close(disk.hangs); len(must(e.Depths())) != 1 {
+			t.Error("the mended disk shows no queue")
+		}
+	})
 }

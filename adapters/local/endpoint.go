@@ -8,6 +8,8 @@ import (
 	"log/slog"
 	"sync"
 
+	"golang.org/x/sync/singleflight"
+
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/internal/store"
 )
@@ -29,6 +31,7 @@ type Endpoint struct {
 	options Options
 	disk    store.FS // nil for the real one
 	fronts  fronts
+	polls   singleflight.Group
 
 	mu           sync.Mutex
 	store        *store.Store

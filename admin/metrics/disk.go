@@ -4,47 +4,9 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sync/singleflight"
-
 	"github.com/crossmq/crossmq/adapters/local"
 	"github.com/crossmq/crossmq/bridge"
 )
-
-// diskPatience is how long a scrape waits for a disk that hangs, or for a queue that is being salvaged.
-const diskPatience = 2 * time.Second
-
-type diskState struct {
-	queues      []local.Status
-	used, quota int64
-	failing     bool
-}
-
-// readDisk returns nil until the directory is open.
-func readDisk(disk *local.Endpoint) *diskState {
-	s := disk.Store()
-	if s == nil {
-		return nil
-	}
-	state := &diskState{queues: disk.Depths(), failing: s.Trouble() != nil}
-	state.used, state.quota = s.Usage()
-	return state
-}
-
-// diskReader lets scrapes share one reading, so that a disk that hangs holds one goroutine however many give up.
-type diskReader struct {
-	read    func() *diskState
-	reading singleflight.Group
-}
-
-// state returns nil if the disk does not answer in time.
-func (d *diskReader) state() *diskState {
-	select {
-	case result := <-d.reading.DoChan("", func() (any, error) { return d.read(), nil }):
-		return result.Val.(*diskState)
-	case <-time.After(diskPatience):
-		return nil
-	}
-}
 
 // queueLabels names one series: a queue that the configuration spells out, or the sum of those that it does not.
 type queueLabels struct{ queue, role, route string }
@@ -112,14 +74,18 @@ func sumQueues(queues []local.Status, routes []bridge.RouteStatus) map[queueLabe
 	return sums
 }
 
-func (s scrape) disk(state *diskState, routes []bridge.RouteStatus) {
-	s.flag("disk_healthy", "0 if the data directory refuses writes or does not answer.", state != nil && !state.failing)
-	if state == nil {
+func (s scrape) disk(disk *local.Endpoint, routes []bridge.RouteStatus) {
+	directory := disk.Store()
+	queues, err := disk.Depths()
+	answers := directory != nil && err == nil
+	s.flag("disk_healthy", "0 if the data directory refuses writes or does not answer.", answers && directory.Trouble() == nil)
+	if !answers {
 		return
 	}
-	s.gauge("disk_used_bytes", "The size of all disk queues' files.", float64(state.used))
-	s.gauge("disk_quota_bytes", "The size at which disk queues take no more.", float64(state.quota))
-	for labels, sum := range sumQueues(state.queues, routes) {
+	used, quota := directory.Usage()
+	s.gauge("disk_used_bytes", "The size of all disk queues' files.", float64(used))
+	s.gauge("disk_quota_bytes", "The size at which disk queues take no more.", float64(quota))
+	for labels, sum := range sumQueues(queues, routes) {
 		s := s.with("queue", labels.queue).with("role", labels.role).with("route", labels.route)
 		s.gauge("queue_messages", "Messages in the disk queue.", float64(sum.messages))
 		s.gauge("queue_bytes", "The size of the messages in the disk queue.", float64(sum.bytes))

@@ -50,16 +50,12 @@ type collector struct {
 	Sources
 	version      string
 	descriptions sync.Map // of a family's name to its *prometheus.Desc
-	disk         *diskReader
 }
 
 func newCollector(s Sources) *collector {
 	c := &collector{Sources: s, version: "(devel)"}
 	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
 		c.version = info.Main.Version
-	}
-	if s.Disk != nil {
-		c.disk = &diskReader{read: func() *diskState { return readDisk(s.Disk) }}
 	}
 	return c
 }
@@ -81,8 +77,8 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 	for i := range routes {
 		s.route(&routes[i])
 	}
-	if c.disk != nil {
-		s.disk(c.disk.state(), routes)
+	if c.Disk != nil {
+		s.disk(c.Disk, routes)
 	}
 }
 

@@ -7,9 +7,7 @@ import (
 	"os"
 	"regexp"
 	"strings"
-	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/crossmq/crossmq/adapters/local"
@@ -120,29 +118,6 @@ func TestOnlyConfiguredQueuesAreNamed(t *testing.T) {
 	if strings.Contains(got, `crossmq_queue_age_seconds{queue="bad",role="dead_letter",route=""} 0`+"\n") {
 		t.Error("a queue with a message has no age")
 	}
-}
-
-func TestScrapesGiveUpOnADiskThatHangs(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var readings atomic.Int64
-		mended := make(chan struct{})
-		d := &diskReader{read: func() *diskState {
-			readings.Add(1)
-			<-mended
-			return &diskState{}
-		}}
-		for range 3 {
-			if d.state() != nil {
-				t.Fatal("a disk that hangs gave an answer")
-			}
-		}
-		if readings.Load() != 1 {
-			t.Errorf("%d readings have piled up", readings.Load())
-		}
-		if close(mended); d.state() == nil {
-			t.Error("the mended disk gives no answer")
-		}
-	})
 }
 
 func TestTheManualListsEveryMetricAndAlert(t *testing.T) {

@@ -43,6 +43,7 @@ func TestAHeldRouteShowsWhyAndWhere(t *testing.T) {
 	for _, command := range []string{"status", "stuck", "tap", "pause", "resume"} {
 		fails(t, `no route "typo"`, command, "typo", "-c", path)
 	}
+	contains(t, crossmq(t, "", "status", "-c", path), "PER SECOND")
 	fails(t, "selector", "tap", "r", "-c", path, "--selector", "a =")
 }
 
