@@ -8,8 +8,8 @@ import (
 	"github.com/crossmq/crossmq/message"
 )
 
-// Committer is a Sink that stores, atomically with each message, its Mark. Within a batch it accepts nothing after
-// a message that it did not accept, since the later mark would cover that one too.
+// Committer is a Sink that stores, atomically with each message, its Mark. Within a batch it accepts nothing of a
+// stream after a message of it that it did not accept, since the later mark would cover that one too.
 //
 // The engine calls Resume before it first sends a stream's messages on a connection, and leaves out those that
 // the answer covers. So after any failure, a new connection resolves the doubt.

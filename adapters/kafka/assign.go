@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 
-	kafkago "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol"
 	"github.com/segmentio/kafka-go/protocol/consumer"
 	"github.com/segmentio/kafka-go/protocol/joingroup"
@@ -40,47 +39,44 @@ func subscribedTopics(subscription []byte) (topics []string) {
 			topics = append(topics, string(name))
 		}
 	}
-	return topics
+	slices.Sort(topics)
+	return slices.Compact(topics)
 }
 
-// assign does the group leader's work.
-func assign(ctx context.Context, c *cluster, joined []joingroup.ResponseMember) ([]syncgroup.RequestAssignment, error) {
-	var members []kafkago.GroupMember
-	topics := []string{} // nil would ask for every topic
-	for _, m := range joined {
-		members = append(members, kafkago.GroupMember{ID: m.MemberID, Topics: subscribedTopics(m.Metadata)})
-		topics = append(topics, members[len(members)-1].Topics...)
+// assign does the group leader's work: it gives each reader of a topic a range of its partitions.
+func assign(ctx context.Context, c *cluster, members []joingroup.ResponseMember) ([]syncgroup.RequestAssignment, error) {
+	readers := map[string][]string{} // by topic
+	for _, m := range members {
+		for _, topic := range subscribedTopics(m.Metadata) {
+			readers[topic] = append(readers[topic], m.MemberID)
+		}
 	}
-	slices.Sort(topics)
-	layouts, err := c.layouts(ctx, slices.Compact(topics), false)
+	layouts, err := c.layouts(ctx, slices.Sorted(maps.Keys(readers)), false)
 	if err != nil {
 		return nil, err
 	}
-	var partitions []kafkago.Partition
-	for topic, l := range layouts {
-		for i := range l.leaders {
-			partitions = append(partitions, kafkago.Partition{Topic: topic, ID: i})
-		}
-	}
-	shares := kafkago.RangeGroupBalancer{}.AssignGroups(members, partitions)
 	var assignments []syncgroup.RequestAssignment
 	for _, m := range members {
 		var a consumer.Assignment
-		if len(m.Topics) == 1 {
-			a.UserData = binary.BigEndian.AppendUint32(nil, uint32(len(layouts[m.Topics[0]].leaders)))
-		}
-		for _, topic := range slices.Sorted(maps.Keys(shares[m.ID])) {
-			part := consumer.TopicPartition{Topic: topic}
-			for _, i := range shares[m.ID][topic] {
+		topics := subscribedTopics(m.Metadata)
+		for _, topic := range topics {
+			total, ids := len(layouts[topic].leaders), readers[topic]
+			if len(topics) == 1 {
+				a.UserData = binary.BigEndian.AppendUint32(nil, uint32(total))
+			}
+			part, rank := consumer.TopicPartition{Topic: topic}, slices.Index(ids, m.MemberID)
+			for i := rank * total / len(ids); i < (rank+1)*total/len(ids); i++ {
 				part.Partitions = append(part.Partitions, int32(i))
 			}
-			a.AssignedPartitions = append(a.AssignedPartitions, part)
+			if part.Partitions != nil {
+				a.AssignedPartitions = append(a.AssignedPartitions, part)
+			}
 		}
 		encoded, err := protocol.Marshal(0, a)
 		if err != nil {
 			return nil, err
 		}
-		assignments = append(assignments, syncgroup.RequestAssignment{MemberID: m.ID, Assignment: encoded})
+		assignments = append(assignments, syncgroup.RequestAssignment{MemberID: m.MemberID, Assignment: encoded})
 	}
 	return assignments, nil
 }

@@ -7,11 +7,11 @@ import (
 	"fmt"
 	"time"
 
-	kafkago "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol/addpartitionstotxn"
 	"github.com/segmentio/kafka-go/protocol/endtxn"
 	"github.com/segmentio/kafka-go/protocol/findcoordinator"
 	"github.com/segmentio/kafka-go/protocol/initproducerid"
+	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/crossmq/crossmq/internal/clock"
 )
@@ -65,11 +65,11 @@ func (a *author) add(ctx context.Context, c *cluster, parts []*partition) (culpr
 		for _, t := range response.Results {
 			for _, p := range t.Results {
 				err = cmp.Or(err, refusal(p.ErrorCode, ""))
-				if p.ErrorCode == 0 || kafkago.Error(p.ErrorCode) == operationNotAttempted || topics[t.Name] == nil {
+				if p.ErrorCode == 0 || p.ErrorCode == kerr.OperationNotAttempted.Code || topics[t.Name] == nil {
 					continue
 				}
-				culprit, err = topics[t.Name].partitions[p.PartitionIndex], kafkago.Error(p.ErrorCode)
-				if errors.Is(err, kafkago.UnknownTopicOrPartition) {
+				culprit, err = topics[t.Name].partitions[p.PartitionIndex], kerr.ErrorForCode(p.ErrorCode)
+				if errors.Is(err, kerr.UnknownTopicOrPartition) {
 					return final{err}
 				}
 				return err
@@ -79,8 +79,6 @@ func (a *author) add(ctx context.Context, c *cluster, parts []*partition) (culpr
 	})
 	return culprit, err
 }
-
-const operationNotAttempted = kafkago.Error(55)
 
 // end commits or aborts. A request with no answer is not sent again: it could arrive late, and end the next transaction.
 func (a *author) end(ctx context.Context, c *cluster, commit bool) error {
@@ -105,7 +103,7 @@ func (a *author) do(ctx context.Context, c *cluster, what string, request func()
 		}
 		// The last transaction is still being closed for a moment after its commit, so these pauses start short.
 		err = request()
-		for pause := 250 * time.Microsecond; errors.Is(err, kafkago.ConcurrentTransactions) && pause < time.Second && clock.Sleep(ctx, pause); pause += pause / 2 {
+		for pause := 250 * time.Microsecond; errors.Is(err, kerr.ConcurrentTransactions) && pause < time.Second && clock.Sleep(ctx, pause); pause += pause / 2 {
 			err = request()
 		}
 		if err != nil {
@@ -116,7 +114,7 @@ func (a *author) do(ctx context.Context, c *cluster, what string, request func()
 	switch {
 	case err == nil:
 		return nil
-	case errors.Is(err, kafkago.ProducerFenced), errors.Is(err, kafkago.InvalidProducerEpoch):
+	case errors.Is(err, kerr.ProducerFenced), errors.Is(err, kerr.InvalidProducerEpoch):
 		return fmt.Errorf("transactional id %s: another bridge has taken over, or the transaction timed out: %w", a.transactionalID, err)
 	default:
 		return fmt.Errorf("transactional id %s: %s a transaction: %w", a.transactionalID, what, err)

@@ -10,9 +10,9 @@ import (
 	"strconv"
 	"time"
 
-	kafkago "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol"
 	"github.com/segmentio/kafka-go/protocol/findcoordinator"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
@@ -80,7 +80,7 @@ func (c *cluster) coordinator(ctx context.Context, request *findcoordinator.Requ
 		return nil, err
 	}
 	if found.ErrorCode != 0 {
-		return nil, kafkago.Error(found.ErrorCode)
+		return nil, kerr.ErrorForCode(found.ErrorCode)
 	}
 	return c.link(hostPort(found.Host, found.Port)), nil
 }
@@ -122,12 +122,12 @@ func (c *cluster) layouts(ctx context.Context, topics []string, create bool) (ma
 	}
 	found := map[string]layout{}
 	for _, name := range topics {
-		found[name] = layout{err: kafkago.UnknownTopicOrPartition}
+		found[name] = layout{err: kerr.UnknownTopicOrPartition}
 	}
 	for _, t := range response.Topics {
 		if len(t.Partitions) == 0 {
 			if t.ErrorCode != 0 {
-				found[text(t.Topic)] = layout{err: kafkago.Error(t.ErrorCode)}
+				found[text(t.Topic)] = layout{err: kerr.ErrorForCode(t.ErrorCode)}
 			}
 			continue
 		}

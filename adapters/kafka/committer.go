@@ -7,9 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
-	kafkago "github.com/segmentio/kafka-go"
+	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/crossmq/crossmq/bridge"
 )
@@ -81,6 +82,38 @@ func (c *committer) Send(ctx context.Context, batch []bridge.Outbound) error {
 	if len(c.topics) > maxTopics {
 		c.spent = fmt.Errorf("starting afresh after %d topics", maxTopics)
 	}
+	if c.instance == "" || slices.ContainsFunc(batch, func(o bridge.Outbound) bool {
+		return o.Mark.Seq == 0 || !strings.HasPrefix(o.Mark.Stream, streamPrefix)
+	}) {
+		return c.sendInOrder(ctx, batch)
+	}
+	return c.sendByPartition(ctx, batch)
+}
+
+// sendByPartition puts the messages of each source partition together, since partitions have no order among
+// themselves. A transaction for each change of stream would fall behind a few hundred interleaved messages a second.
+func (c *committer) sendByPartition(ctx context.Context, batch []bridge.Outbound) (err error) {
+	places := make([]int, len(batch))
+	for i := range places {
+		places[i] = i
+	}
+	slices.SortStableFunc(places, func(a, b int) int { return cmp.Compare(batch[a].Mark.Stream, batch[b].Mark.Stream) })
+	sorted := make([]bridge.Outbound, len(batch))
+	for i, place := range places {
+		sorted[i] = batch[place]
+	}
+	for rest := sorted; len(rest) > 0 && err == nil; {
+		run, _ := c.firstRun(rest)
+		err, rest = c.sendInOrder(ctx, run), rest[len(run):]
+	}
+	for i, place := range places {
+		batch[place].Outcome = sorted[i].Outcome
+	}
+	return err
+}
+
+// sendInOrder stops at the first message that is not accepted.
+func (c *committer) sendInOrder(ctx context.Context, batch []bridge.Outbound) error {
 	for len(batch) > 0 && c.spent == nil {
 		run, stream := c.firstRun(batch)
 		if c.author = c.authors[c.transactionalID(stream)]; c.author == nil {
@@ -169,7 +202,7 @@ func (c *committer) enlist(ctx context.Context) bool {
 	switch {
 	case err == nil:
 		return true
-	case part != nil && (errors.Is(err, kafkago.TopicAuthorizationFailed) || errors.Is(err, kafkago.UnknownTopicOrPartition)):
+	case part != nil && (errors.Is(err, kerr.TopicAuthorizationFailed) || errors.Is(err, kerr.UnknownTopicOrPartition)):
 		part.topic.located = time.Time{}
 		c.abandon(part, part.explain(err))
 	default:

@@ -167,6 +167,29 @@ func TestReplicasFenceOneStreamAtATime(t *testing.T) {
 	r.holds("plain a1 b1 a2 b2 a3 a4 a5 b3 alone")
 }
 
+func TestInterleavedPartitionsTakeOneTransactionEach(t *testing.T) {
+	r := newRig(t, kfake.SeedTopics(1, "t"))
+	x := r.once("p", "x")
+	fromKafka := func(words string) []bridge.Outbound {
+		batch := marked(words)
+		for i := range batch {
+			batch[i].Mark.Stream = streamPrefix + batch[i].Mark.Stream
+		}
+		return batch
+	}
+	x.resumes(streamPrefix+"a", 0)
+	x.resumes(streamPrefix+"b", 0)
+	x.sends(fromKafka("a1 b1 a2 b2 a3 b3"), "AAAAAA")
+	if markers := r.fake.PartitionInfo("t", 0).HighWatermark - 6; markers != 2 {
+		t.Errorf("%d transactions", markers)
+	}
+	batch := fromKafka("a4 b4 a5 b5 a6 b6")
+	batch[2].Address = "no such/topic"
+	x.sends(batch, "AAXARA")
+	r.holds("a1 a2 a3 b1 b2 b3 a4 b4 b5 b6")
+	r.once("p", "y").resumes(streamPrefix+"a", 4)
+}
+
 func TestUnfitMarksTopic(t *testing.T) {
 	for want, prepare := range map[string]func(*rig){
 		"must be compact": func(r *rig) {

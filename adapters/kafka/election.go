@@ -11,9 +11,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	kafkago "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol/joingroup"
 	"github.com/segmentio/kafka-go/protocol/syncgroup"
+	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/internal/clock"
@@ -68,7 +68,7 @@ func (e *endpoint) Elect(ctx context.Context, c bridge.Candidacy) (bridge.Office
 		el.dismissFormerSelf(ctx)
 		since, err = el.stand(ctx)
 	}
-	if errors.Is(err, kafkago.GroupAuthorizationFailed) {
+	if errors.Is(err, kerr.GroupAuthorizationFailed) {
 		err = fmt.Errorf("%w: %w", bridge.ErrBarred, err)
 	}
 	if err != nil {
@@ -113,14 +113,14 @@ func (el *election) stand(ctx context.Context) (since time.Time, err error) {
 				err = ctx.Err()
 			}
 		}
-		if !rebalancing(err) && !errors.Is(err, kafkago.UnknownMemberId) {
+		if !rebalancing(err) && !errors.Is(err, kerr.UnknownMemberID) {
 			return since, err
 		}
 	}
 }
 
 func rebalancing(err error) bool {
-	return errors.Is(err, kafkago.RebalanceInProgress) || errors.Is(err, kafkago.IllegalGeneration)
+	return errors.Is(err, kerr.RebalanceInProgress) || errors.Is(err, kerr.IllegalGeneration)
 }
 
 func (el *election) interval() time.Duration { return min(pulseInterval, el.cluster.SessionTimeout/10) }
@@ -222,9 +222,9 @@ func (el *election) keepLease(pulse *seat, since time.Time, summons chan<- int32
 		switch {
 		case err == nil && now.settled:
 			heard, rested = sent, sent
-		case err == nil, errors.Is(err, kafkago.RebalanceInProgress):
+		case err == nil, errors.Is(err, kerr.RebalanceInProgress):
 			heard = sent
-		case errors.Is(err, kafkago.UnknownMemberId):
+		case errors.Is(err, kerr.UnknownMemberID):
 			return err
 		}
 		if lease.Reset(left()); rebalancing(err) && now.settled {

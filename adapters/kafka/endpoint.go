@@ -1,9 +1,9 @@
 // Package kafka is the connector to Apache Kafka, and the listener for Kafka producers.
 //
-// kafka-go supplies the requests, error codes, SASL mechanisms, partitioner and group assignor. Its Reader, Writer
-// and Transport are not used: they have no idempotence or static membership, deliver aborted records, and copy
-// each record several times. Record batches are read and written here. franz-go's kmsg supplies the requests that
-// kafka-go lacks, and the listener's.
+// kafka-go supplies the requests and SASL mechanisms. Its Reader, Writer and Transport are not used: they have no
+// idempotence or static membership, deliver aborted records, and copy each record several times. Nor is the rest of
+// its root package, which takes memory for every request that Kafka has. Record batches are read and written here.
+// franz-go supplies the error codes, the requests that kafka-go lacks, and the listener's.
 package kafka
 
 import (

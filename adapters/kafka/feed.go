@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	kafkago "github.com/segmentio/kafka-go"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"golang.org/x/sync/errgroup"
 )
 
@@ -155,7 +155,7 @@ func (f *feed) fetchUntilMoved(ctx context.Context, current layout) (next layout
 	}
 	tasks.Go(func() (err error) {
 		for {
-			f.noteAll(leaderless, kafkago.LeaderNotAvailable)
+			f.noteAll(leaderless, kerr.LeaderNotAvailable)
 			select {
 			case <-f.stale:
 			case <-time.After(interval):

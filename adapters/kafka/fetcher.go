@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	kafkago "github.com/segmentio/kafka-go"
+	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/crossmq/crossmq/internal/clock"
 )
@@ -16,6 +16,9 @@ import (
 const (
 	shortRest = 100 * time.Millisecond // for a partition that is moving
 	longRest  = 5 * time.Second        // for one that cannot be read
+
+	// streamPrefix begins the Position.Stream of a partition.
+	streamPrefix = "kafka:"
 )
 
 // fetcher fetches the partitions that one broker leads. It stays one response ahead of the reader.
@@ -82,7 +85,7 @@ func (f *fetcher) fetch(ctx context.Context) error {
 		}
 		f.troubles.note(p.partition, f.explain(p, err))
 		if s.to > s.from {
-			s.stream = fmt.Sprintf("kafka:%s:%s:%d", f.topic, f.incarnation(), s.partition)
+			s.stream = fmt.Sprintf("%s%s:%s:%d", streamPrefix, f.topic, f.incarnation(), s.partition)
 			spans = append(spans, s)
 		}
 	}
@@ -125,14 +128,14 @@ func (f *fetcher) request(ctx context.Context) (asked map[int32]*position, parts
 
 // recover deals with one partition's error, or returns it.
 func (f *fetcher) recover(ctx context.Context, p *position, err error) error {
-	if errors.Is(err, kafkago.OffsetOutOfRange) {
+	if errors.Is(err, kerr.OffsetOutOfRange) {
 		err = f.restart(ctx, p)
 	}
 	if err == nil || !passing(err) {
 		return err
 	}
 	f.troubles.note(p.partition, f.explain(p, err))
-	if errors.Is(err, kafkago.InvalidMessage) || errors.Is(err, kafkago.KafkaStorageError) {
+	if errors.Is(err, kerr.CorruptMessage) || errors.Is(err, kerr.KafkaStorageError) {
 		f.log.Error("the broker cannot read a partition", "topic", f.topic, "partition", p.partition, "offset", max(0, p.offset), "error", err)
 		p.restUntil = time.Now().Add(longRest)
 	} else {
@@ -161,7 +164,7 @@ func (f *fetcher) restart(ctx context.Context, p *position) error {
 		f.log.Error("records were deleted before they were read", "topic", f.topic, "partition", p.partition,
 			"first_offset", p.offset, "last_offset", start-1)
 	case f.deposed(ctx, p):
-		return fmt.Errorf("broker %s leads in an older epoch than that of the last record read: %w", f.link.address, kafkago.UnknownLeaderEpoch)
+		return fmt.Errorf("broker %s leads in an older epoch than that of the last record read: %w", f.link.address, kerr.UnknownLeaderEpoch)
 	default:
 		f.log.Error("the log ends before the offset that was reached, so it is read again from its start",
 			"topic", f.topic, "partition", p.partition, "offset", p.offset)
@@ -174,7 +177,7 @@ func (f *fetcher) restart(ctx context.Context, p *position) error {
 // One that goes on leading for all of timeout is believed: it may have been restored from a backup.
 func (f *fetcher) deposed(ctx context.Context, p *position) bool {
 	_, err := f.link.listOffsetIn(ctx, p.term, f.topic, p.partition, earliest)
-	if err == nil || errors.Is(err, kafkago.FencedLeaderEpoch) {
+	if err == nil || errors.Is(err, kerr.FencedLeaderEpoch) {
 		return false
 	}
 	if p.outrun.IsZero() {

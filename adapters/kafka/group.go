@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"strings"
 
-	kafkago "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol/joingroup"
 	"github.com/segmentio/kafka-go/protocol/offsetcommit"
 	"github.com/segmentio/kafka-go/protocol/offsetfetch"
 	"github.com/segmentio/kafka-go/protocol/syncgroup"
+	"github.com/twmb/franz-go/pkg/kerr"
 )
 
 // commitNote stands before the topic's incarnation in a committed offset, which must not be applied to another.
@@ -103,7 +103,7 @@ func (m *member) commit(ctx context.Context) error {
 		for _, t := range response.Topics {
 			for _, p := range t.Partitions {
 				if p.ErrorCode != 0 {
-					return kafkago.Error(p.ErrorCode)
+					return kerr.ErrorForCode(p.ErrorCode)
 				}
 			}
 		}

@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	kafkago "github.com/segmentio/kafka-go"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	mapping "github.com/crossmq/crossmq/mapping/kafka"
@@ -55,7 +55,7 @@ func (l *markLog) prepare(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if err = found[c.MarksTopic].err; errors.Is(err, kafkago.UnknownTopicOrPartition) {
+		if err = found[c.MarksTopic].err; errors.Is(err, kerr.UnknownTopicOrPartition) {
 			if err := l.create(ctx); err != nil {
 				return fmt.Errorf("it is missing, and must be created with one partition and cleanup.policy=compact: %w", err)
 			}
@@ -68,7 +68,7 @@ func (l *markLog) prepare(ctx context.Context) error {
 			return fmt.Errorf("reading its cleanup.policy: %w", err)
 		}
 		if policy != "compact" {
-			return fmt.Errorf("its cleanup.policy is %.40q, and must be compact so that no mark expires: %w", policy, kafkago.InvalidConfiguration)
+			return fmt.Errorf("its cleanup.policy is %.40q, and must be compact so that no mark expires: %w", policy, kerr.InvalidConfig)
 		}
 		return nil
 	}))
@@ -90,7 +90,7 @@ func (l *markLog) create(ctx context.Context) error {
 		return err
 	}
 	for _, t := range response.Topics {
-		if kafkago.Error(t.ErrorCode) != kafkago.TopicAlreadyExists {
+		if t.ErrorCode != kerr.TopicAlreadyExists.Code {
 			err = refusal(t.ErrorCode, text(t.ErrorMessage))
 		}
 	}
@@ -106,7 +106,7 @@ func (l *markLog) catchUp(ctx context.Context) error {
 			return err
 		}
 		if current.leader(0) == "" {
-			return kafkago.LeaderNotAvailable
+			return kerr.LeaderNotAvailable
 		}
 		leader := c.link(current.leader(0))
 		end, err := leader.listOffset(ctx, c.MarksTopic, 0, latest)
@@ -124,7 +124,7 @@ func (l *markLog) fetch(ctx context.Context, leader *link, id [16]byte) (err err
 		return err
 	}
 	for _, part := range parts {
-		if kafkago.Error(part.code) == kafkago.OffsetOutOfRange {
+		if part.code == kerr.OffsetOutOfRange.Code {
 			start, err := leader.listOffset(ctx, topic, 0, earliest)
 			l.offset = max(l.offset, start)
 			if err != nil || start > from {
@@ -132,14 +132,14 @@ func (l *markLog) fetch(ctx context.Context, leader *link, id [16]byte) (err err
 			}
 		}
 		if part.code != 0 {
-			return kafkago.Error(part.code)
+			return kerr.ErrorForCode(part.code)
 		}
 		if err := l.enter(part.batches); err != nil {
-			return fmt.Errorf("at offset %d: %w: %w", l.offset, err, kafkago.InvalidRecord)
+			return fmt.Errorf("at offset %d: %w: %w", l.offset, err, kerr.InvalidRecord)
 		}
 	}
 	if l.offset == from {
-		return kafkago.OffsetNotAvailable
+		return kerr.OffsetNotAvailable
 	}
 	return nil
 }

@@ -8,9 +8,9 @@ import (
 	"math"
 	"slices"
 
-	kafkago "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol/initproducerid"
 	"github.com/segmentio/kafka-go/protocol/produce"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/crossmq/crossmq/bridge"
@@ -146,7 +146,7 @@ func (p *producer) conclude(part *partition, n int, outcome bridge.Outcome) {
 	}
 	if n == len(part.queue) {
 		part.queue, part.most = part.queue[:0], 0
-		if cap(part.queue) > 64 && len(part.topic.numbers) > 16 {
+		if cap(part.queue) > 64 && len(part.topic.leaders) > 16 {
 			part.queue = nil // many partitions must not each keep room for a whole Send
 		}
 	} else {
@@ -173,7 +173,7 @@ func (p *producer) round(ctx context.Context) {
 		case part.topic.err != nil && !part.inDoubt:
 			p.abandon(part, part.explain(part.topic.err))
 		default:
-			part.trouble = kafkago.LeaderNotAvailable
+			part.trouble = kerr.LeaderNotAvailable
 		}
 	}
 	for l, parts := range led {
@@ -214,39 +214,39 @@ func (p *producer) judge(ctx context.Context, part *partition, verdict produce.R
 		words = verdict.RecordErrors[0].BatchIndexErrorMessage
 	}
 	err := refusal(verdict.ErrorCode, words)
-	switch kafkago.Error(verdict.ErrorCode) {
-	case 0, kafkago.DuplicateSequenceNumber:
+	switch kerr.TypedErrorForCode(verdict.ErrorCode) {
+	case nil, kerr.DuplicateSequenceNumber:
 		p.author.sequences[part] = (p.author.sequences[part] + int32(part.count)) & math.MaxInt32
 		part.most = min(2*part.most, len(part.queue))
 		p.conclude(part, part.count, bridge.Outcome{Status: bridge.Accepted})
-	case kafkago.MessageSizeTooLarge, kafkago.RecordListTooLarge:
+	case kerr.MessageTooLarge, kerr.RecordListTooLarge:
 		t := part.topic
 		if p.learnLimit(ctx, t); part.count > 1 && (t.maxBytes <= 0 || part.size <= t.maxBytes) {
 			t.batchBytes = min(t.batchBytes, part.size/2)
 		}
 		p.narrow(part, tooLarge(t, part.size))
-	case kafkago.InvalidTimestamp:
+	case kerr.InvalidTimestamp:
 		if part.count == 1 && !mapping.Unchanged(p.outbound[part.queue[0]].Message) {
 			p.restamp(part, err)
 			return
 		}
 		fallthrough
-	case kafkago.InvalidRecord:
+	case kerr.InvalidRecord:
 		p.narrow(part, message.AsFault(part.explain(err), message.ReasonPutInhibited))
-	case kafkago.InvalidTopic:
+	case kerr.InvalidTopicException:
 		p.conclude(part, len(part.queue), bridge.Outcome{Status: bridge.Rejected, Cause: message.AsFault(part.explain(err), message.ReasonUnknownAddress)})
-	case kafkago.OutOfOrderSequenceNumber, kafkago.UnknownProducerId, kafkago.InvalidProducerEpoch, kafkago.InvalidProducerIDMapping,
-		kafkago.ProducerFenced, kafkago.InvalidTransactionState:
+	case kerr.OutOfOrderSequenceNumber, kerr.UnknownProducerID, kerr.InvalidProducerEpoch, kerr.InvalidProducerIDMapping,
+		kerr.ProducerFenced, kerr.InvalidTxnState:
 		p.spent = part.explain(err) // the broker has forgotten us, or another bridge has taken over
 		p.abandon(part, p.spent)
-	case kafkago.UnknownTopicOrPartition:
+	case kerr.UnknownTopicOrPartition:
 		part.trouble = err
-	case kafkago.NotEnoughReplicas:
+	case kerr.NotEnoughReplicas:
 		if part.trouble = err; !part.inDoubt {
 			p.abandon(part, part.explain(err))
 		}
 	default:
-		if !passing(err) && !errors.Is(err, kafkago.Unknown) {
+		if !passing(err) && !errors.Is(err, kerr.UnknownServerError) {
 			p.abandon(part, part.explain(err))
 			return
 		}

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"time"
 
-	kafkago "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol"
 	"github.com/segmentio/kafka-go/protocol/listoffsets"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
@@ -115,7 +115,7 @@ func (l *link) setting(ctx context.Context, kind kmsg.ConfigResourceType, resour
 	}
 	for _, r := range response.Resources {
 		if r.ErrorCode != 0 {
-			return "", kafkago.Error(r.ErrorCode)
+			return "", kerr.ErrorForCode(r.ErrorCode)
 		}
 		for _, entry := range r.Configs {
 			if entry.Name == name {

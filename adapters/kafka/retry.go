@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
-	kafkago "github.com/segmentio/kafka-go"
+	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/crossmq/crossmq/internal/clock"
 )
@@ -18,9 +18,9 @@ func refusal(code int16, words string) error {
 	case code == 0:
 		return nil
 	case words == "":
-		return kafkago.Error(code)
+		return kerr.ErrorForCode(code)
 	default:
-		return fmt.Errorf("%w: %.300q", kafkago.Error(code), words)
+		return fmt.Errorf("%w: %.300q", kerr.ErrorForCode(code), words)
 	}
 }
 
@@ -34,9 +34,8 @@ func passing(err error) bool {
 	if _, ok := errors.AsType[final](err); ok {
 		return false
 	}
-	code, refused := errors.AsType[kafkago.Error](err)
-	return !refused || code.Temporary() || code == kafkago.ReplicaNotAvailable || code == kafkago.BrokerNotAvailable ||
-		code == kafkago.ConcurrentTransactions
+	code, refused := errors.AsType[*kerr.Error](err)
+	return !refused || code.Retriable || code.Code == kerr.ConcurrentTransactions.Code
 }
 
 // retry runs try until it succeeds, fails for good, or has kept failing for as long as patience.

@@ -11,12 +11,12 @@ import (
 	"strings"
 	"time"
 
-	kafkago "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol/saslauthenticate"
 	"github.com/segmentio/kafka-go/protocol/saslhandshake"
 	"github.com/segmentio/kafka-go/sasl"
 	"github.com/segmentio/kafka-go/sasl/plain"
 	"github.com/segmentio/kafka-go/sasl/scram"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"golang.org/x/oauth2/clientcredentials"
 
 	"github.com/crossmq/crossmq/internal/netx"
@@ -59,7 +59,7 @@ func (l *link) authenticate(ctx context.Context) error {
 		return err
 	}
 	if offer.ErrorCode != 0 {
-		return fmt.Errorf("the broker offers %q: %w", offer.Mechanisms, kafkago.Error(offer.ErrorCode))
+		return fmt.Errorf("the broker offers %q: %w", offer.Mechanisms, kerr.ErrorForCode(offer.ErrorCode))
 	}
 	session, proof, err := l.mechanism.Start(ctx)
 	for done := false; !done && err == nil; {
@@ -146,7 +146,7 @@ func (b bearer) Start(ctx context.Context) (sasl.StateMachine, []byte, error) {
 
 func (bearer) Next(_ context.Context, challenge []byte) (done bool, response []byte, err error) {
 	if len(challenge) > 0 {
-		return false, nil, refusal(int16(kafkago.SASLAuthenticationFailed), string(challenge))
+		return false, nil, refusal(kerr.SaslAuthenticationFailed.Code, string(challenge))
 	}
 	return true, nil, nil
 }

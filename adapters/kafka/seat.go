@@ -8,13 +8,13 @@ import (
 	"sync"
 	"time"
 
-	kafkago "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol"
 	"github.com/segmentio/kafka-go/protocol/findcoordinator"
 	"github.com/segmentio/kafka-go/protocol/heartbeat"
 	"github.com/segmentio/kafka-go/protocol/joingroup"
 	"github.com/segmentio/kafka-go/protocol/leavegroup"
 	"github.com/segmentio/kafka-go/protocol/syncgroup"
+	"github.com/twmb/franz-go/pkg/kerr"
 )
 
 const (
@@ -61,7 +61,7 @@ func (s *seat) do(ctx context.Context, what string, requests func() error) error
 	switch {
 	case err == nil:
 		return nil
-	case errors.Is(err, kafkago.FencedInstanceID):
+	case errors.Is(err, kerr.FencedInstanceID):
 		s.id = "" // the place is no longer ours to leave
 		return fmt.Errorf("group %s: another bridge has joined as %s; give each replica its own instance: %w", s.group, s.instance, err)
 	default:
@@ -94,9 +94,9 @@ func (s *seat) rebalance(ctx context.Context, p proposal) (assignment []byte, er
 	err = s.do(ctx, "joining", func() (err error) {
 		for pauses := (pacer{}); ; {
 			switch assignment, err = s.joinOnce(ctx, p); {
-			case errors.Is(err, kafkago.UnknownMemberId) && !p.incumbent:
+			case errors.Is(err, kerr.UnknownMemberID) && !p.incumbent:
 				s.id = ""
-			case errors.Is(err, kafkago.MemberIDRequired), errors.Is(err, kafkago.RebalanceInProgress), errors.Is(err, kafkago.IllegalGeneration):
+			case errors.Is(err, kerr.MemberIDRequired), errors.Is(err, kerr.RebalanceInProgress), errors.Is(err, kerr.IllegalGeneration):
 			default:
 				return err
 			}
@@ -118,7 +118,7 @@ func (s *seat) joinOnce(ctx context.Context, p proposal) ([]byte, error) {
 		return nil, err
 	}
 	if s.id = cmp.Or(joined.MemberID, s.id); joined.ErrorCode != 0 {
-		return nil, kafkago.Error(joined.ErrorCode)
+		return nil, kerr.ErrorForCode(joined.ErrorCode)
 	}
 	if s.generation = joined.GenerationID; p.joined != nil {
 		p.joined()

@@ -2,13 +2,15 @@ package kafka
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"time"
 
-	kafkago "github.com/segmentio/kafka-go"
+	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/crossmq/crossmq/bridge"
 	mapping "github.com/crossmq/crossmq/mapping/kafka"
@@ -34,7 +36,6 @@ type topic struct {
 	name string
 	layout
 	located    time.Time
-	numbers    []int // of its partitions, as the partitioner wants them
 	partitions map[int32]*partition
 	// batchBytes is the size that batches are filled to.
 	batchBytes int
@@ -112,7 +113,7 @@ func (s *sink) enqueue(i int, mark bool) bridge.Outcome {
 		return bridge.Outcome{Status: bridge.Rejected, Cause: checkTopic(s.outbound[i].Address)}
 	case !mark && t.name == s.cluster.MarksTopic:
 		return bridge.Outcome{Status: bridge.Rejected, Cause: message.Faultf(message.ReasonPutInhibited, "topic %s is the marks_topic, and takes no messages", t.name)}
-	case errors.Is(t.err, kafkago.InvalidTopic):
+	case errors.Is(t.err, kerr.InvalidTopicException):
 		return bridge.Outcome{Status: bridge.Rejected, Cause: message.Faultf(message.ReasonUnknownAddress,
 			"the broker refuses the topic name %s; it may differ from another only in '.' and '_'", t.name)}
 	case t.err != nil:
@@ -135,11 +136,11 @@ func (s *sink) enqueue(i int, mark bool) bridge.Outcome {
 func (t *topic) partitionFor(key []byte, m *message.Message, mark bool) *partition {
 	var number int32
 	switch {
-	case len(t.numbers) == 1, mark:
+	case len(t.leaders) == 1, mark:
 	case key != nil:
-		number = int32(kafkago.Murmur2Balancer{}.Balance(kafkago.Message{Key: key}, t.numbers...))
+		number = int32(murmur2(key)&math.MaxInt32) % int32(len(t.leaders))
 	default:
-		number = int32((uint64(hashOf(m.Address)) + uint64(uint32(m.Partition))) % uint64(len(t.numbers)))
+		number = int32((uint64(hashOf(m.Address)) + uint64(uint32(m.Partition))) % uint64(len(t.leaders)))
 	}
 	p := t.partitions[number]
 	if p == nil {
@@ -147,6 +148,23 @@ func (t *topic) partitionFor(key []byte, m *message.Message, mark bool) *partiti
 		t.partitions[number] = p
 	}
 	return p
+}
+
+// murmur2 is MurmurHash2 with the seed of Java's producer.
+func murmur2(key []byte) uint32 {
+	const seed, mix = 0x9747b28c, 0x5bd1e995
+	h := seed ^ uint32(len(key))
+	for ; len(key) >= 4; key = key[4:] {
+		word := binary.LittleEndian.Uint32(key) * mix
+		h = h*mix ^ (word^word>>24)*mix
+	}
+	if len(key) > 0 {
+		var tail [4]byte
+		copy(tail[:], key)
+		h = (h ^ binary.LittleEndian.Uint32(tail[:])) * mix
+	}
+	h = (h ^ h>>13) * mix
+	return h ^ h>>15
 }
 
 // prepareTopics looks up the batch's topics that are new to us or may have changed, and has missing ones created.
@@ -187,10 +205,7 @@ func (p *producer) locate(ctx context.Context, topics map[string]*topic) error {
 		return err
 	}
 	for name, t := range topics {
-		t.layout, t.located, t.maxBytes, t.numbers = found[name], time.Now(), 0, t.numbers[:0]
-		for i := range t.leaders {
-			t.numbers = append(t.numbers, i)
-		}
+		t.layout, t.located, t.maxBytes = found[name], time.Now(), 0
 	}
 	return nil
 }

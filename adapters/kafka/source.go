@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"time"
 
-	kafkago "github.com/segmentio/kafka-go"
+	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/message"
@@ -105,7 +105,7 @@ func (s *source) Lost() <-chan struct{} { return s.lost }
 func (s *source) takeTurns(ctx context.Context) error {
 	for {
 		err := s.read(ctx)
-		if !errors.Is(err, kafkago.RebalanceInProgress) && !errors.Is(err, errNewPartitions) {
+		if !errors.Is(err, kerr.RebalanceInProgress) && !errors.Is(err, errNewPartitions) {
 			return err
 		}
 		if err := s.drain(ctx); err != nil {
@@ -136,7 +136,7 @@ func (s *source) drain(ctx context.Context) error {
 	deadline := time.Now().Add(s.feed.cluster.DrainTimeout)
 	if s.member.outstanding() > 0 {
 		err := s.attend(ctx, func(err error) (bool, error) {
-			if err != nil && !errors.Is(err, kafkago.RebalanceInProgress) {
+			if err != nil && !errors.Is(err, kerr.RebalanceInProgress) {
 				return true, err
 			}
 			return s.member.outstanding() == 0 || time.Now().After(deadline), nil

@@ -288,7 +288,7 @@ func TestSourceReportsRefusals(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 	r.fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Fetch}, Err: kerr.TopicAuthorizationFailed})
-	if _, err := r.open(bridge.Subscription{}).Receive(r.ctx); err == nil || !strings.Contains(err.Error(), "Topic Authorization Failed") {
+	if _, err := r.open(bridge.Subscription{}).Receive(r.ctx); err == nil || !strings.Contains(err.Error(), "TOPIC_AUTHORIZATION_FAILED") {
 		t.Errorf("got %v", err)
 	}
 }
