@@ -3,14 +3,17 @@
 package conformance
 
 import (
+	"bytes"
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -216,6 +219,55 @@ routes:
 		mqttExpect(t, seen(len(want)), want...)
 	}
 	mqttExpect(t, tools.sub("lamp", "%r %p", 1), "1 on")
+}
+
+// mosquitto_sub prints a QoS 2 message when its PUBREL comes. A link that loses those and then breaks leaves them
+// to the next connection.
+func TestMQTTListenerKeepsQoS2InOrderAcrossALostLink(t *testing.T) {
+	t.Parallel()
+	const passed, lost = 45, 30
+	port := mqttFreePort(t)
+	mqttStart(t, fmt.Sprintf("name: order\nendpoints:\n  app: {listen: 'mqtt://127.0.0.1:%s', max_in_flight: %d}\n"+
+		"routes:\n  r: {from: 'app:#', to: 'app:${address}'}\n", port, lost))
+	link, err := net.Listen("tcp", "127.0.0.1:0")
+	mustSucceed(t, err)
+	var relays sync.WaitGroup
+	defer relays.Wait()
+	defer link.Close()
+	relays.Go(func() {
+		for releases := 0; ; {
+			client, err := link.Accept()
+			if err != nil {
+				return
+			}
+			server, err := net.Dial("tcp", "127.0.0.1:"+port)
+			if err != nil {
+				t.Error(err)
+				return
+			}
+			relays.Go(func() { _, _ = io.Copy(server, client); server.Close() })
+			var raw bytes.Buffer
+			for from := io.TeeReader(server, &raw); ; raw.Reset() {
+				p, err := packets.ReadPacket(from)
+				if err != nil {
+					break
+				}
+				if p.Type == packets.PUBREL {
+					if releases++; releases == passed+lost {
+						break
+					} else if releases > passed && releases < passed+lost {
+						continue
+					}
+				}
+				_, _ = raw.WriteTo(client)
+			}
+			client.Close()
+		}
+	})
+	direct, relayed := mqttTools{t: t, port: port}, mqttTools{t: t, port: lab.Port("tcp://" + link.Addr().String())}
+	seen, want := relayed.watch("a", "%p", "-q", "2", "-D", "connect", "receive-maximum", "100"), mqttNumbers(100)
+	direct.pubLines("a", want, "-q", "2")
+	mqttExpect(t, seen(len(want)), want...)
 }
 
 func TestMQTTListenerEnvelopeCannotForgeTheUser(t *testing.T) {

@@ -4,7 +4,6 @@ package conformance
 
 import (
 	"fmt"
-	"net"
 	"net/url"
 	"os"
 	"os/exec"
@@ -99,24 +98,22 @@ func mqttNumbers(n int) (lines []string) {
 // mqttOwnBroker starts a Mosquitto with its default settings and these.
 func mqttOwnBroker(t *testing.T, settings string) (address string, tools mqttTools) {
 	t.Helper()
-	free, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	address = "mqtt://" + free.Addr().String()
-	_ = free.Close()
+	address, tools, _ = mqttOwnBrokerProcess(t, settings)
+	return address, tools
+}
+
+func mqttOwnBrokerProcess(t *testing.T, settings string) (address string, tools mqttTools, broker *lab.Process) {
+	t.Helper()
+	address = "mqtt://127.0.0.1:" + mqttFreePort(t)
 	me, err := user.Current()
-	if err != nil {
-		t.Fatal(err)
-	}
+	mustSucceed(t, err)
 	path := filepath.Join(t.TempDir(), "mosquitto.conf")
 	text := fmt.Sprintf("user %s\nlistener %s 127.0.0.1\nallow_anonymous true\n%s\n", me.Username, lab.Port(address), settings)
-	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	mustSucceed(t, os.WriteFile(path, []byte(text), 0o600))
 	binary := filepath.Join(filepath.Dir(lab.Get(t).MosquittoPub), "..", "sbin", "mosquitto")
-	lab.Start(t, exec.Command(binary, "-c", path)).WaitLog(" running", 1)
-	return address, mqttTools{t: t, port: lab.Port(address)}
+	broker = lab.Start(t, exec.Command(binary, "-c", path))
+	broker.WaitLog(" running", 1)
+	return address, mqttTools{t: t, port: lab.Port(address)}, broker
 }
 
 func TestMQTTSecuredListeners(t *testing.T) {
@@ -130,7 +127,7 @@ func TestMQTTSecuredListeners(t *testing.T) {
 		for secured, tools := range map[string]mqttTools{
 			l.MQTTTLS + trusting + "&tls.peer_name=" + url.QueryEscape("CN=lab-*,O=crossmq"):                                  tools,
 			l.MQTTMTLS + trusting + "&tls.cert=" + url.QueryEscape(l.ClientCert) + "&tls.key=" + url.QueryEscape(l.ClientKey): tools,
-			as(l.Password): {t, lab.Port(l.MQTTPassword), []string{"-u", l.User, "-P", l.Password}},
+			as(l.Password): {t: t, port: lab.Port(l.MQTTPassword), login: []string{"-u", l.User, "-P", l.Password}},
 		} {
 			name := lab.Name("secured")
 			seen := tools.watch(name+"/out", "%p")
@@ -209,6 +206,35 @@ func TestMQTTSharedSubscription(t *testing.T) {
 		}
 		if len(instances) != 2 || len(payloads) != 100 {
 			t.Errorf("%d instances forwarded %d distinct messages", len(instances), len(payloads))
+		}
+	})
+}
+
+// A reload keeps the endpoint and the session, and must still change the subscription.
+func TestMQTTReloadBeginsAndEndsSharing(t *testing.T) {
+	mqttEachVersion(t, func(t *testing.T, version string) {
+		t.Parallel()
+		broker, tools, mosquitto := mqttOwnBrokerProcess(t, "log_type all")
+		name, path := lab.Name("role"), filepath.Join(t.TempDir(), "crossmq.yaml")
+		configure := func(replicas, query string) {
+			config := "instance: a\n" + mqttRoute(name, broker+"?version="+version+query, "in", broker, "out", "replicas: "+replicas)
+			mustSucceed(t, os.WriteFile(path, []byte(config), 0o600))
+		}
+		configure("auto", "")
+		p := lab.Start(t, lab.Command(t, "run", "-c", path))
+		p.WaitConnected(1)
+		for i, replicas := range []string{"share", "auto"} {
+			if replicas == "auto" && version == "3.1.1" {
+				configure(replicas, "&retired=a")
+			} else {
+				configure(replicas, "")
+			}
+			p.WaitConnected(2 + i)
+			tools.pub("in", "-m", "shows the old subscription")
+			mosquitto.WaitLog("Sending UNSUBACK", i+1)
+			seen := tools.watch("out", "%p")
+			tools.pubLines("in", mqttNumbers(5))
+			mqttExpect(t, seen(5), mqttNumbers(5)...)
 		}
 	})
 }

@@ -80,7 +80,7 @@ func (c *conn) Read(p []byte) (int, error) {
 	n, err := c.stream.Read(p)
 	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		err = fmt.Errorf("the broker was silent for %v", c.patience())
+		err = fmt.Errorf("the broker was silent for %v", patience(c.keepAlive))
 	case c.accepted && (errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET)):
 		err = fmt.Errorf("the broker closed the connection (if it is up, another bridge may have connected as %q: %s)", c.clientID, ownInstance)
 	case errors.Is(err, io.EOF):
@@ -89,9 +89,10 @@ func (c *conn) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (c *conn) patience() time.Duration { return c.keepAlive * 3 / 2 }
+// patience is how long a peer may be silent (MQTT-3.1.2-22).
+func patience(keepAlive time.Duration) time.Duration { return keepAlive * 3 / 2 }
 
-func (c *conn) expectAnswer() { _ = c.socket.SetReadDeadline(time.Now().Add(c.patience())) }
+func (c *conn) expectAnswer() { _ = c.socket.SetReadDeadline(time.Now().Add(patience(c.keepAlive))) }
 
 // start runs the connection until it fails. handle gets the packets of each read, and may block to stop the reading.
 func (c *conn) start(handle func([]packet) error) {

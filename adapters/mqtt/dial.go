@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"time"
 
 	"github.com/coder/websocket"
 
@@ -14,7 +15,7 @@ import (
 )
 
 // dial returns the stream that packets travel on, and the socket under it. Closing the socket never blocks.
-func dial(ctx context.Context, peer netx.Peer) (stream, socket net.Conn, err error) {
+func dial(ctx context.Context, peer netx.Peer, patience time.Duration) (stream, socket net.Conn, err error) {
 	if stream, err = peer.DialGathering(ctx, peer.Hosts[0]); err != nil {
 		return nil, nil, err
 	}
@@ -23,6 +24,8 @@ func dial(ctx context.Context, peer netx.Peer) (stream, socket net.Conn, err err
 		socket = secured.NetConn()
 	}
 	if peer.Scheme == "ws" || peer.Scheme == "wss" {
+		ctx, cancel := context.WithTimeout(ctx, patience)
+		defer cancel()
 		if stream, err = upgrade(ctx, stream, peer); err != nil {
 			_ = socket.Close()
 			return nil, nil, err

@@ -1,11 +1,13 @@
 // Package mqtt connects to MQTT 5 and 3.1.1 brokers, and listens for their clients, over TCP, TLS or WebSocket.
 //
-// The paho libraries write and read the packets that set the connector's connections up. Messages and their acknowledgements take
-// one loop of our own for both versions, a whole read or write at a time: paho's clients spend goroutines, timers
-// and system calls on each message.
+// The paho libraries write and read the packets that set the connector's connections up. Messages and their
+// acknowledgements take one loop of our own for both versions, a whole read or write at a time: paho's clients spend
+// goroutines, timers and system calls on each message. The files named listener*.go are the other role.
 package mqtt
 
 import (
+	"cmp"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"slices"
@@ -22,10 +24,10 @@ type endpoint struct {
 	options Options
 	v5      bool
 
-	// subscribed holds the client ids whose session is known to have its subscription.
+	// subscribed holds, by client id, the filter that a lasting session was last granted, or "" if that is in doubt.
 	subscribed sync.Map
-	// suspects holds, by client id, how many messages were in flight when the broker hung up over one of them.
-	suspects sync.Map
+	// lessons holds, by client id, the lesson of a sink's last connection.
+	lessons sync.Map
 
 	mu sync.Mutex
 	// Who uses a client_id that was set by hand: the source of this address or, if there is none, this sink.
@@ -49,7 +51,7 @@ func New(peer netx.Peer, o Options) (bridge.Endpoint, error) {
 	if err := o.check(); err != nil {
 		return nil, err
 	}
-	return &endpoint{peer: peer, options: o, v5: o.Version == Version5}, nil
+	return &endpoint{peer: peer, options: o, v5: o.Version != Version311}, nil
 }
 
 // Describe also reserves a client_id that was set by hand for the first address to read, so that two sources
@@ -81,10 +83,21 @@ func (e *endpoint) reserve(address string) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.options.ClientID != "" && e.reader != "" && e.reader != address {
-		return fmt.Errorf("client_id serves one source, and %q has it: leave client_id out, or give this source its own endpoint", e.reader)
+		return fmt.Errorf("client_id serves one source, and %q has it until the bridge restarts: "+
+			"leave client_id out, or give this source its own endpoint", e.reader)
 	}
 	e.reader = address
 	return nil
+}
+
+func (e *endpoint) sourceID(sub bridge.Subscription) string {
+	if sub.Temporary && e.options.ClientID == "" {
+		return "crossmq" + rand.Text()[:16] // 23 letters and digits, which every broker takes
+	}
+	if sub.Role == bridge.Elected {
+		sub.Instance = "" // there is one session, which the leader holds
+	}
+	return withInstance(cmp.Or(e.options.ClientID, sub.ID), sub.Instance)
 }
 
 // sinkID never returns a source's id: a sink's clean start would erase that source's session.

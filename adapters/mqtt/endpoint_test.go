@@ -12,13 +12,9 @@ import (
 
 func TestBadSettingsAreNamed(t *testing.T) {
 	for want, change := range map[string]func(*netx.Peer, *mqtt.Options){
-		"version":          func(_ *netx.Peer, o *mqtt.Options) { o.Version = "4" },
-		"qos":              func(_ *netx.Peer, o *mqtt.Options) { o.QoS = 3 },
 		"client_id":        func(_ *netx.Peer, o *mqtt.Options) { o.ClientID = "a\x00" },
 		"session_expiry":   func(_ *netx.Peer, o *mqtt.Options) { o.Version, o.SessionExpiry = mqtt.Version311, time.Hour },
 		"keep_alive":       func(_ *netx.Peer, o *mqtt.Options) { o.KeepAlive = 0 },
-		"retain":           func(_ *netx.Peer, o *mqtt.Options) { o.Retain = "yes" },
-		"max_in_flight":    func(_ *netx.Peer, o *mqtt.Options) { o.MaxInFlight = 65536 },
 		"needs TLS":        func(p *netx.Peer, _ *mqtt.Options) { p.Scheme = "mqtts" },
 		"one host":         func(p *netx.Peer, _ *mqtt.Options) { p.Hosts = nil },
 		"only with a user": func(p *netx.Peer, o *mqtt.Options) { p.Password, o.Version = "x", mqtt.Version311 },

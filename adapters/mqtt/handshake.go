@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"strings"
 	"time"
 
 	"github.com/eclipse/paho.golang/packets"
@@ -16,25 +15,25 @@ import (
 	mapping "github.com/crossmq/crossmq/mapping/mqtt"
 )
 
-// The packet identifiers of a source's requests, of which it sends one each at most.
-const subscribeID, retireID, dropFormerID = 1, 2, 3
-
 // hello is what a connection asks of the broker.
 type hello struct {
 	clientID   string
 	keep       bool   // resume the session, and leave it behind
 	receiveMax uint16 // at least 1
+	keepAlive  time.Duration
 }
 
 // welcome is what the broker grants.
 type welcome struct {
-	resumed    bool
-	receiveMax int
-	maxPacket  int
-	maxQoS     byte
-	retain     bool
-	shares     bool
-	keepAlive  time.Duration
+	resumed        bool
+	receiveMax     int
+	maxPacket      int
+	maxQoS         byte
+	retain         bool
+	shares         bool
+	identifies     bool // it has subscription identifiers
+	sessionSeconds uint32
+	keepAlive      time.Duration
 }
 
 // connect returns a connection that the broker has accepted. The caller starts or aborts it.
@@ -44,16 +43,18 @@ func (e *endpoint) connect(ctx context.Context, h hello) (*conn, welcome, error)
 	}
 	ctx, cancel := context.WithTimeout(ctx, 2*netx.DialTimeout)
 	defer cancel()
-	stream, socket, err := dial(ctx, e.peer)
+	stream, socket, err := dial(ctx, e.peer, patience(h.keepAlive))
 	if err != nil {
 		return nil, welcome{}, err
 	}
-	c := newConn(stream, socket, h.clientID, e.options.KeepAlive)
+	c := newConn(stream, socket, h.clientID, h.keepAlive)
 	stop := context.AfterFunc(ctx, func() { c.abort(ctx.Err()) })
 	w, err := e.greet(c, h)
 	if stop(); err != nil {
 		// A source cannot tell whether the broker began a new, empty session for this attempt.
-		e.subscribed.Delete(h.clientID)
+		if _, had := e.subscribed.Load(h.clientID); had {
+			e.subscribed.Store(h.clientID, "")
+		}
 		c.release(err)
 		return nil, w, fmt.Errorf("connecting to %s as %q: %w", e.peer.Hosts[0], h.clientID, c.cause())
 	}
@@ -62,7 +63,10 @@ func (e *endpoint) connect(ctx context.Context, h hello) (*conn, welcome, error)
 }
 
 func (e *endpoint) greet(c *conn, h hello) (welcome, error) {
-	w := welcome{receiveMax: math.MaxUint16, maxPacket: math.MaxInt32, maxQoS: 2, retain: true, shares: true, keepAlive: e.options.KeepAlive}
+	w := welcome{
+		receiveMax: math.MaxUint16, maxPacket: math.MaxInt32, maxQoS: 2, retain: true, shares: true,
+		sessionSeconds: e.options.sessionSeconds(), keepAlive: h.keepAlive,
+	}
 	request, err := e.connectPacket(h)
 	if err != nil {
 		return w, err
@@ -92,7 +96,7 @@ func (e *endpoint) greet(c *conn, h hello) (welcome, error) {
 
 func (e *endpoint) connectPacket(h hello) ([]byte, error) {
 	var b bytes.Buffer
-	user, password, keepAlive := e.peer.User, []byte(e.peer.Password), uint16(wholeSeconds(e.options.KeepAlive))
+	user, password, keepAlive := e.peer.User, []byte(e.peer.Password), uint16(wholeSeconds(h.keepAlive))
 	if !e.v5 {
 		err := (&packets311.ConnectPacket{
 			FixedHeader: packets311.FixedHeader{MessageType: packets311.Connect}, ProtocolName: "MQTT", ProtocolVersion: 4,
@@ -127,6 +131,10 @@ func (w *welcome) read(p packet) error {
 	w.resumed = connack.SessionPresent
 	w.retain = granted.RetainAvailable == nil || *granted.RetainAvailable != 0
 	w.shares = granted.SharedSubAvailable == nil || *granted.SharedSubAvailable != 0
+	w.identifies = granted.SubIDAvailable == nil || *granted.SubIDAvailable != 0
+	if seconds := granted.SessionExpiryInterval; seconds != nil {
+		w.sessionSeconds = *seconds
+	}
 	if n := granted.ReceiveMaximum; n != nil && *n > 0 {
 		w.receiveMax = int(*n)
 	}
@@ -137,51 +145,9 @@ func (w *welcome) read(p packet) error {
 		w.maxQoS = *qos
 	}
 	if seconds := granted.ServerKeepAlive; seconds != nil && *seconds > 0 {
-		w.keepAlive = time.Duration(*seconds) * time.Second
+		w.keepAlive = min(w.keepAlive, time.Duration(*seconds)*time.Second) // a client may always ping more often
 	}
 	return nil
-}
-
-func (e *endpoint) subscribePacket(address string) ([]byte, error) {
-	var b bytes.Buffer
-	qos := byte(e.options.QoS)
-	if !e.v5 {
-		err := (&packets311.SubscribePacket{
-			FixedHeader: packets311.FixedHeader{MessageType: packets311.Subscribe, Qos: 1},
-			MessageID:   subscribeID, Topics: []string{address}, Qoss: []byte{qos},
-		}).Write(&b)
-		return b.Bytes(), err
-	}
-	options := packets.SubOptions{Topic: address, QoS: qos, RetainAsPublished: true, RetainHandling: packets.RetainSendOnSubscribeIfNew}
-	if e.options.SkipRetained {
-		options.RetainHandling = packets.RetainDoNotSend
-	}
-	_, err := (&packets.Subscribe{PacketID: subscribeID, Properties: &packets.Properties{}, Subscriptions: []packets.SubOptions{options}}).WriteTo(&b)
-	return b.Bytes(), err
-}
-
-func (e *endpoint) unsubscribePacket(id uint16, filter string) ([]byte, error) {
-	var b bytes.Buffer
-	if !e.v5 {
-		err := (&packets311.UnsubscribePacket{
-			FixedHeader: packets311.FixedHeader{MessageType: packets311.Unsubscribe, Qos: 1}, MessageID: id, Topics: []string{filter},
-		}).Write(&b)
-		return b.Bytes(), err
-	}
-	_, err := (&packets.Unsubscribe{PacketID: id, Properties: &packets.Properties{}, Topics: []string{filter}}).WriteTo(&b)
-	return b.Bytes(), err
-}
-
-// checkSuback reads the answer for one filter, which is the packet's last byte in both versions.
-func (e *endpoint) checkSuback(p packet, address string) error {
-	if len(p.body) < 3 {
-		return p.unexpected()
-	}
-	granted := p.body[len(p.body)-1]
-	if granted >= firstFailure {
-		return fmt.Errorf("the broker refused the subscription to %q: %w", address, reason(granted))
-	}
-	return e.checkQoS(granted)
 }
 
 // checkQoS accepts QoS 1 for 2, since both deliver at least once.
@@ -190,17 +156,4 @@ func (e *endpoint) checkQoS(granted byte) error {
 		return errors.New("the broker grants only QoS 0, which can lose messages: set qos: 0 to accept that")
 	}
 	return nil
-}
-
-// reason is an MQTT 5 reason code. A refusal means the same in every kind of packet.
-type reason byte
-
-func (r reason) Error() string {
-	code := byte(r)
-	for _, text := range []string{(&packets.Disconnect{ReasonCode: code}).Reason(), (&packets.Connack{ReasonCode: code}).Reason()} {
-		if name, _, found := strings.Cut(text, " - "); found {
-			return fmt.Sprintf("%s (0x%02x)", strings.ToLower(name), code)
-		}
-	}
-	return fmt.Sprintf("reason 0x%02x", code)
 }

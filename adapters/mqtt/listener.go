@@ -16,12 +16,10 @@ import (
 
 // ListenerOptions holds the settings of an MQTT listener.
 type ListenerOptions struct {
-	MaxInFlight int      `yaml:"max_in_flight" min:"1" help:"The most unacknowledged messages in each direction of one connection, up to 16384. An MQTT 5 subscriber may ask for fewer."`
+	// MaxInFlight has a bound that keeps a session's state within hub.MaxState.
+	MaxInFlight int      `yaml:"max_in_flight" min:"1" max:"16384" help:"The most unacknowledged messages in each direction of one connection, up to 16384. An MQTT 5 subscriber may ask for fewer."`
 	Origins     []string `yaml:"origins" help:"The web origins, such as https://app.example.com, whose pages may open a WebSocket. Default: only the listener's own."`
 }
-
-// mostInFlight keeps a session's state within hub.MaxState.
-const mostInFlight = 16384
 
 // ListenerDefaults returns the settings of a listener that names none.
 func ListenerDefaults() ListenerOptions { return ListenerOptions{MaxInFlight: 1024} }
@@ -47,10 +45,7 @@ func Listen(s hub.Setup, o ListenerOptions) (*hub.Hub, error) {
 	// max_message_size bounds the body and the other fields separately.
 	l.maxPacket = min(2*min(s.MaxMessageSize, maxPacket)+math.MaxUint16, maxPacket)
 	l.scratch.New = func() any { return new(scratch) }
-	switch {
-	case o.MaxInFlight < 1 || o.MaxInFlight > mostInFlight:
-		return nil, fmt.Errorf("max_in_flight: %d is not between 1 and %d", o.MaxInFlight, mostInFlight)
-	case len(o.Origins) > 0 && !l.webSocket:
+	if len(o.Origins) > 0 && !l.webSocket {
 		return nil, errors.New("origins: needs a ws or wss listener")
 	}
 	for _, origin := range o.Origins {

@@ -108,7 +108,7 @@ func (c *client) read(batch []packet) (err error) {
 // Read fails if the client is silent for too long. Time that the reader spends elsewhere does not count.
 func (c *client) Read(p []byte) (int, error) {
 	if c.keepAlive > 0 && c.writer != nil {
-		_ = c.conn.SetReadDeadline(time.Now().Add(c.keepAlive * 3 / 2))
+		_ = c.conn.SetReadDeadline(time.Now().Add(patience(c.keepAlive)))
 	}
 	return c.stream.Read(p)
 }
@@ -125,6 +125,9 @@ func (c *client) greet(p packet) error {
 	if err := c.conn.Login(user, password, c.id); err != nil {
 		return err
 	}
+	if err := c.checkWill(); err != nil { // before Admit: only an accepted CONNECT takes over (MQTT-3.1.4-3)
+		return c.logRefusal(err)
+	}
 	assigned := ""
 	if c.id == "" {
 		assigned = rand.Text()
@@ -136,10 +139,7 @@ func (c *client) greet(p packet) error {
 	c.writer, c.in.limit = c.conn.NewWriter(c.flush), c.listener.maxPacket
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if err = c.checkWill(); err == nil {
-		err = c.openSession()
-	}
-	if err != nil {
+	if err := c.openSession(); err != nil {
 		c.mute, c.consumers = true, nil
 		return c.logRefusal(err)
 	}

@@ -1,6 +1,7 @@
 package mqtt
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"time"
@@ -22,16 +23,16 @@ type outbox struct {
 	flights []flight // by packet identifier less one
 	next    int      // where the search for a free one starts
 	active  int      // flights that count against the client's window
-	// reserved holds, by Delivery.ID, the identifiers under which the last connection sent what it left unanswered.
-	reserved map[uint64]uint16
+	// reserved holds the identifiers under which the last connection sent what it left unanswered, oldest first.
+	reserved []uint16
 	acked    settlement
 	turn     int // the consumer that goes first
 }
 
 // flight is a packet identifier in use. The zero flight is free.
 type flight struct {
-	awaits   byte // PUBACK, PUBREC or PUBCOMP
-	message  uint64
+	awaits   byte          // PUBACK, PUBREC or PUBCOMP
+	message  uint64        // its Delivery.ID, which gives the order
 	consumer *hub.Consumer // nil while it is reserved, and after PUBREC
 	tag      uint64
 }
@@ -93,7 +94,7 @@ func (c *client) answered(a ack) {
 		c.acked = settlement{f.consumer, f.tag, f.tag}
 	}
 	if a.kind == packets.PUBREC && a.reason < firstFailure {
-		*f, c.replies, c.unsaved = flight{awaits: packets.PUBCOMP}, appendAck(c.replies, packets.PUBREL, a.id), true
+		c.replies = c.appendRelease(c.replies, a.id)
 		return
 	}
 	if c.active >= c.window() {
@@ -101,6 +102,13 @@ func (c *client) answered(a ack) {
 	}
 	*f = flight{}
 	c.active--
+}
+
+// appendRelease adds a PUBREL. Mosquitto's clients hand a message on only then, so their order counts.
+func (c *client) appendRelease(dst []byte, id uint16) []byte {
+	f := &c.flights[id-1]
+	f.awaits, f.consumer, c.unsaved = packets.PUBCOMP, nil, true
+	return appendAck(dst, packets.PUBREL, id)
 }
 
 // appendDeliveries adds what waits for the client to s.out. A large payload is returned, to be written after that.
@@ -114,7 +122,7 @@ func (c *client) appendDeliveries(s *scratch) (tail []byte, more bool) {
 		from := c.consumers[c.turn]
 		if s.deliveries = from.Take(s.deliveries[:0], room, flushBytes); len(s.deliveries) == 0 {
 			if c.turn == 0 && len(c.reserved) > 0 {
-				s.out, more = c.abandonReserved(s.out), true
+				s.out, more = c.abandonReserved(s.out, math.MaxUint64), true
 			}
 			continue
 		}
@@ -142,15 +150,18 @@ func (c *client) appendDelivery(s *scratch, from *consumer, d *hub.Delivery, now
 		return nil
 	}
 	content.Retain = d.Retained || content.Retain && grant.keepRetain
-	qos, id, start := grant.qos, uint16(0), len(s.out)
+	qos, id := grant.qos, uint16(0)
 	own := d.QoS != hub.NoQoS
 	if own {
 		qos = min(qos, byte(d.QoS-hub.QoS0))
 	}
 	if from.group == "" {
-		id = c.reserved[d.ID]
+		s.out = c.abandonReserved(s.out, d.ID)
+		if len(c.reserved) > 0 && c.flights[c.reserved[0]-1].message == d.ID {
+			id = c.reserved[0]
+		}
 	}
-	again := id != 0
+	again, start := id != 0, len(s.out)
 	if again {
 		qos = 1 + c.flights[id-1].awaits - packets.PUBACK
 	} else if qos > 0 {
@@ -163,7 +174,7 @@ func (c *client) appendDelivery(s *scratch, from *consumer, d *hub.Delivery, now
 	}
 	if again {
 		s.out[start] |= duplicate
-		delete(c.reserved, d.ID)
+		c.reserved = c.reserved[1:]
 	}
 	if qos > 0 {
 		c.flights[id-1] = flight{packets.PUBACK + qos - 1, d.ID, from.Consumer, d.Tag}
@@ -185,18 +196,17 @@ func hasFields(m *message.Message) bool {
 		slices.ContainsFunc(m.Properties, func(f message.Field) bool { return f.Name != message.Retain && f.Name != message.UserID })
 }
 
-// abandonReserved gives up the identifiers whose messages did not come again. A client may hold one of QoS 2, and
-// would take the next message under it for a repeat, so those are released.
-func (c *client) abandonReserved(dst []byte) []byte {
-	for _, id := range c.reserved {
-		if f := &c.flights[id-1]; f.awaits == packets.PUBACK {
-			*f = flight{}
+// abandonReserved gives up the identifiers of messages before this one, which did not come again. A client may hold
+// one of QoS 2, and would take the next message under it for a repeat, so those are released.
+func (c *client) abandonReserved(dst []byte, before uint64) []byte {
+	for ; len(c.reserved) > 0 && c.flights[c.reserved[0]-1].message < before; c.reserved = c.reserved[1:] {
+		if id := c.reserved[0]; c.flights[id-1].awaits == packets.PUBACK {
+			c.flights[id-1] = flight{}
 		} else {
-			*f, dst, c.unsaved = flight{awaits: packets.PUBCOMP}, appendAck(dst, packets.PUBREL, id), true
+			dst = c.appendRelease(dst, id)
 			c.active++
 		}
 	}
-	c.reserved = nil
 	return dst
 }
 
@@ -213,18 +223,17 @@ func (c *client) saveFlights() (saved []savedFlight) {
 	return saved
 }
 
+// restoreFlights goes by the order of the messages (MQTT-4.6.0-4), which is not that of their identifiers.
 func (c *client) restoreFlights(saved []savedFlight) {
+	slices.SortStableFunc(saved, func(a, b savedFlight) int { return cmp.Compare(a[2], b[2]) })
 	for _, s := range saved {
 		id, f := uint16(s[0]), flight{awaits: byte(s[1]), message: s[2]}
 		c.flights = append(c.flights, make([]flight, max(0, int(id)-len(c.flights)))...)
 		if c.flights[id-1] = f; f.awaits == packets.PUBCOMP {
 			c.replies = appendAck(c.replies, packets.PUBREL, id)
 			c.active++
-			continue
+		} else {
+			c.reserved = append(c.reserved, id)
 		}
-		if c.reserved == nil {
-			c.reserved = map[uint64]uint16{}
-		}
-		c.reserved[f.message] = id
 	}
 }

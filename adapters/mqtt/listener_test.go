@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -115,6 +116,45 @@ func TestListenerResumesDeliveries(t *testing.T) {
 	same(t, s.connect(connect).connack.SessionPresent, false)
 }
 
+func TestListenerReleasesInOrderOnResuming(t *testing.T) {
+	for _, withdrawn := range []bool{false, true} {
+		s := serve(t, nil)
+		a := s.connect(lasting("c"))
+		a.subscribe(0, packets.SubOptions{Topic: "#", QoS: 2})
+		answer := func(id uint16) {
+			a.send(&packets.Pubrec{PacketID: id})
+			same(t, get[*packets.Pubrel](a).PacketID, id)
+		}
+		burst := func() (ids []uint16) {
+			s.offer("out/a", numbers(0, 8)...)
+			for _, text := range numbers(0, 8) {
+				ids = append(ids, a.receive(text).PacketID)
+			}
+			return ids
+		}
+		ids := burst()
+		for ; slices.IsSorted(ids); ids = burst() { // until the identifiers wrap around
+			for _, id := range ids {
+				answer(id)
+				a.send(&packets.Pubcomp{PacketID: id})
+			}
+			a.quiet()
+		}
+		for i := 0; !withdrawn && i < len(ids); i++ {
+			answer(ids[i])
+		}
+		a.leave(nil)
+		must(t, s.feeder.(bridge.Sink).Close(patient(t)))
+		send(t, s.local, outbound("in/a", "later"))
+
+		a = s.connect(lasting("c"))
+		for _, id := range ids {
+			same(t, get[*packets.Pubrel](a).PacketID, id)
+		}
+		a.receive("later")
+	}
+}
+
 func TestListenerSubscriptionOptions(t *testing.T) {
 	s := serve(t, nil)
 	send(t, s.local, retained("in/a", "old"))
@@ -189,7 +229,9 @@ func TestListenerWills(t *testing.T) {
 	expect(t, s.source, true, "at once", "delayed", "timed out")
 	same(t, get[*packets.Disconnect](a).ReasonCode, byte(packets.DisconnectKeepAliveTimeout))
 	silent.WillTopic = "nowhere"
+	a = s.connect(lasting("silent"))
 	same(t, s.connect(silent).connack.ReasonCode, byte(packets.ConnackTopicNameInvalid))
+	a.quiet() // a refused CONNECT takes nothing over
 }
 
 func TestListenerKeepsHeadersFrom311Subscribers(t *testing.T) {

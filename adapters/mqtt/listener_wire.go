@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"os"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -13,60 +12,13 @@ import (
 	"github.com/eclipse/paho.golang/packets"
 
 	"github.com/crossmq/crossmq/bridge/hub"
-	"github.com/crossmq/crossmq/internal/access"
 	mapping "github.com/crossmq/crossmq/mapping/mqtt"
 )
 
 const (
 	maxConnect = 32 << 10
 	maxAliases = 64
-	// maxReasonString keeps a packet with a reason string within roomForReasons.
-	maxReasonString = 400
-	roomForReasons  = 512
 )
-
-// objection is why the listener refuses a request or ends a connection, with the MQTT 5 reason code for that.
-type objection struct {
-	code byte
-	text string
-}
-
-func (o *objection) Error() string { return o.text }
-
-func object(code byte, format string, args ...any) error {
-	return &objection{code, fmt.Sprintf(format, args...)}
-}
-
-func malformed(format string, args ...any) error {
-	return object(packets.DisconnectMalformedPacket, format, args...)
-}
-
-func violation(format string, args ...any) error {
-	return object(packets.DisconnectProtocolError, format, args...)
-}
-
-// codeOf returns the reason code for an error, or 0 if there is nobody to tell.
-func codeOf(err error) byte {
-	if o, is := errors.AsType[*objection](err); is {
-		return o.code
-	}
-	for _, known := range []struct {
-		error
-		code byte
-	}{
-		{errTooLarge, packets.DisconnectPacketTooLarge}, {mapping.ErrLength, packets.DisconnectMalformedPacket},
-		{os.ErrDeadlineExceeded, packets.DisconnectKeepAliveTimeout}, {access.ErrDenied, packets.ConnackBadUsernameOrPassword},
-		{hub.ErrShutdown, packets.DisconnectServerShuttingDown}, {hub.ErrTakenOver, packets.DisconnectSessionTakenOver},
-		{hub.ErrTokenExpired, packets.DisconnectMaximumConnectTime}, {hub.ErrNotAuthorized, packets.DisconnectNotAuthorized},
-		{hub.ErrLimit, packets.DisconnectQuotaExceeded}, {hub.ErrInUse, packets.DisconnectImplementationSpecificError},
-		{hub.ErrAddress, packets.DisconnectTopicFilterInvalid}, {hub.ErrStalled, packets.DisconnectQuotaExceeded},
-	} {
-		if errors.Is(err, known.error) {
-			return known.code
-		}
-	}
-	return 0
-}
 
 // cursor reads the fields of a packet's body. After its first failure it returns zeros.
 type cursor struct {
@@ -307,64 +259,4 @@ func (t *terms) readDisconnect(p packet) error {
 		t.will = nil
 	}
 	return nil
-}
-
-// appendSized appends b after its length as a Variable Byte Integer.
-func appendSized(dst, b []byte) []byte {
-	return append(binary.AppendUvarint(dst, uint64(len(b))), b...)
-}
-
-// appendAnswer writes an MQTT 5 packet whose body is head and then, if the client takes one, a reason string.
-func (t *terms) appendAnswer(dst []byte, kind byte, why string, head ...byte) []byte {
-	var properties []byte
-	why = strings.ToValidUTF8(why[:min(len(why), maxReasonString)], "")
-	if why != "" && mapping.Legal(why) && t.maxPacket >= roomForReasons && (!t.terse || kind == packets.CONNACK || kind == packets.DISCONNECT) {
-		properties = mapping.AppendString([]byte{mapping.ReasonString}, why)
-	}
-	return appendSized(append(dst, kind<<4), appendSized(head, properties))
-}
-
-// refusingConnack returns nothing for a packet that MQTT 3.1.1 answers by closing the connection.
-func (t *terms) refusingConnack(err error) []byte {
-	code := codeOf(err)
-	switch code {
-	case 0, packets.DisconnectServerShuttingDown, packets.DisconnectSessionTakenOver, packets.DisconnectMaximumConnectTime:
-		code = packets.ConnackServerUnavailable
-	}
-	if t.v5 {
-		return t.appendAnswer(nil, packets.CONNACK, err.Error(), 0, code)
-	}
-	const badVersion, badID, unavailable, badLogin, notAuthorized = 1, 2, 3, 4, 5
-	old := byte(unavailable)
-	switch code {
-	case packets.ConnackMalformedPacket, packets.ConnackProtocolError:
-		return nil
-	case packets.ConnackUnsupportedProtocolVersion:
-		old = badVersion
-	case packets.ConnackInvalidClientID:
-		old = badID
-	case packets.ConnackBadUsernameOrPassword:
-		old = badLogin
-	case packets.ConnackNotAuthorized, packets.ConnackTopicNameInvalid:
-		old = notAuthorized
-	}
-	return []byte{packets.CONNACK << 4, 2, 0, old}
-}
-
-// connack accepts the client. assigned is the client id, if the listener chose it.
-func (l *listener) connack(v5, resumed bool, assigned string) []byte {
-	body := []byte{0, packets.ConnackSuccess}
-	if resumed {
-		body[0] = 1
-	}
-	if v5 {
-		properties := binary.BigEndian.AppendUint16([]byte{mapping.ReceiveMaximum}, uint16(l.MaxInFlight))
-		properties = binary.BigEndian.AppendUint16(append(properties, mapping.AliasMaximum), maxAliases)
-		properties = binary.BigEndian.AppendUint32(append(properties, mapping.MaxPacketSize), uint32(l.maxPacket))
-		if assigned != "" {
-			properties = mapping.AppendString(append(properties, packets.PropAssignedClientID), assigned)
-		}
-		body = appendSized(body, properties)
-	}
-	return appendSized([]byte{packets.CONNACK << 4}, body)
 }

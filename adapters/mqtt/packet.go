@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"math/bits"
+	"strings"
 
 	"github.com/eclipse/paho.golang/packets"
 
@@ -93,6 +94,19 @@ func appendAck(dst []byte, kind byte, id uint16) []byte {
 		first |= 2
 	}
 	return binary.BigEndian.AppendUint16(append(dst, first, 2), id)
+}
+
+// reason is an MQTT 5 reason code. A refusal means the same in every kind of packet.
+type reason byte
+
+func (r reason) Error() string {
+	code := byte(r)
+	for _, text := range []string{(&packets.Disconnect{ReasonCode: code}).Reason(), (&packets.Connack{ReasonCode: code}).Reason()} {
+		if name, _, found := strings.Cut(text, " - "); found {
+			return fmt.Sprintf("%s (0x%02x)", strings.ToLower(name), code)
+		}
+	}
+	return fmt.Sprintf("reason 0x%02x", code)
 }
 
 var errTooLarge = errors.New("the packet is too large")

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"log/slog"
 	"math"
 	"net"
 	"os"
@@ -33,7 +34,7 @@ func TestSourceAsksForALastingSession(t *testing.T) {
 	openSource(t, e, subscription("a"))
 	c := <-connects
 	if c.CleanStart || *c.Properties.SessionExpiryInterval != math.MaxUint32 || *c.Properties.ReceiveMaximum != 100 ||
-		c.ClientID != "in" || c.Username != "app" || string(c.Password) != "secret" || c.KeepAlive != 30 {
+		c.ClientID != "in" || c.Username != "app" || string(c.Password) != "secret" || c.KeepAlive != 5 {
 		t.Errorf("%v", c)
 	}
 }
@@ -161,6 +162,24 @@ func TestSilentBrokerEndsEveryWait(t *testing.T) {
 		_, err := openSource(t, endpoint(t, host, mqtt.Defaults()), subscription("a")).Receive(patient(t))
 		fails(t, err, "silent")
 	})
+	brisk := mqtt.Defaults()
+	brisk.KeepAlive = time.Second
+	t.Run("a longer Server Keep Alive", func(t *testing.T) {
+		t.Parallel()
+		host := script(t, packets.Properties{ServerKeepAlive: new(uint16(600))}, func(p peer) { p.grant(1); p.ignore() })
+		_, err := openSource(t, endpoint(t, host, brisk), subscription("a")).Receive(patient(t))
+		fails(t, err, "silent for 1.5s")
+	})
+	t.Run("WebSocket upgrade", func(t *testing.T) {
+		t.Parallel()
+		e, err := mqtt.New(netx.Peer{Scheme: "ws", Hosts: []string{listen(t, func(net.Conn) { <-t.Context().Done() })}}, brisk)
+		must(t, err)
+		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+		defer cancel()
+		_, err = e.OpenSink(ctx, bridge.Publication{})
+		fails(t, err, "deadline")
+		must(t, ctx.Err())
+	})
 	t.Run("blocked write", func(t *testing.T) {
 		t.Parallel()
 		host := script(t, granted, func(peer) { <-t.Context().Done() })
@@ -170,6 +189,49 @@ func TestSilentBrokerEndsEveryWait(t *testing.T) {
 			t.Errorf("outcomes %s", got)
 		}
 	})
+}
+
+func TestLongMessageGetsThroughASlowLink(t *testing.T) {
+	t.Parallel()
+	asked := make(chan uint16, 3)
+	host := script(t, packets.Properties{}, func(p peer) {
+		asked <- p.connect.KeepAlive
+		if m := next[*packets.Publish](p); m != nil && p.connect.KeepAlive > 1 { // else its end arrives too late
+			p.ack(m, packets.PubackSuccess)
+		}
+		p.ignore()
+	})
+	o := mqtt.Defaults()
+	o.KeepAlive = time.Second
+	e, batch := endpoint(t, host, o), outbound("a", strings.Repeat("x", 1<<20))
+	fails(t, openSink(t, e).Send(patient(t), batch), "silent")
+	send(t, openSink(t, e), batch)
+	openSink(t, e)
+	same(t, []uint16{<-asked, <-asked, <-asked}, []uint16{1, 2, 1})
+}
+
+func TestSessionThatTheBrokerDoesNotKeepIsReported(t *testing.T) {
+	var connections atomic.Int32
+	host := listen(t, func(conn net.Conn) {
+		p := peer{Conn: conn}
+		if next[*packets.Connect](p); connections.Add(1) != 2 { // the second meets a broker that is starting
+			p.send(&packets.Connack{Properties: &packets.Properties{SessionExpiryInterval: new(uint32(60))}})
+			p.grant(1)
+			p.ignore()
+		}
+	})
+	var log strings.Builder
+	e, s := endpoint(t, host, mqtt.Defaults()), subscription("a")
+	s.Log = slog.New(slog.NewTextHandler(&log, nil))
+	openSource(t, e, s)
+	_, err := e.OpenSource(patient(t), s)
+	fails(t, err, "closed")
+	openSource(t, e, s)
+	for _, want := range []string{"session_expiry=1m0s", "no longer has the session"} {
+		if strings.Count(log.String(), want) != 1 {
+			t.Errorf("want %q once in:\n%s", want, &log)
+		}
+	}
 }
 
 func TestContextEndsEveryWait(t *testing.T) {

@@ -1,13 +1,9 @@
 package mqtt
 
 import (
-	"encoding/binary"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/eclipse/paho.golang/packets"
 
 	"github.com/crossmq/crossmq/bridge"
 )
@@ -22,6 +18,10 @@ type filters struct {
 	retired bool
 	// former may be in a resumed session, from when the replica had another role. It is "" if there is none.
 	former string
+	// presumed says that former is ended without a sign that the session has it.
+	presumed bool
+	// identified says that wanted has a subscription identifier, which is that sign for a later role.
+	identified bool
 }
 
 // filtersFor has replicas share a subscription that is named after the source, unless the address names one.
@@ -31,35 +31,66 @@ func (e *endpoint) filtersFor(sub bridge.Subscription) filters {
 	if sub.Instance == "" || sub.Role == bridge.Elected {
 		return f
 	}
+	sharing, listed := sub.Role == bridge.Sharing, slices.Contains(e.options.Retired, sub.Instance)
+	f.retired, f.presumed = sharing && listed, sharing || listed
 	if !shared(sub.Address) && !strings.HasPrefix(sub.Address, "$queue/") { // EMQX's older spelling
-		if f.former = "$share/" + sub.ID + "/" + sub.Address; sub.Role == bridge.Sharing {
-			f.wanted, f.former = f.former, f.wanted
+		if f.former = "$share/" + sub.ID + "/" + sub.Address; sharing {
+			f.wanted, f.former, f.identified = f.former, f.wanted, true
 		}
 	}
-	f.retired = sub.Role == bridge.Sharing && slices.Contains(e.options.Retired, sub.Instance)
 	return f
+}
+
+// notePath records which subscription a message came by.
+func (s *source) notePath(identified bool) {
+	path := &s.viaPlain
+	if identified {
+		path = &s.viaShare
+	}
+	if !path.Load() {
+		path.Store(true)
+	}
 }
 
 // dropFormer ends the former subscription at the first lull. Artemis discards a subscription's backlog with it, as
 // MQTT allows, and until then messages are repeated at worst.
+//
+// EMQX before 5.4 takes a filter and its shared form for one subscription. So a replica that has never shared sends
+// nothing here, and the others subscribe again.
 func (s *source) dropFormer() {
-	for {
+	for !s.presumed && !s.viaShare.Load() {
+		if !s.pause() {
+			return
+		}
+	}
+	for warned := false; ; {
 		before, idleBefore := s.activity()
 		awaited, err := s.conn.ping()
-		if err != nil {
+		if err != nil || !s.pause() {
 			return // the reader meets the same failure
-		}
-		select {
-		case <-time.After(lull):
-		case <-s.conn.ended:
-			return
 		}
 		if after, idle := s.activity(); idleBefore && idle && after == before && s.conn.pongs.Load() >= awaited {
 			break
 		}
+		if !warned && s.viaShare.Load() && s.viaPlain.Load() {
+			warned = true
+			s.Log.Warn("the session has a subscription from before, so messages repeat until the topic is quiet for a second", "filter", s.former)
+		}
 	}
-	if request, err := s.endpoint.unsubscribePacket(dropFormerID, s.former); err == nil {
-		_ = s.conn.write(request)
+	request := s.unsubscribePacket(dropFormerID, s.former)
+	if !s.retired {
+		request = append(request, s.subscribePacket(resubscribeID)...)
+	}
+	_ = s.conn.write(request) // the reader meets the same failure
+}
+
+// pause waits for as long as a lull, and reports whether the connection has lasted.
+func (s *source) pause() bool {
+	select {
+	case <-time.After(lull):
+		return true
+	case <-s.conn.ended:
+		return false
 	}
 }
 
@@ -71,26 +102,4 @@ func (s *source) activity() (arrivals uint64, idle bool) {
 	s.settling.Lock()
 	defer s.settling.Unlock()
 	return arrivals, idle && len(s.owed) == 0
-}
-
-// unsubscribed takes in an UNSUBACK. On MQTT 5 its last byte is the answer.
-func (s *source) unsubscribed(p packet) error {
-	if len(p.body) < 2 {
-		return p.unexpected()
-	}
-	answer := byte(packets.UnsubackNoSubscriptionFound)
-	if s.endpoint.v5 {
-		answer = p.body[len(p.body)-1]
-	}
-	switch retiring := binary.BigEndian.Uint16(p.body) == retireID; {
-	case retiring && answer >= firstFailure:
-		return fmt.Errorf("the broker refused to end the subscription to %q: %w", s.wanted, reason(answer))
-	case retiring:
-		s.ready.raise()
-	case answer >= firstFailure:
-		s.Log.Warn("the broker refused to end a subscription that the session may have from before", "filter", s.former, "error", reason(answer))
-	case answer == packets.UnsubackSuccess:
-		s.Log.Info("ended the subscription that the session had from before", "filter", s.former)
-	}
-	return nil
 }

@@ -1,6 +1,7 @@
 package mqtt_test
 
 import (
+	"net"
 	"slices"
 	"strings"
 	"testing"
@@ -22,8 +23,9 @@ func replica(instance string, role bridge.Role) bridge.Subscription {
 func TestSessionKeepsItsBacklogThroughEachChangeOfRole(t *testing.T) {
 	t.Parallel()
 	eachVersion(t, func(t *testing.T, broker *mqtttest.Broker, o mqtt.Options) {
+		e := endpoint(t, broker.Addr(), o) // a reload that changes only the route keeps its endpoint
 		open := func(instance string, role bridge.Role) bridge.Source {
-			return openSource(t, endpoint(t, broker.Addr(), o), replica(instance, role))
+			return openSource(t, e, replica(instance, role))
 		}
 		comesToHave := func(session, filter string) {
 			for ctx := patient(t); !slices.Equal(broker.Filters(session), []string{filter}); time.Sleep(10 * time.Millisecond) {
@@ -49,17 +51,57 @@ func TestSessionKeepsItsBacklogThroughEachChangeOfRole(t *testing.T) {
 		must(t, a.Close(patient(t)))
 		send(t, sink, outbound("t", "4", "5"))
 		o.Retired = []string{"a"}
+		e = endpoint(t, broker.Addr(), o)
 		a = open("a", bridge.Sharing)
 		send(t, sink, outbound("t", "6", "7"))
 		expect(t, a, true, "4")
 		expect(t, b, true, "5", "6", "7")
 
 		must(t, b.Close(patient(t)))
+		send(t, sink, outbound("t", "shared"))
+		if o.Version == mqtt.Version311 { // whose messages do not say which subscription they came by
+			o.Retired = []string{"b"}
+			e = endpoint(t, broker.Addr(), o)
+		}
 		b = open("b", bridge.Copying)
+		expect(t, b, true, "shared")
 		comesToHave("in-b", "t")
 		send(t, sink, outbound("t", "8", "9"))
 		expect(t, b, true, "8", "9")
 	})
+}
+
+// The broker takes t and $share/in/t for one subscription, as EMQX did before 5.4.
+func TestResumingNeverLeavesTheSessionWithoutASubscription(t *testing.T) {
+	t.Parallel()
+	for role, want := range map[bridge.Role]string{
+		bridge.Alone: "+t", bridge.Copying: "+t", bridge.Sharing: "+$share/in/t -t +$share/in/t",
+	} {
+		t.Run(want, func(t *testing.T) {
+			t.Parallel()
+			requests := make(chan []string, 1)
+			host := listen(t, func(conn net.Conn) {
+				p, seen := peer{Conn: conn}, []string(nil)
+				for packet, err := packets.ReadPacket(p); err == nil; packet, err = packets.ReadPacket(p) {
+					switch request := packet.Content.(type) {
+					case *packets.Connect:
+						p.send(&packets.Connack{SessionPresent: true, Properties: &packets.Properties{}})
+						_ = p.SetReadDeadline(time.Now().Add(4 * time.Second))
+					case *packets.Pingreq:
+						p.send(&packets.Pingresp{})
+					case *packets.Subscribe:
+						seen = append(seen, "+"+request.Subscriptions[0].Topic)
+						p.send(&packets.Suback{PacketID: request.PacketID, Reasons: []byte{1}, Properties: &packets.Properties{}})
+					case *packets.Unsubscribe:
+						seen = append(seen, "-"+request.Topics[0])
+					}
+				}
+				requests <- seen
+			})
+			openSource(t, endpoint(t, host, mqtt.Defaults()), replica("a", role))
+			same(t, strings.Join(<-requests, " "), want)
+		})
+	}
 }
 
 func TestLeadersPassOneSessionOn(t *testing.T) {

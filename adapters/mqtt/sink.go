@@ -20,6 +20,17 @@ import (
 
 var errBehind = errors.New("not sent, since an earlier message failed")
 
+// slowKeepAlive is the most that a sink raises its keep-alive to.
+const slowKeepAlive = 40 * time.Second
+
+// lesson is what a sink's connection does differently, after the way in which the last one failed.
+type lesson struct {
+	// suspects is how many messages still go one at a time, to find the one that the broker hung up over.
+	suspects int
+	// keepAlive is raised for a link that is too slow to bring the first answer in time.
+	keepAlive time.Duration
+}
+
 // sink publishes on a clean session. The connection's reader only collects answers; Send does the rest.
 type sink struct {
 	endpoint  *endpoint
@@ -30,8 +41,9 @@ type sink struct {
 	maxPacket int
 	encoder   mapping.Encoder
 	topic     string // the last one that passed the check
-	// suspects is how many messages still go one at a time, to find the one that the broker hung up over.
-	suspects int
+	lesson
+	firstLong time.Time // when a long write first began
+	proven    bool      // the broker has answered a message
 
 	// The batch being sent. A message's packet identifier is its index plus one.
 	batch    []bridge.Outbound
@@ -49,7 +61,11 @@ type sink struct {
 
 func (e *endpoint) OpenSink(ctx context.Context, p bridge.Publication) (bridge.Sink, error) {
 	id := e.sinkID(p)
-	c, granted, err := e.connect(ctx, hello{clientID: id, receiveMax: 1})
+	learned := lesson{keepAlive: e.options.KeepAlive}
+	if last, found := e.lessons.Load(id); found {
+		learned = last.(lesson)
+	}
+	c, granted, err := e.connect(ctx, hello{clientID: id, receiveMax: 1, keepAlive: learned.keepAlive})
 	if err != nil {
 		return nil, err
 	}
@@ -65,7 +81,7 @@ func (e *endpoint) OpenSink(ctx context.Context, p bridge.Publication) (bridge.S
 		cmp.Or(p.Log, slog.Default()).Warn("the broker does not keep retained messages, so the flag travels as a user property")
 	}
 	s := &sink{
-		endpoint: e, conn: c, clientID: id, answered: newSignal(),
+		endpoint: e, conn: c, clientID: id, answered: newSignal(), lesson: learned,
 		qos: min(byte(e.options.QoS), granted.maxQoS), window: min(e.options.inFlight(), granted.receiveMax), maxPacket: granted.maxPacket,
 		encoder: e.Encoder(),
 	}
@@ -73,9 +89,7 @@ func (e *endpoint) OpenSink(ctx context.Context, p bridge.Publication) (bridge.S
 	if s.qos == 0 {
 		s.window = math.MaxUint16
 	}
-	if n, found := e.suspects.LoadAndDelete(id); found {
-		s.suspects = n.(int)
-	}
+	e.lessons.Delete(id)
 	c.start(s.collect)
 	return s, nil
 }
@@ -169,6 +183,9 @@ func (s *sink) fill() error {
 func (s *sink) flush(tail []byte) error {
 	head := s.out
 	s.out = s.out[:0]
+	if len(tail) > 0 && s.firstLong.IsZero() {
+		s.firstLong = time.Now()
+	}
 	return s.conn.write(head, tail)
 }
 
@@ -242,21 +259,24 @@ func (s *sink) readAnswers() error {
 func (s *sink) finish(i int, outcome bridge.Outcome) {
 	s.batch[i].Outcome, s.awaited[i] = outcome, 0
 	s.inFlight--
+	s.proven = true
 	s.refused = s.refused || outcome.Status == bridge.Retry
 }
 
 // blame rejects the message that the broker hung up over. If several were in flight, it has the next connection
-// send them one at a time.
+// send them one at a time. If a long write had no answer in time, it gives the next connection longer.
 func (s *sink) blame(err error) {
 	code, given := errors.AsType[reason](err)
 	outcome := refusal(code)
 	first := slices.IndexFunc(s.awaited, func(kind byte) bool { return kind != 0 })
 	switch {
+	case !s.proven && !s.firstLong.IsZero() && time.Since(s.firstLong) >= s.keepAlive && outcome.Status != bridge.Rejected:
+		s.endpoint.lessons.Store(s.clientID, lesson{keepAlive: max(s.keepAlive, min(2*s.keepAlive, slowKeepAlive))})
 	case !given || outcome.Status != bridge.Rejected || first < 0:
 	case s.inFlight == 1:
 		s.finish(first, outcome)
 	default:
-		s.endpoint.suspects.Store(s.clientID, len(s.awaited))
+		s.endpoint.lessons.Store(s.clientID, lesson{len(s.awaited), s.keepAlive})
 	}
 }
 

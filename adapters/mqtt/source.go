@@ -3,12 +3,11 @@ package mqtt
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
-	"errors"
 	"log/slog"
 	"math"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/eclipse/paho.golang/packets"
@@ -29,8 +28,11 @@ type source struct {
 	bridge.Subscription
 	filters
 	clientID string
+	keep     bool   // the session outlasts the connection
 	ready    signal // the subscription is in place, or evidently was already
 	arrived  signal
+	// Whether a message has come with the identifier of our shared subscription, and one without.
+	viaShare, viaPlain atomic.Bool
 
 	// Only Receive uses these.
 	decoder mapping.Decoder
@@ -75,69 +77,21 @@ func (e *endpoint) OpenSource(ctx context.Context, sub bridge.Subscription) (bri
 	sub.Window, sub.WindowBytes, sub.Log = max(sub.Window, 1), max(sub.WindowBytes, 1), cmp.Or(sub.Log, slog.Default())
 	s := &source{endpoint: e, Subscription: sub, filters: e.filtersFor(sub), clientID: e.sourceID(sub), ready: newSignal(), arrived: newSignal()}
 	s.room.L, s.decoder.PayloadOnly = &s.mu, !e.v5
-	keep := !sub.Temporary && !e.options.CleanSession
-	c, granted, err := e.connect(ctx, hello{s.clientID, keep, uint16(min(sub.Window, math.MaxUint16))})
+	s.keep = !sub.Temporary && !e.options.CleanSession
+	c, granted, err := e.connect(ctx, hello{s.clientID, s.keep, uint16(min(sub.Window, math.MaxUint16)), e.options.KeepAlive})
 	if err != nil {
 		return nil, err
 	}
-	if !granted.shares && shared(s.wanted) {
-		err = errors.New("the broker has no shared subscriptions: read a plain filter, on a route with replicas: one")
-		c.release(err)
-		return nil, err
-	}
-	s.conn = c
+	s.conn, s.identified = c, s.identified && granted.identifies
 	if granted.resumed && e.options.ClientID != "" {
 		s.only, _, _ = mapping.ParseFilter(sub.Address)
 	}
-	_, known := e.subscribed.Load(s.clientID)
-	if known && !granted.resumed {
-		e.subscribed.Delete(s.clientID)
-		sub.Log.Warn("the broker no longer has the session, so the messages that it held are lost", "client_id", s.clientID)
-	}
-	c.start(s.handle)
-	if !known || !granted.resumed || e.v5 { // else subscribing again would bring every retained message again
-		if err := s.subscribe(ctx); err != nil {
-			s.stopQueueing()
-			c.release(err)
-			return nil, err
-		}
-	}
-	if granted.resumed && s.former != "" {
-		c.workers.Go(s.dropFormer)
+	if err := s.begin(ctx, granted); err != nil {
+		s.stopQueueing()
+		c.release(err)
+		return nil, err
 	}
 	return s, nil
-}
-
-func (e *endpoint) sourceID(sub bridge.Subscription) string {
-	if sub.Temporary && e.options.ClientID == "" {
-		return "crossmq" + rand.Text()[:16] // 23 letters and digits, which every broker takes
-	}
-	if sub.Role == bridge.Elected {
-		sub.Instance = "" // there is one session, which the leader holds
-	}
-	return withInstance(cmp.Or(e.options.ClientID, sub.ID), sub.Instance)
-}
-
-func (s *source) subscribe(ctx context.Context) error {
-	request, err := s.endpoint.subscribePacket(s.wanted)
-	if s.retired {
-		s.Log.Info("this instance is retired: it delivers what its session holds, and is given no more", "client_id", s.clientID)
-		request, err = s.endpoint.unsubscribePacket(retireID, s.wanted)
-	}
-	if err != nil {
-		return err
-	}
-	if err := s.conn.write(request); err != nil {
-		return s.conn.explain(err)
-	}
-	select {
-	case <-s.ready:
-		return nil
-	case <-s.conn.ended:
-		return s.conn.cause()
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }
 
 // handle runs on the connection's reader.
@@ -177,19 +131,14 @@ func (s *source) enqueue(batch []packet) (completions []byte, err error) {
 			}
 			completions = appendAck(completions, packets.PUBCOMP, release.id)
 		case p.kind() == packets.SUBACK:
-			if err := s.endpoint.checkSuback(p, s.wanted); err != nil {
-				return nil, err
-			}
-			if !s.Temporary && !s.endpoint.options.CleanSession {
-				s.endpoint.subscribed.Store(s.clientID, true)
-			}
-			s.ready.raise()
+			err = s.subscribed(p)
 		case p.kind() == packets.UNSUBACK:
-			if err := s.unsubscribed(p); err != nil {
-				return nil, err
-			}
+			err = s.unsubscribed(p)
 		default:
-			return nil, p.unexpected()
+			err = p.unexpected()
+		}
+		if err != nil {
+			return nil, err
 		}
 	}
 	return completions, nil
@@ -242,6 +191,7 @@ func (s *source) decode(deliveries []delivery) []message.Message {
 		d := &deliveries[i]
 		if d.skipped = !s.admits(d); !d.skipped {
 			batch = append(batch, s.decoder.Decode(d.content, d.retained, d.at))
+			s.notePath(s.decoder.Hop.Identified)
 			m := &batch[len(batch)-1]
 			if m.Address = s.topic; !s.ours && m.Fault == nil {
 				m.Fault = errOldSubscription

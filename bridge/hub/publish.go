@@ -64,21 +64,21 @@ type destination struct {
 	temporary     bool
 }
 
-// Route looks an address up, for an admitted client.
+// Route looks an address up, for a client that has logged in.
 func (c *Conn) Route(address string) Route {
 	var to destination
-	c.resolve(&to, address)
+	c.resolve(&to, address, c.identity != nil)
 	return to.Route
 }
 
-func (c *Conn) resolve(to *destination, address string) {
+func (c *Conn) resolve(to *destination, address string, known bool) {
 	h := c.hub
 	at := h.place(address)
 	*to = destination{Route: Route{Status: Accepted, Window: MaxPending}, address: address, name: at.name, plan: h.plan.Load(), inlets: to.inlets[:0]}
 	if to.temporary = h.hasTemporary(at); to.temporary {
 		return
 	}
-	if !c.admitted || !c.identity.MayPublish(at.name) {
+	if !known || !c.identity.MayPublish(at.name) {
 		to.Route = Route{Status: NotAuthorized, Fault: message.Faultf(message.ReasonNotAuthorized, "not authorised to publish to %.200q", address)}
 		return
 	}
@@ -231,7 +231,7 @@ func (p *Publisher) divide(batch []message.Message) {
 		m := &batch[i]
 		moved := m.Address != p.to.address || p.to.Status != Accepted && i == 0 || p.to.Status == Unknown || p.to.temporary
 		if moved {
-			p.conn.resolve(&p.to, m.Address)
+			p.conn.resolve(&p.to, m.Address, p.conn.admitted)
 			resolved = true
 		}
 		answer := p.prepare(m, stamper)

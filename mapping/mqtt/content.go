@@ -21,14 +21,13 @@ const (
 	contentType     = 3
 	responseTopic   = 8
 	correlationData = 9
-	subscriptionID  = 11
+	SubscriptionID  = 11
 	topicAlias      = 35
 	userProperty    = 38
 )
 
 // The properties of a client's other packets.
 const (
-	SubscriptionID = subscriptionID
 	SessionExpiry  = 17
 	AuthMethod     = 21
 	AuthData       = 22
@@ -47,11 +46,11 @@ type PropertySet uint64
 // What each packet may hold.
 const (
 	inMessage PropertySet = 1<<payloadFormat | 1<<expiryInterval | 1<<contentType | 1<<responseTopic | 1<<correlationData | 1<<userProperty
-	inPublish             = inMessage | 1<<subscriptionID | 1<<topicAlias
+	inPublish             = inMessage | 1<<SubscriptionID | 1<<topicAlias
 
 	InWill                    = inMessage | 1<<WillDelay
 	InUnsubscribe PropertySet = 1 << userProperty
-	InSubscribe               = InUnsubscribe | 1<<subscriptionID
+	InSubscribe               = InUnsubscribe | 1<<SubscriptionID
 	InDisconnect              = InUnsubscribe | 1<<SessionExpiry | 1<<ReasonString
 	InConnect                 = InUnsubscribe | 1<<SessionExpiry | 1<<AuthMethod | 1<<AuthData | 1<<ProblemInfo | 1<<ResponseInfo |
 		1<<ReceiveMaximum | 1<<AliasMaximum | 1<<MaxPacketSize
@@ -126,7 +125,7 @@ type property struct {
 }
 
 func (p property) number() (n uint32) {
-	if p.id == subscriptionID {
+	if p.id == SubscriptionID {
 		value, _, _ := Length([]byte(p.value))
 		return uint32(value)
 	}
@@ -149,7 +148,7 @@ func readProperty(b []byte, allowed PropertySet) (p property, err error) {
 		width = 2
 	case expiryInterval, SessionExpiry, WillDelay, MaxPacketSize:
 		width = 4
-	case subscriptionID:
+	case SubscriptionID:
 		if _, width, _ = Length(b[start:]); width == 0 {
 			width = len(b)
 		}

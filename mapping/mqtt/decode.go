@@ -94,7 +94,7 @@ func (d *Decoder) decode(m *message.Message, content []byte, now int64) error {
 		}
 		at += p.size
 	}
-	d.Hop = Hop{n.alias, n.has(topicAlias), n.has(subscriptionID)}
+	d.Hop = Hop{n.alias, n.has(topicAlias), n.has(SubscriptionID)}
 	m.Properties = users[:0]
 	notes := n.restore(m, users, now)
 	shown := message.BytesBody
@@ -109,7 +109,7 @@ func (d *Decoder) decode(m *message.Message, content []byte, now int64) error {
 }
 
 func (n *natives) take(p property) error {
-	if n.has(p.id) && p.id != userProperty && p.id != subscriptionID {
+	if n.has(p.id) && p.id != userProperty && p.id != SubscriptionID {
 		return fmt.Errorf("property %d occurs twice", p.id)
 	}
 	n.seen |= 1 << p.id

@@ -51,7 +51,7 @@ func (e *Encoder) Encode(m *message.Message, now int64) (c Content, err error) {
 		return Content{}, message.AsFault(err, message.ReasonHeader)
 	}
 	for _, id := range e.SubscriptionIDs {
-		e.properties = binary.AppendUvarint(append(e.properties, subscriptionID), uint64(id))
+		e.properties = binary.AppendUvarint(append(e.properties, SubscriptionID), uint64(id))
 	}
 	e.prefixed = append(binary.AppendUvarint(e.prefixed[:0], uint64(len(e.properties))), e.properties...)
 	c.Properties = e.prefixed
@@ -67,7 +67,7 @@ func (e *Encoder) repeat(m *message.Message, now int64) (payload []byte, err err
 			return nil, err
 		}
 		switch p.id {
-		case subscriptionID, topicAlias:
+		case SubscriptionID, topicAlias:
 		case expiryInterval:
 			e.expiry(m, now)
 		default:

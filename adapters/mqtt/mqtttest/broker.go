@@ -168,7 +168,7 @@ func (b *Broker) connect(c *client, p *packets.Connect) {
 	}
 	s, resumed := b.sessions[p.ClientID]
 	if resumed = resumed && !p.CleanStart; !resumed {
-		s = &session{id: p.ClientID, subscriptions: map[string]packets.SubOptions{}}
+		s = &session{id: p.ClientID, subscriptions: map[string]subscription{}}
 		b.sessions[s.id] = s
 	}
 	expiry := p.Properties.SessionExpiryInterval
@@ -191,13 +191,13 @@ func (b *Broker) subscribe(s *session, p *packets.Subscribe) {
 		}
 		answer.Reasons = append(answer.Reasons, o.QoS)
 		_, known := s.subscriptions[o.Topic]
-		s.subscriptions[o.Topic] = o
+		s.subscriptions[o.Topic] = subscription{o, p.Properties.SubscriptionIdentifier}
 		if group != "" || o.RetainHandling == packets.RetainDoNotSend || known && o.RetainHandling == packets.RetainSendOnSubscribeIfNew {
 			continue
 		}
 		for _, topic := range slices.Sorted(maps.Keys(b.retained)) {
 			if filter.Overlaps(mapping.Filter(topic)) {
-				s.enqueue(b.retained[topic], o.QoS, true)
+				s.enqueue(b.retained[topic], s.subscriptions[o.Topic], true)
 			}
 		}
 	}
@@ -211,8 +211,8 @@ func (b *Broker) publish(p *packets.Publish) {
 			delete(b.retained, p.Topic)
 		}
 	}
-	give := func(s *session, o packets.SubOptions) {
-		s.enqueue(p, o.QoS, p.Retain && o.RetainAsPublished)
+	give := func(s *session, o subscription) {
+		s.enqueue(p, o, p.Retain && o.RetainAsPublished)
 		s.deliver()
 	}
 	shares := map[string][]string{}

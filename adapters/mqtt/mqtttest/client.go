@@ -64,7 +64,7 @@ func (c *client) read311() (packets.Packet, error) {
 		}
 		return &packets.Connect{ClientID: p.ClientIdentifier, CleanStart: p.CleanSession, Properties: properties}, nil
 	case *packets311.SubscribePacket:
-		subscribe := &packets.Subscribe{PacketID: p.MessageID}
+		subscribe := &packets.Subscribe{PacketID: p.MessageID, Properties: &packets.Properties{}}
 		for i, topic := range p.Topics {
 			subscribe.Subscriptions = append(subscribe.Subscriptions, packets.SubOptions{Topic: topic, QoS: p.Qoss[i]})
 		}

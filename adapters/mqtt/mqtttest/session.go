@@ -13,10 +13,15 @@ type session struct {
 	client        *client // nil while disconnected
 	kept          bool
 	window        int
-	subscriptions map[string]packets.SubOptions
+	subscriptions map[string]subscription
 	waiting       []*flight
 	inFlight      []*flight
 	lastID        uint16
+}
+
+type subscription struct {
+	packets.SubOptions
+	id *int // nil if it has no identifier
 }
 
 // flight is one subscriber's copy of a message.
@@ -25,9 +30,11 @@ type flight struct {
 	released bool // PUBREL is sent
 }
 
-func (s *session) enqueue(p *packets.Publish, qos byte, retain bool) {
+func (s *session) enqueue(p *packets.Publish, by subscription, retain bool) {
 	f := &flight{Publish: *p}
-	f.QoS, f.Retain, f.Duplicate = min(p.QoS, qos), retain, false
+	f.QoS, f.Retain, f.Duplicate = min(p.QoS, by.QoS), retain, false
+	f.Properties = new(*p.Properties)
+	f.Properties.SubscriptionIdentifier = by.id
 	if f.QoS > 0 || s.client != nil {
 		s.waiting = append(s.waiting, f)
 	}

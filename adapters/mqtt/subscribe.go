@@ -1,0 +1,138 @@
+package mqtt
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/eclipse/paho.golang/packets"
+	packets311 "github.com/eclipse/paho.mqtt.golang/packets"
+)
+
+// The packet identifiers of a source's requests, of which it sends one each at most.
+const subscribeID, retireID, dropFormerID, resubscribeID = 1, 2, 3, 4
+
+// begin starts the connection, and returns once the session has the subscription that the source wants.
+func (s *source) begin(ctx context.Context, granted welcome) error {
+	if !granted.shares && shared(s.wanted) {
+		return errors.New("the broker has no shared subscriptions: read a plain filter, on a route with replicas: one")
+	}
+	e := s.endpoint
+	last, had := e.subscribed.Load(s.clientID)
+	if had && !granted.resumed {
+		e.subscribed.Delete(s.clientID)
+		s.Log.Warn("the broker no longer has the session, so the messages that it held are lost", "client_id", s.clientID)
+	}
+	if s.keep && !had && granted.sessionSeconds < e.options.sessionSeconds() {
+		s.Log.Warn("the broker shortens the session: its messages are lost if the source is disconnected for longer",
+			"client_id", s.clientID, "session_expiry", time.Duration(granted.sessionSeconds)*time.Second)
+	}
+	s.conn.start(s.handle)
+	if e.v5 || !granted.resumed || last != s.wanted { // else subscribing again would bring every retained message again
+		if err := s.subscribe(ctx); err != nil {
+			return err
+		}
+	}
+	if granted.resumed && s.former != "" {
+		s.conn.workers.Go(s.dropFormer)
+	}
+	return nil
+}
+
+func (s *source) subscribe(ctx context.Context) error {
+	request := s.subscribePacket(subscribeID)
+	if s.retired {
+		s.Log.Info("this instance is retired: it delivers what its session holds, and is given no more", "client_id", s.clientID)
+		request = s.unsubscribePacket(retireID, s.wanted)
+	}
+	if err := s.conn.write(request); err != nil {
+		return s.conn.explain(err)
+	}
+	select {
+	case <-s.ready:
+		return nil
+	case <-s.conn.ended:
+		return s.conn.cause()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// subscribePacket and unsubscribePacket write to memory, which cannot fail.
+func (s *source) subscribePacket(id uint16) []byte {
+	var b bytes.Buffer
+	qos := byte(s.endpoint.options.QoS)
+	if !s.endpoint.v5 {
+		_ = (&packets311.SubscribePacket{
+			FixedHeader: packets311.FixedHeader{MessageType: packets311.Subscribe, Qos: 1},
+			MessageID:   id, Topics: []string{s.wanted}, Qoss: []byte{qos},
+		}).Write(&b)
+		return b.Bytes()
+	}
+	options := packets.SubOptions{Topic: s.wanted, QoS: qos, RetainAsPublished: true, RetainHandling: packets.RetainSendOnSubscribeIfNew}
+	if s.endpoint.options.SkipRetained {
+		options.RetainHandling = packets.RetainDoNotSend
+	}
+	properties := &packets.Properties{}
+	if s.identified {
+		properties.SubscriptionIdentifier = new(1)
+	}
+	_, _ = (&packets.Subscribe{PacketID: id, Properties: properties, Subscriptions: []packets.SubOptions{options}}).WriteTo(&b)
+	return b.Bytes()
+}
+
+func (s *source) unsubscribePacket(id uint16, filter string) []byte {
+	var b bytes.Buffer
+	if s.endpoint.v5 {
+		_, _ = (&packets.Unsubscribe{PacketID: id, Properties: &packets.Properties{}, Topics: []string{filter}}).WriteTo(&b)
+	} else {
+		_ = (&packets311.UnsubscribePacket{
+			FixedHeader: packets311.FixedHeader{MessageType: packets311.Unsubscribe, Qos: 1}, MessageID: id, Topics: []string{filter},
+		}).Write(&b)
+	}
+	return b.Bytes()
+}
+
+// subscribed takes in a SUBACK for one filter, whose answer is the last byte in both versions.
+func (s *source) subscribed(p packet) error {
+	if len(p.body) < 3 {
+		return p.unexpected()
+	}
+	granted := p.body[len(p.body)-1]
+	if granted >= firstFailure {
+		return fmt.Errorf("the broker refused the subscription to %q: %w", s.wanted, reason(granted))
+	}
+	if err := s.endpoint.checkQoS(granted); err != nil {
+		return err
+	}
+	if s.keep {
+		s.endpoint.subscribed.Store(s.clientID, s.wanted)
+	}
+	s.ready.raise()
+	return nil
+}
+
+// unsubscribed takes in an UNSUBACK. On MQTT 5 its last byte is the answer.
+func (s *source) unsubscribed(p packet) error {
+	if len(p.body) < 2 {
+		return p.unexpected()
+	}
+	answer := byte(packets.UnsubackNoSubscriptionFound)
+	if s.endpoint.v5 {
+		answer = p.body[len(p.body)-1]
+	}
+	switch retiring := binary.BigEndian.Uint16(p.body) == retireID; {
+	case retiring && answer >= firstFailure:
+		return fmt.Errorf("the broker refused to end the subscription to %q: %w", s.wanted, reason(answer))
+	case retiring:
+		s.ready.raise()
+	case answer >= firstFailure:
+		s.Log.Warn("the broker refused to end a subscription that the session may have from before", "filter", s.former, "error", reason(answer))
+	case answer == packets.UnsubackSuccess:
+		s.Log.Info("ended the subscription that the session had from before", "filter", s.former)
+	}
+	return nil
+}
