@@ -1,6 +1,7 @@
 package config
 
 import (
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
@@ -74,6 +75,24 @@ func TestARouteThatStoresIsNotReadyOnceTheQuotaIsUsed(t *testing.T) {
 	v.awaitAnswer("the disk takes no messages", "/readyz?route=main", "", "")
 	v.awaitAnswer("503", "/readyz?route=main", "", "")
 	v.awaitAnswer("200", "/readyz?route=side", "", "")
+}
+
+func TestADrainingServiceIsNotReady(t *testing.T) {
+	v := newLive(t)
+	v.write("c.yaml", edited(twoRoutes, "max_in_flight: 5", "delivery: at_most_once", "app:topic://out", "local:out")+"admin: 127.0.0.1:0\ndata_dir: data\ndrain_timeout: 30s\n")
+	whole := v.ctx
+	running, stop := context.WithCancel(whole)
+	defer stop()
+	v.ctx = running
+	v.run(false)
+	v.ctx = whole
+	v.must(v.Bridge.Pause("main", true))
+	v.send(v.dial("cmq", nil), "in", "it keeps the drain waiting")
+	v.awaitAnswer(`crossmq_in_flight_messages{route="main"} 1`, "/metrics", "", "")
+	stop()
+	v.awaitAnswer("503 not ready: the bridge is stopping", "/readyz", "", "")
+	v.awaitAnswer("200", "/healthz", "", "")
+	v.must(v.Bridge.Pause("main", false))
 }
 
 func TestARunningServiceExportsSpans(t *testing.T) {
