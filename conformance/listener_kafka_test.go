@@ -136,7 +136,7 @@ func TestKafkaListenerThroughCutConnections(t *testing.T) {
 	go func() {
 		for client, err := relay.Accept(); err == nil; client, err = relay.Accept() {
 			connections.Add(1)
-			go relayAndCut(t.Context(), client, address)
+			go relayAndCut(t.Context(), client, address, func() {})
 		}
 	}()
 	kafkaExpect(t, strings.Fields(lab.RunJava(t, fmt.Sprintf("send\t%s\t%d\tbootstrap.servers=%s\n", queue, n, address), "KafkaApp")), []string{"ok"})
@@ -145,8 +145,56 @@ func TestKafkaListenerThroughCutConnections(t *testing.T) {
 	}
 }
 
+// A second bridge stands for the first after a restart: it knows no producer. Open batches may come twice, and none early.
+func TestKafkaListenerKeepsOrderAcrossARestart(t *testing.T) {
+	const n = 3000
+	for name, produce := range map[string]func(t *testing.T, address, queue string){
+		"Java": func(t *testing.T, address, queue string) {
+			kafkaExpect(t, strings.Fields(lab.RunJava(t, fmt.Sprintf("send\t%s\t%d\tbootstrap.servers=%s\n", queue, n, address), "KafkaApp")), []string{"ok"})
+		},
+		"kcat": func(t *testing.T, address, queue string) {
+			if said, err := kcat(t, address, queue, n, "-P", "-E", "-X", "enable.idempotence=true", "-X", "batch.num.messages=50"); err != nil {
+				t.Fatalf("%v, saying %.2000s", err, said)
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			relay, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+			mustSucceed(t, err)
+			t.Cleanup(func() { _ = relay.Close() })
+			advertise, queue := "advertise: "+relay.Addr().String(), "app."+lab.Name("restart")
+			before, after := kafkaListener(t, "kafka", advertise), kafkaListener(t, "kafka", advertise)
+			var restarted atomic.Bool
+			go func() {
+				for client, err := relay.Accept(); err == nil; client, err = relay.Accept() {
+					if restarted.Load() {
+						go relayAndCut(t.Context(), client, after, func() {})
+					} else {
+						go relayAndCut(t.Context(), client, before, func() { restarted.Store(true) })
+					}
+				}
+			}()
+			produce(t, relay.Addr().String(), queue)
+			reader := suiteBroker{listener: lab.Get(t).Artemis}.get(t, queue)
+			for next := 0; next < n; {
+				var m struct{ Bytes string }
+				mustSucceed(t, json.Unmarshal([]byte(reader.next()), &m))
+				got, err := strconv.Atoi(fromHex(t, m.Bytes))
+				if err != nil || got > next {
+					t.Fatalf("message %d came before %d: %v", got, next, err)
+				}
+				next = max(next, got+1)
+			}
+			if !restarted.Load() {
+				t.Error("the connection was never cut")
+			}
+		})
+	}
+}
+
 // relayAndCut hangs up on both sides once the client has sent 200 kB.
-func relayAndCut(ctx context.Context, client net.Conn, address string) {
+func relayAndCut(ctx context.Context, client net.Conn, address string, cutting func()) {
 	defer func() { _ = client.Close() }()
 	server, err := new(net.Dialer).DialContext(ctx, "tcp", address)
 	if err != nil {
@@ -154,7 +202,9 @@ func relayAndCut(ctx context.Context, client net.Conn, address string) {
 	}
 	defer func() { _ = server.Close() }()
 	go func() { _, _ = io.Copy(client, server) }()
-	_, _ = io.CopyN(server, client, 200_000)
+	if _, err := io.CopyN(server, client, 200_000); err == nil {
+		cutting()
+	}
 }
 
 func TestKafkaListenerWithKcat(t *testing.T) {

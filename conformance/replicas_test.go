@@ -203,6 +203,7 @@ func TestReplicasShareQueuesAndSubscriptions(t *testing.T) {
 	onEach(t, replicaSources(t), func(t *testing.T, b suiteBroker) {
 		in := b.address(t)
 		config, reader := replicaRoute(t, b, in)
+		config += "    replicas: share\n"
 		victim := replicaUp(t, config, "a", "source connected")
 		replicaUp(t, config, "b", "source connected")
 		replicaUp(t, config, "c", "source connected")
@@ -237,7 +238,8 @@ func TestReplicasChangeTheirMQTTSessions(t *testing.T) {
 			}
 			return by
 		}
-		replicaUp(t, config+"    replicas: each\n", "a", "source connected").Stop()
+		replicaUp(t, config, "a", "source connected").Stop()
+		config += "    replicas: share\n"
 		b.put(t, in, numbered(1, 500)...)
 		a := replicaUp(t, config, "a", "ended the subscription")
 		expect(1, 500)
@@ -257,6 +259,27 @@ func TestReplicasChangeTheirMQTTSessions(t *testing.T) {
 	})
 }
 
+// With no setting but the instance, each replica has a session of its own that is sent everything.
+func TestReplicasEachGetAllOfAnMQTTTopic(t *testing.T) {
+	t.Parallel()
+	for _, version := range []string{"5", "3.1.1"} {
+		b, in := suiteBroker{listener: lab.Get(t).MQTT, settings: "version=" + version}, lab.Name("in")
+		out := lab.Name("out")
+		config := oneRoute(b, in, b, out+"/${POD_NAME}")
+		var readers []*getter
+		for _, instance := range []string{"a", "b"} {
+			readers = append(readers, b.get(t, out+"/"+instance))
+			replicaUp(t, config, instance, "source connected")
+		}
+		b.put(t, in, `{"bytes":"01"}`, `{"bytes":"02"}`)
+		for _, reader := range readers {
+			if got := reader.next() + reader.next(); !strings.Contains(got, `"bytes":"01"`) || !strings.Contains(got, `"bytes":"02"`) {
+				t.Errorf("MQTT %s: got %s", version, got)
+			}
+		}
+	}
+}
+
 func TestReplicasWithOneInstanceSaySo(t *testing.T) {
 	t.Parallel()
 	for _, version := range []string{"5", "3.1.1"} {
@@ -270,12 +293,14 @@ func TestReplicasWithOneInstanceSaySo(t *testing.T) {
 	}
 }
 
-// order: strict is enough to have a route run once.
+// order: strict is enough to have a queue read by one replica.
 func TestReplicasStandBy(t *testing.T) {
 	onEach(t, replicaSources(t), func(t *testing.T, b suiteBroker) {
 		in := b.address(t)
 		config, reader := replicaRoute(t, b, in)
-		config += "    order: strict\n"
+		if config += "    order: strict\n"; strings.HasPrefix(b.listener, "mqtt") {
+			config += "    replicas: one\n"
+		}
 		first := replicaUp(t, config, "c", "source connected")
 		second := replicaUp(t, config, "a", replicaStands)
 		third := replicaUp(t, config, "b", replicaStands)
@@ -380,7 +405,7 @@ func TestReplicasKnowOneAnothersEchoes(t *testing.T) {
 	t.Parallel()
 	l, left, right := lab.Get(t), lab.Name("left"), lab.Name("right")
 	b := suiteBroker{listener: l.MQTT}
-	config := oneRoute(b, left, b, right) + fmt.Sprintf("  back: {from: \"target:%s\", to: \"source:%s\"}\n", right, left)
+	config := oneRoute(b, left, b, right) + fmt.Sprintf("    replicas: share\n  back: {from: \"target:%s\", to: \"source:%s\", replicas: share}\n", right, left)
 	for _, instance := range []string{"a", "b", "c"} {
 		startReplica(t, config, instance).WaitConnected(2)
 	}
