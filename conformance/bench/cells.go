@@ -99,7 +99,7 @@ func (c cell) forPeers() cell {
 // messages returns the size of a round, given that of a plain one.
 func (c cell) messages(n int) int {
 	if c.paced {
-		return min(n, pacedRate)
+		return min(n, pacedRate+pacedRate/9) // a second, and the tenth that is not timed
 	}
 	const bytesFor = 4 << 10 // each message of a plain round
 	if c.only(kafka) || c.only(native) {

@@ -14,6 +14,7 @@ import (
 	"github.com/Azure/go-amqp"
 	"github.com/eclipse/paho.golang/packets"
 	"github.com/eclipse/paho.golang/paho"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sync/errgroup"
 
@@ -104,7 +105,7 @@ func (c kafkaClient) load(ctx context.Context, topic string, first, last int) er
 
 // loadWith is load with more headers.
 func (c kafkaClient) loadWith(ctx context.Context, topic string, first, last int, more func(n int) []kgo.RecordHeader) error {
-	options := []kgo.Opt{kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.ProducerBatchMaxBytes(int32(1_000_000 + c.size))}
+	options := []kgo.Opt{kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.ProducerBatchMaxBytes(int32(1_000_000 + c.size)), kgo.UnknownTopicRetries(-1)}
 	if c.paced {
 		options = append(options, kgo.ProducerLinger(0))
 	}
@@ -140,7 +141,7 @@ func (c kafkaClient) watch(ctx context.Context, topic string, v *verifier, subsc
 	subscribed()
 	for routes := c.routesByAddress(topic); ; {
 		fetches := consumer.PollFetches(ctx)
-		if err := fetches.Err(); err != nil {
+		if err := fetches.Err(); err != nil && !errors.Is(err, kerr.UnknownTopicOrPartition) { // new partitions take a while
 			return err
 		}
 		fetches.EachRecord(func(r *kgo.Record) {

@@ -29,7 +29,7 @@ func compareConverters(ctx context.Context, binary string, repeats int) (all []c
 	}{
 		{"plain", "PAY 0042 to account 7, 12.50 EUR\n", 37, 128 << 20, 2},
 		{"3% accents", "PAY 0042 to accöunt 7, 12.50 EUR\n", 37, 128 << 20, 2},
-		{"mixed-width", "PAY 0042 東京都千代田区の支店へ振込 12,500 JPY\n", 939, 32 << 20, 1},
+		{"mixed-width", "PAY 0042 東京都千代田区の支店へ振込 12,500 JPY\n", 939, 32 << 20, 1.5},
 	} {
 		for _, pair := range [][2]int{{text.ccsid, codec.UTF8}, {codec.UTF8, text.ccsid}} {
 			rates, err := converterRates(ctx, binary, filepath.Join(dir, "text"), text.line, text.size, pair[0], pair[1], repeats)

@@ -33,7 +33,7 @@ func measure(ctx context.Context, l *lab.Lab, b bridge, c cell, n, rounds int, p
 			return err
 		}
 		if warm > 0 {
-			if _, err := t.round(ctx, 1, warm, true); err != nil {
+			if err := t.warmUp(ctx, warm); err != nil {
 				return err
 			}
 		}
@@ -54,6 +54,16 @@ func measure(ctx context.Context, l *lab.Lab, b bridge, c cell, n, rounds int, p
 		return nil
 	})
 	return results, err
+}
+
+// warmUp carries n messages, and then gives a compiler up to 10 s to finish what they set off.
+func (t *trial) warmUp(ctx context.Context, n int) error {
+	const step = 200 * time.Millisecond
+	r, err := t.round(ctx, 1, n, true)
+	for i := 0; i < 50 && err == nil && r.cpu > step/10; i++ {
+		r, err = t.drain(ctx, func() error { return await(ctx, time.After(step)) })
+	}
+	return err
 }
 
 func (t *trial) round(ctx context.Context, first, last int, live bool) (result, error) {

@@ -43,6 +43,7 @@ func peers() []peer {
 	}
 	return []peer{
 		{"bento", bentoDoes, false, by(1), bentoAs(batched)},
+		{"bento", bentoDoes, false, by(2), bentoAs(oneCore)},
 		{"bento", func(c cell) bool { return bentoDoes(c) && !c.paced && c.to.protocol != kafka }, false, roundTrips, bentoAs(ordered)},
 		{"bento", func(c cell) bool { return bentoDoes(c) && c.paced && c.has(kafka) }, false, by(1), bentoAs(unbatched)},
 		{"camel", func(c cell) bool { return !c.has(native) && !c.has(mqtt) && !c.tls }, true, by(2), camel},
@@ -74,7 +75,8 @@ func batchSize(c cell, most int) int { return max(1, min(most, 1<<20/c.size)) }
 type bentoMode string
 
 const (
-	batched   bentoMode = "Bento"            // the least CPU
+	batched   bentoMode = "Bento"            // the highest rate
+	oneCore   bentoMode = "Bento, one core"  // the same with GOMAXPROCS=1, which often takes less CPU
 	ordered   bentoMode = "Bento, in order"  // where batched has many messages in flight
 	unbatched bentoMode = "Bento, unbatched" // the least latency
 )
@@ -87,7 +89,11 @@ func bento(mode bentoMode) bridge {
 		}
 		return fmt.Sprintf("http: {enabled: false}\nlogger: {level: warn}\npipeline: {threads: 1%s}\ninput: {%s}\noutput: {%s}\n", exit, mode.input(t), mode.output(t))
 	}
-	return bridge{name: string(mode), role: translator, command: []string{os.Getenv("BENTO"), "-c"}, env: []string{"GOGC=400"}, config: config}
+	env := []string{"GOGC=400"}
+	if mode == oneCore || mode == ordered {
+		env = append(env, "GOMAXPROCS=1")
+	}
+	return bridge{name: string(mode), role: translator, command: []string{os.Getenv("BENTO"), "-c"}, env: env, config: config}
 }
 
 func (m bentoMode) batching(c cell) string {
@@ -135,7 +141,7 @@ func (m bentoMode) output(t *trial) string {
 		topic = fmt.Sprintf(`'%s${! @%s_topic.slice(%d) }'`, t.out, t.from.protocol, len(t.in))
 	}
 	inFlight := 64
-	if m == ordered || m == batched && t.to.protocol == kafka {
+	if m == ordered || m != unbatched && t.to.protocol == kafka {
 		inFlight = 1
 	} else if c.delay {
 		inFlight = 1000

@@ -137,13 +137,13 @@ func await[T any](ctx context.Context, event <-chan T) error {
 	}
 }
 
-// connect sends probes until one has crossed each route.
+// connect sends probes until one has crossed in each stream.
 func (t *trial) connect(ctx context.Context) error {
 	if err := awaitListener(ctx, t.from.url); err != nil {
 		return err
 	}
 	for {
-		if err := t.send(ctx, probe+1-t.cell.routes, probe); err != nil {
+		if err := t.send(ctx, probe+1-t.cell.streams(), probe); err != nil {
 			return err
 		}
 		select {

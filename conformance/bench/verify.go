@@ -31,7 +31,7 @@ type verifier struct {
 	sync.Mutex
 	*workload
 	fail    context.CancelCauseFunc
-	probed  chan struct{} // closed once a probe has come by every route
+	probed  chan struct{} // closed once a probe has come in every stream
 	probes  map[int]bool
 	seen    []bool
 	highest map[int]int // by stream
@@ -63,13 +63,13 @@ func (v *verifier) check(route int, body []byte, headers iter.Seq2[string, strin
 	v.Lock()
 	defer v.Unlock()
 	switch {
-	case !ok || n <= -v.routes || n > v.last:
+	case !ok || n <= -v.streams() || n > v.last:
 		v.fail(fmt.Errorf("a body arrived that was not sent: %.60q", body))
 	case route != v.route(n):
 		v.fail(fmt.Errorf("message %d came by route %d", n, route))
 	case n <= probe:
 		if !v.probes[n] {
-			if v.probes[n] = true; len(v.probes) == v.routes {
+			if v.probes[n] = true; len(v.probes) == v.streams() {
 				close(v.probed)
 			}
 		}
@@ -94,7 +94,7 @@ func (v *verifier) count(n int, headers iter.Seq2[string, string]) {
 	} else {
 		v.highest[stream] = n
 	}
-	if v.paced {
+	if v.paced && n >= v.first+(v.last-v.first)/10 { // the first wait for the sender to connect
 		v.waits = append(v.waits, 1e3*(time.Since(v.epoch)-time.Duration(v.sent[n].Load())).Seconds())
 	}
 	v.seen[n], v.tally.headers = true, min(v.tally.headers, bits.OnesCount64(kept))

@@ -18,7 +18,7 @@ const (
 	numberSize = 10
 	headerSize = 16
 	pacedRate  = 1000 // messages a second
-	// probe numbers the message that shows the first route to be connected. Those of other routes count down from it.
+	// probe numbers the message that shows the first stream to be connected. Those of others count down from it.
 	probe = 0
 )
 
@@ -162,11 +162,13 @@ func (s shape) addresses(base string) []string {
 func (s shape) route(n int) int { return max(n, -n) % s.routes }
 
 // stream names the messages among which order must hold. With several partitions it is also their key.
-func (s shape) stream(n int) int {
+func (s shape) stream(n int) int { return max(n, -n) % s.streams() }
+
+func (s shape) streams() int {
 	if s.partitions > 1 {
-		return max(n, -n) % (8 * s.partitions * s.routes) // so many keys that hardly a partition is left empty
+		return 8 * s.partitions * s.routes // so many keys that hardly a partition is left empty
 	}
-	return s.route(n)
+	return s.routes
 }
 
 // each calls send for the numbers first to last, at the workload's pace.
@@ -174,7 +176,7 @@ func (w *workload) each(ctx context.Context, first, last int, send func(n int) e
 	start := time.Now()
 	for n := first; n <= last && ctx.Err() == nil; n++ {
 		if w.paced && n > w.warm {
-			time.Sleep(time.Until(start.Add(time.Duration(n-first+50) * time.Second / pacedRate))) // the lead lets a client connect
+			time.Sleep(time.Until(start.Add(time.Duration(n-first) * time.Second / pacedRate)))
 			w.sent[n].Store(int64(time.Since(w.epoch)))
 		}
 		if err := send(n); err != nil {
