@@ -50,16 +50,17 @@ type readers struct {
 	wildcard []*consumer
 }
 
-func indexReaders(consumers []*consumer) readers {
-	r := readers{byName: map[string][]*consumer{}}
-	for _, c := range consumers {
-		if name := message.ParsePlace(c.from.Address).Name; c.from.traits.Overlaps == nil {
-			r.byName[name] = append(r.byName[name], c)
-		} else {
-			r.wildcard = append(r.wildcard, c)
-		}
+func (r *readers) add(c *consumer) {
+	if name := message.ParsePlace(c.from.Address).Name; c.from.traits.Overlaps == nil {
+		r.byName[name] = append(r.byName[name], c)
+	} else {
+		r.wildcard = append(r.wildcard, c)
 	}
-	return r
+}
+
+// of returns the consumers that may read an address, on any endpoint.
+func (r *readers) of(address string) []*consumer {
+	return slices.Concat(r.byName[message.ParsePlace(address).Name], r.wildcard)
 }
 
 // candidates returns the consumers that are worth asking feeds about.
@@ -67,7 +68,7 @@ func (b *blueprint) candidates(to Port) []*consumer {
 	if to.varies() {
 		return b.consumers
 	}
-	return slices.Concat(b.readers.byName[message.ParsePlace(to.Address).Name], b.readers.wildcard)
+	return b.readers.of(to.Address)
 }
 
 // fed returns the consumers that read what the lane writes.
@@ -106,7 +107,6 @@ func (b *blueprint) returns(l *lane, home *consumer, onlySure bool, seen map[*co
 // guardCycles gives a loopGuard to each lane whose messages can come back to it, and refuses the cycles that no
 // guard can make safe.
 func (b *blueprint) guardCycles() error {
-	b.readers = indexReaders(b.consumers)
 	for _, c := range b.consumers {
 		for _, l := range c.lanes {
 			if err := b.checkDeadLetterCycle(l); err != nil {

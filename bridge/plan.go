@@ -27,7 +27,7 @@ type blueprint struct {
 func newBlueprint(o Options, peers map[string]*Peer, routes []Route, log *slog.Logger) (*blueprint, error) {
 	b := &blueprint{
 		Options: o, peers: peers, disk: peers[LocalName], log: log,
-		monitors: map[string]*monitor{}, neighbours: map[string][]*Port{},
+		monitors: map[string]*monitor{}, neighbours: map[string][]*Port{}, readers: readers{byName: map[string][]*consumer{}},
 	}
 	for _, r := range routes {
 		if err := b.add(&r); err != nil {
@@ -172,7 +172,7 @@ func (b *blueprint) queue(name string) Port {
 func (b *blueprint) sharedConsumer(r *Route) (*consumer, error) {
 	_, atMostOnce := r.promises(AtMostOnce)
 	once := r.Delivery == ExactlyOnce
-	for _, c := range b.consumers {
+	for _, c := range b.readers.of(r.From.Address) {
 		if !c.from.same(r.From) {
 			continue
 		}
@@ -199,6 +199,7 @@ func (b *blueprint) addConsumer(r *Route, from Port) *consumer {
 		Window: r.MaxInFlight, WindowBytes: int(r.MaxInFlightBytes), Log: log,
 	}}
 	b.consumers = append(b.consumers, c)
+	b.readers.add(c)
 	return c
 }
 
