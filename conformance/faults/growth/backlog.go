@@ -10,7 +10,7 @@ import (
 	"github.com/crossmq/crossmq/cmq"
 )
 
-// What docs/storage.md promises of a backlog of any size.
+// What docs/storage.md promises of a large backlog.
 const (
 	backlogMiB     = 64
 	backlogRestart = 2 * time.Second
