@@ -48,9 +48,10 @@ func (c Channel) key() string   { return c.owner() + c.Name }
 type Channels struct {
 	store func() (*store.Store, error)
 
-	mu      sync.Mutex
-	holders map[string]*claim
-	counts  map[string]int // of channels, by owner, once asked
+	mu       sync.Mutex
+	holders  map[string]*claim
+	counts   map[string]int // of channels, by owner, once asked
+	unsynced bool           // the sync of a new incarnation has failed
 }
 
 // NewChannels returns the channels of the store that open returns, which is nil without a data directory.
@@ -122,7 +123,7 @@ func (cs *Channels) Reset(c Channel, next uint64) error {
 		holder.evict(wire.Errorf(wire.ChannelReset, "an operator has reset the channel"))
 		delete(cs.holders, c.key())
 	}
-	return renew(table, &c, next-1)
+	return cs.renew(table, &c, next-1)
 }
 
 func load(table *store.Table, c *Channel) (found bool, err error) {
@@ -142,13 +143,19 @@ func save(table *store.Table, c Channel) error {
 	return table.Put(c.key(), value)
 }
 
-// renew gives a channel a new incarnation, which is durable before any message can bear it.
-func renew(table *store.Table, c *Channel, answered uint64) error {
+// renew gives a channel a new incarnation, which is durable before any message can bear it. The caller holds the lock.
+func (cs *Channels) renew(table *store.Table, c *Channel, answered uint64) error {
 	c.Incarnation, c.Answered = rand.Uint64N(1<<53-1)+1, answered // JSON readers keep 53 bits
 	if err := save(table, *c); err != nil {
 		return err
 	}
-	return table.Sync()
+	return cs.sync(table)
+}
+
+func (cs *Channels) sync(table *store.Table) error {
+	err := table.Sync()
+	cs.unsynced = err != nil
+	return err
 }
 
 // claim is one conversation's hold on a channel.
@@ -200,13 +207,13 @@ func (c *claim) take() (older *claim, err error) {
 	case !utf8.ValidString(c.Name): // it would not survive in JSON, so no operator could reset it
 		return nil, wire.Errorf(wire.BadAddress, "a channel's name must be UTF-8")
 	case !found:
-		if err = renew(c.table, &stored, 0); err == nil {
+		if err = c.channels.renew(c.table, &stored, 0); err == nil {
 			c.channels.counts[c.owner()]++
 		} else {
 			delete(c.channels.counts, c.owner()) // the table may have it or not
 		}
-	default:
-		err = c.table.Sync() // the first sync of this incarnation may have failed
+	case c.channels.unsynced:
+		err = c.channels.sync(c.table)
 	}
 	if err == nil {
 		c.Incarnation, c.Answered, c.channels.holders[c.key()] = stored.Incarnation, stored.Answered, c
