@@ -72,10 +72,9 @@ type end struct {
 
 func (e *end) listens() bool { return strings.HasPrefix(e.settings, "listen") }
 
-// Settings that find a silent peer in time to recover within the bound. Only the Kafka and AMQP connectors' defaults do.
+// Settings that find a silent peer in time to recover within the bound. The other connectors' defaults do.
 const (
 	amqpTimers   = "idle_timeout: 4s"
-	mqttTimers   = "keep_alive: 3s"
 	nativeTimers = "heartbeat: 2s"
 )
 
@@ -112,7 +111,7 @@ func (t *trial) newEnd(ctx context.Context, name string, p peer) (*end, error) {
 		t.atEnd(func() { _ = t.rig.DeleteQueue(ctx, e.address) }) // the rig's data goes in the end anyway
 	case mosquitto:
 		e.client = mqttClient{lab.Addr(t.rig.MQTT), e.address}
-		err = connect("mqtt", t.rig.MQTT, t.rig.MQTTMTLS, fmt.Sprintf("client_id: %s, %s", e.address, mqttTimers))
+		err = connect("mqtt", t.rig.MQTT, t.rig.MQTTMTLS, "client_id: "+e.address)
 	case farBridge:
 		far := t.ports.take()
 		err = errors.Join(connect("cmq", "cmq://"+far, "", nativeTimers), t.startFarBridge(ctx, e, far))
@@ -126,7 +125,7 @@ func (t *trial) newEnd(ctx context.Context, name string, p peer) (*end, error) {
 		e.client = newKafkaApp(proxy, e.address)
 		listen("kafka", fmt.Sprintf("advertise: '%s'", proxy))
 	case cmqApp:
-		e.client = nativeClient{proxy, e.address}
+		e.client = nativeClient{addr: proxy, queue: e.address}
 		listen("cmq", nativeTimers)
 	}
 	if err != nil {
@@ -228,7 +227,11 @@ func (t *trial) startFarBridge(ctx context.Context, e *end, addr string) error {
 	if e.name != source {
 		in, out = out, in
 	}
-	e.client = nativeClient{addr, "checker"}
+	client := nativeClient{addr: addr, queue: "checker"}
+	if t.once {
+		client.read = map[string]uint64{}
+	}
+	e.client = client
 	e.far = &bridge{binary: t.plain(), base: filepath.Join(t.dir, "far-"+e.name), judge: t.judge}
 	config := strings.NewReplacer("ADDR", addr, "IN", in, "OUT", out, "DELIVERY", t.delivery(), "NAME", e.name).Replace(`name: far
 data_dir: far-NAME.data

@@ -111,6 +111,11 @@ func run(ctx context.Context) error {
 	if err = s.runAll(ctx, trials); err == nil {
 		err = s.report(os.Stdout, trials, time.Since(began))
 	}
+	if binaries, _ := filepath.Glob(s.plain() + "*"); err == nil {
+		for _, path := range binaries {
+			err = errors.Join(err, os.Remove(path))
+		}
+	}
 	if *keep {
 		return errors.Join(err, s.rig.Leave())
 	}

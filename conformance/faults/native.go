@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	"github.com/crossmq/crossmq/cmq"
@@ -10,7 +11,12 @@ import (
 )
 
 // nativeClient is crossmq's own, since the protocol has no other.
-type nativeClient struct{ addr, queue string }
+type nativeClient struct {
+	addr, queue string
+	// read, unless nil, holds the last position of each stream of the queue. With it the reader leaves out what comes
+	// again through its own lost acknowledgements, and still sees a message that the queue has twice.
+	read map[string]uint64
+}
 
 // dial returns a client that is closed when ctx ends.
 func (c nativeClient) dial(ctx context.Context, reconnect cmq.Reconnect) (*cmq.Client, error) {
@@ -59,16 +65,22 @@ func (c nativeClient) produce(ctx context.Context, f *feed) error {
 }
 
 func (c nativeClient) consume(ctx context.Context, subscribed func(), see func(judge.Message)) error {
-	client, err := c.dial(ctx, cmq.ReconnectNothing) // the judge must hear of each new connection
+	client, err := c.dial(ctx, cmq.ReconnectNothing) // what comes on a new connection must follow all of the last one
 	if err != nil {
 		return err
 	}
-	consumer, err := client.NewConsumer(ctx, cmq.ConsumerOptions{Address: c.queue})
+	consumer, err := client.NewConsumer(ctx, cmq.ConsumerOptions{Address: c.queue, ExactlyOnce: c.read != nil})
 	if err != nil {
 		return err
 	}
 	subscribed()
 	return consumer.Handle(ctx, func(m *message.Message) error {
+		if at := m.Position; c.read != nil && at.Seq != 0 {
+			if at.Seq <= c.read[at.Stream] {
+				return nil
+			}
+			c.read[strings.Clone(at.Stream)] = at.Seq
+		}
 		see(messageOf(m.Body.Data, func(name string) string {
 			if name == idField {
 				return m.Headers.Get(name).Text()

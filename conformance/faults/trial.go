@@ -201,7 +201,9 @@ func (t *trial) startClients(ctx context.Context) error {
 			if e.name == deadLetters {
 				return e.consume(ctx, subscribed, t.judge.DeadLetter)
 			}
-			t.judge.Rereading()
+			if e.peer == artemis { // which has no positions to tell a redelivery by
+				t.judge.Rereading()
+			}
 			return e.consume(ctx, subscribed, t.judge.Delivered)
 		})
 		waiting, giveUp := context.WithTimeoutCause(ctx, 4*time.Minute, errors.New("the reader could not subscribe"))

@@ -53,12 +53,14 @@ type Judge struct {
 	dead       map[uint64]bool
 	excused    [][2]uint64
 	rereading  bool
+	reread     []uint64 // for each stream, the last repeat since Rereading
 	violations []Violation
 }
 
 // New returns a judge that has seen nothing.
 func New(s Script) *Judge {
 	j := &Judge{Script: s, next: make([]uint64, s.Streams), missing: map[uint64]bool{}, dead: map[uint64]bool{}}
+	j.reread = make([]uint64, s.Streams)
 	for n := uint64(1); n <= s.Streams; n++ {
 		j.next[n%s.Streams] = n
 	}
@@ -90,12 +92,13 @@ func (j *Judge) Excuse(first, last uint64) {
 	j.excused = append(j.excused, [2]uint64{first, last})
 }
 
-// Rereading says that the reader of the target has connected anew. Until it sees a new message, a repeat is one whose
-// acknowledgement it lost itself.
+// Rereading says that the reader of the target has connected anew. Until it sees a new message, one rising run of
+// repeats is taken for those whose acknowledgements it lost itself.
 func (j *Judge) Rereading() {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.rereading = true
+	clear(j.reread)
 }
 
 // Delivered takes a message that was seen at the target.
@@ -122,9 +125,10 @@ func (j *Judge) Delivered(m Message) {
 		j.violate(Reordered, "message %d first came after %d", n, *next-j.Streams)
 	default:
 		j.tally.Repeats++
-		if j.Once && !j.rereading {
+		if j.Once && (!j.rereading || n <= j.reread[n%j.Streams]) {
 			j.violate(Repeated, "message %d came again after %d", n, *next-j.Streams)
 		}
+		j.reread[n%j.Streams] = n
 	}
 }
 

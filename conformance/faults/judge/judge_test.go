@@ -120,6 +120,14 @@ func TestRereadingEndsAtTheFirstNewMessage(t *testing.T) {
 	wantKinds(t, j, Repeated)
 }
 
+func TestRereadingGoesBackOnlyOnce(t *testing.T) {
+	j := started(Script{Once: true}, 2)
+	deliver(j, 1, 2)
+	j.Rereading()
+	deliver(j, 1, 2, 2)
+	wantKinds(t, j, Repeated)
+}
+
 func TestFates(t *testing.T) {
 	deadLetter := func(j *Judge, n uint64, reason string) {
 		m := j.Message(n)
