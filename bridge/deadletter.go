@@ -98,7 +98,7 @@ func (l *lane) post(s *session, to *target, p *parcel, address string, letter *m
 	}
 	o := Outbound{Address: address, Message: sealed[0].message, Terms: p.termsSoFar().text}
 	if p.terms.Delivery == ExactlyOnce && to.commits() {
-		o.Mark, o.Key = to.identify(l.route.Name, p.source.Message)
+		to.identify(&o, l.route.Name, p.source.Message)
 	}
 	defer l.target.mended()
 	for attempt := 1; ; attempt++ {

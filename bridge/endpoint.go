@@ -151,6 +151,8 @@ type Outbound struct {
 	// message is sent, and differs for any other.
 	Mark message.Position
 	Key  [16]byte
+	// FormerKey, if set, is the Key that the first release gave the message. A disk queue may have stored it under that.
+	FormerKey *[16]byte
 	// Terms is for a disk queue, which gives it back as Message.Terms.
 	Terms string
 	// Fleeting says that the message need not survive a loss of power, so that no sync or commit has to wait for it.

@@ -7,10 +7,9 @@ import (
 )
 
 func TestAResendKeepsItsKey(t *testing.T) {
-	to := &target{Port: Port{traits: Traits{Deduplicates: true}}, publication: Publication{ExactlyOnce: true}}
 	key := func(fields string) [16]byte {
 		m := messagetest.Parse(`{"headers":{"JMSMessageID":"m"},` + fields + `}`)
-		_, key := to.identify("r", &m)
+		key, _ := keys("r", &m)
 		return key
 	}
 	first := key(`"properties":{"a":1,"b":2,"traceparent":"x"},"map":{"p":1,"q":{"map":{"r":1,"s":2}}}`)

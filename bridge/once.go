@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
@@ -79,64 +80,71 @@ func (t *target) standing(ctx context.Context, at message.Position) (standing, e
 	}
 }
 
-// identify returns what lets the target take m only once: its position if the target commits those, and else a key.
-// A message with neither a position nor an id has nothing.
-func (t *target) identify(route string, m *message.Message) (mark message.Position, key [16]byte) {
-	if !t.publication.ExactlyOnce {
-		return mark, key
+// identify gives o what lets the target take m only once: its position if the target commits those, and else a key.
+// A message with neither a position nor an id gets nothing.
+func (t *target) identify(o *Outbound, route string, m *message.Message) {
+	switch {
+	case !t.publication.ExactlyOnce:
+	case m.Position.Seq != 0 && t.traits.Commits:
+		o.Mark = m.Position
+	case t.traits.Deduplicates:
+		o.Key, o.FormerKey = keys(route, m)
 	}
-	if m.Position.Seq != 0 && t.traits.Commits {
-		return m.Position, key
-	}
-	if !t.traits.Deduplicates {
-		return mark, key
-	}
-	h := sha256.New()
-	text := appendCounted(make([]byte, 0, 512), route)
+}
+
+func keys(route string, m *message.Message) (key [16]byte, former *[16]byte) {
+	text := appendCounted(make([]byte, 0, 1024), route)
 	if m.Position.Seq != 0 {
-		text = binary.BigEndian.AppendUint64(appendCounted(text, m.Position.Stream), m.Position.Seq)
-		h.Write(text)
-		return mark, [16]byte(h.Sum(text[:0]))
+		return digest(binary.BigEndian.AppendUint64(appendCounted(text, m.Position.Stream), m.Position.Seq), nil), nil
 	}
 	id := m.Headers.Get(message.MessageID)
 	if strings.Trim(strings.TrimPrefix(id.Text(), "ID:"), "0\x00") == "" && id.Type() != message.ULong {
-		return mark, key
+		return key, nil
 	}
-	h.Write(appendContent(appendCounted(text, id.Text()), m))
-	h.Write(m.Body.Data)
-	return mark, [16]byte(h.Sum(text[:0]))
+	// A client that sends a message again may put its properties and maps in another order, under another span.
+	text = appendCounted(text, id.Text())
+	steady := appendContent(text, m, true)
+	if literal := appendContent(append(steady[len(steady):], text...), m, false); !bytes.Equal(steady, literal) {
+		former = new(digest(literal, m.Body.Data))
+	}
+	return digest(steady, m.Body.Data), former
 }
 
-// appendContent adds all but the body's data that tells two messages with one id apart. It leaves out what may change
-// between deliveries: the fields that brokers and tracers set, and the order of properties and of a map's entries.
-func appendContent(text []byte, m *message.Message) []byte {
-	text = appendValue(appendCounted(appendCounted(text, m.Address), message.View(m.Key)), m.Body.Value)
+func digest(text, body []byte) [16]byte {
+	h := sha256.New()
+	h.Write(text)
+	h.Write(body)
+	return [16]byte(h.Sum(make([]byte, 0, sha256.Size)))
+}
+
+// appendContent adds all but the body's data that tells two messages with one id apart. It leaves out the fields
+// that brokers change between deliveries, and if steady also the trace context and the order of properties and maps.
+func appendContent(text []byte, m *message.Message, steady bool) []byte {
+	properties := make([]*message.Field, 0, 32)
+	for i := range m.Properties {
+		f := &m.Properties[i]
+		traces := strings.EqualFold(f.Name, "traceparent") || strings.EqualFold(f.Name, "tracestate")
+		if (!strings.HasPrefix(f.Name, "JMS") || f.Name == message.GroupID || f.Name == message.GroupSeq) && (!steady || !traces) {
+			properties = append(properties, f)
+		}
+	}
+	if steady {
+		slices.SortStableFunc(properties, func(a, b *message.Field) int { return strings.Compare(a.Name, b.Name) })
+	}
+	textOf := func(v message.Value) string {
+		if steady {
+			v = sorted(v)
+		}
+		return v.Text()
+	}
+	text = appendCounted(appendCounted(appendCounted(text, m.Address), message.View(m.Key)), textOf(m.Body.Value))
 	for _, name := range []string{message.CorrelationID, message.JMSType, message.ReplyTo, message.SentTime} {
 		text = appendCounted(text, m.Headers.Get(name).Text())
 	}
-	lasting := make([]*message.Field, 0, 32)
-	for i := range m.Properties {
-		if f := &m.Properties[i]; !changesInTransit(f.Name) {
-			lasting = append(lasting, f)
-		}
-	}
-	slices.SortStableFunc(lasting, func(a, b *message.Field) int { return strings.Compare(a.Name, b.Name) })
-	for _, f := range lasting {
-		text = appendValue(appendCounted(text, f.Name), f.Value)
+	for _, f := range properties {
+		text = appendCounted(appendCounted(text, f.Name), textOf(f.Value))
 	}
 	return text
-}
-
-func changesInTransit(property string) bool {
-	return strings.HasPrefix(property, "JMS") && property != message.GroupID && property != message.GroupSeq ||
-		strings.EqualFold(property, "traceparent") || strings.EqualFold(property, "tracestate")
-}
-
-func appendValue(text []byte, v message.Value) []byte {
-	if !v.Type().Compound() {
-		return appendCounted(text, v.Text())
-	}
-	return appendCounted(text, sorted(v).Text())
 }
 
 // sorted returns v with the entries of each map in it in the order of their keys.

@@ -78,7 +78,7 @@ func (l *lane) gather(s *session, parcels []parcel) error {
 func (l *lane) outbound(p *parcel) Outbound {
 	o := Outbound{Address: p.address, Message: p.message, Expires: p.expires()}
 	if p.terms.Delivery == ExactlyOnce {
-		o.Mark, o.Key = l.target.identify(l.route.Name, p.source.Message)
+		l.target.identify(&o, l.route.Name, p.source.Message)
 	}
 	if l.onward != nil {
 		o.Terms = p.termsSoFar().text
