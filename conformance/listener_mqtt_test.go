@@ -225,7 +225,7 @@ routes:
 // to the next connection.
 func TestMQTTListenerKeepsQoS2InOrderAcrossALostLink(t *testing.T) {
 	t.Parallel()
-	const passed, lost = 45, 30
+	const breaks, lost = 4, 30
 	port := mqttFreePort(t)
 	mqttStart(t, fmt.Sprintf("name: order\nendpoints:\n  app: {listen: 'mqtt://127.0.0.1:%s', max_in_flight: %d}\n"+
 		"routes:\n  r: {from: 'app:#', to: 'app:${address}'}\n", port, lost))
@@ -235,7 +235,7 @@ func TestMQTTListenerKeepsQoS2InOrderAcrossALostLink(t *testing.T) {
 	defer relays.Wait()
 	defer link.Close()
 	relays.Go(func() {
-		for releases := 0; ; {
+		for connection := 0; ; connection++ { // the first only subscribes
 			client, err := link.Accept()
 			if err != nil {
 				return
@@ -247,15 +247,16 @@ func TestMQTTListenerKeepsQoS2InOrderAcrossALostLink(t *testing.T) {
 			}
 			relays.Go(func() { _, _ = io.Copy(server, client); server.Close() })
 			var raw bytes.Buffer
+			releases, passed := 0, 20+7*connection // so that the identifiers wrap around among some that are lost
 			for from := io.TeeReader(server, &raw); ; raw.Reset() {
 				p, err := packets.ReadPacket(from)
 				if err != nil {
 					break
 				}
-				if p.Type == packets.PUBREL {
+				if p.Type == packets.PUBREL && connection <= breaks {
 					if releases++; releases == passed+lost {
 						break
-					} else if releases > passed && releases < passed+lost {
+					} else if releases > passed {
 						continue
 					}
 				}
@@ -265,7 +266,7 @@ func TestMQTTListenerKeepsQoS2InOrderAcrossALostLink(t *testing.T) {
 		}
 	})
 	direct, relayed := mqttTools{t: t, port: port}, mqttTools{t: t, port: lab.Port("tcp://" + link.Addr().String())}
-	seen, want := relayed.watch("a", "%p", "-q", "2", "-D", "connect", "receive-maximum", "100"), mqttNumbers(100)
+	seen, want := relayed.watch("a", "%p", "-q", "2", "-D", "connect", "receive-maximum", "100"), mqttNumbers(300)
 	direct.pubLines("a", want, "-q", "2")
 	mqttExpect(t, seen(len(want)), want...)
 }
