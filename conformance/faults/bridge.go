@@ -48,7 +48,7 @@ func (b *bridge) startAs(p *process) error {
 	}
 	p.cmd, p.exited = exec.Command(b.binary, "run", "-c", b.base+".yaml"), make(chan struct{})
 	p.cmd.Stdout, p.cmd.Stderr = log, log
-	p.cmd.Env = append(os.Environ(), "CROSSMQ_ADMIN_TOKEN="+adminToken, clockVariable+"="+b.base+".clock")
+	p.cmd.Env = append(os.Environ(), "GODEBUG=gctrace=1", "CROSSMQ_ADMIN_TOKEN="+adminToken, clockVariable+"="+b.base+".clock")
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	if err := p.cmd.Start(); err != nil {
 		return err
@@ -122,6 +122,7 @@ var (
 	countPattern     = regexp.MustCompile(`(\w+)=(\d+)`)
 	goroutinePattern = regexp.MustCompile(`(?m)^go_goroutines (\d+)`)
 	memoryPattern    = regexp.MustCompile(`VmRSS:\s+(\d+)`)
+	livePattern      = regexp.MustCompile(`->(\d+) MB, \d+ MB goal`)
 	peakPattern      = regexp.MustCompile(`VmHWM:\s+(\d+)`)
 )
 
@@ -140,7 +141,7 @@ func (b *bridge) counts(route string) map[string]uint64 {
 }
 
 // usage returns what the process holds, and the most memory that it ever did.
-func (p *process) usage(admin string) (now judge.Usage, peakKiB int, err error) {
+func (b *bridge) usage(admin string) (now judge.Usage, peakKiB int, err error) {
 	request, err := http.NewRequest(http.MethodGet, "http://"+admin+"/metrics", nil)
 	if err != nil {
 		return now, 0, err
@@ -152,7 +153,7 @@ func (p *process) usage(admin string) (now judge.Usage, peakKiB int, err error) 
 		return now, 0, err
 	}
 	defer response.Body.Close()
-	proc := fmt.Sprintf("/proc/%d/", p.cmd.Process.Pid)
+	proc := fmt.Sprintf("/proc/%d/", b.cmd.Process.Pid)
 	metrics, metricsErr := io.ReadAll(response.Body)
 	status, statusErr := os.ReadFile(proc + "status")
 	descriptors, descriptorsErr := os.ReadDir(proc + "fd")
@@ -167,6 +168,9 @@ func (p *process) usage(admin string) (now judge.Usage, peakKiB int, err error) 
 		return n
 	}
 	now = judge.Usage{MemoryKiB: figure(memoryPattern, status), Goroutines: figure(goroutinePattern, metrics), Descriptors: len(descriptors)}
+	if collections := livePattern.FindAllString(b.log(), -1); len(collections) > 0 {
+		now.LiveKiB = figure(livePattern, []byte(collections[len(collections)-1])) << 10
+	}
 	peakKiB = figure(peakPattern, status)
 	return now, peakKiB, err
 }

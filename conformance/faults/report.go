@@ -87,10 +87,11 @@ func (s *suite) report(w io.Writer, trials []*trial, took time.Duration) error {
 	}
 	fmt.Fprintf(table, "(with a reload in the middle)\t%d\n", s.midFault.Load())
 	if s.soak > 0 {
-		fmt.Fprintln(table, "\nMedians of the second and last quarters\tMemory, KiB\tGoroutines\tDescriptors")
+		fmt.Fprintln(table, "\nFirst half, second half\tResident, KiB\tLive heap, KiB\tGoroutines\tDescriptors")
 		for _, t := range trials {
-			fmt.Fprintf(table, "%s\t%d, %d\t%d, %d\t%d, %d\n", t.name(),
-				t.early.MemoryKiB, t.late.MemoryKiB, t.early.Goroutines, t.late.Goroutines, t.early.Descriptors, t.late.Descriptors)
+			fmt.Fprintf(table, "%s\t%d, %d\t%d, %d\t%d, %d\t%d, %d\n", t.name(),
+				t.early.MemoryKiB, t.late.MemoryKiB, t.early.LiveKiB, t.late.LiveKiB,
+				t.early.Goroutines, t.late.Goroutines, t.early.Descriptors, t.late.Descriptors)
 		}
 	}
 	err := table.Flush()

@@ -272,8 +272,8 @@ func (t *trial) recover(ctx context.Context, cause string) error {
 		t.judge.Violate(judge.Misbehaved, "after %s the bridge cannot be measured: %v", cause, err)
 		return nil
 	}
-	t.samples, t.peak = append(t.samples, usage), t.peak.Max(usage).Max(judge.Usage{MemoryKiB: peak})
 	t.note("  %+v", usage)
+	t.samples, t.peak = append(t.samples, usage), t.peak.Max(usage).Max(judge.Usage{MemoryKiB: peak})
 	return nil
 }
 

@@ -216,11 +216,12 @@ func TestUsage(t *testing.T) {
 		at   func(i int) Usage
 		want []string
 	}{
-		"warms up, with spikes": {func(i int) Usage { return Usage{20_000 + min(i, 20)*1000 + i%10/9*30_000, 30, 12} }, nil},
-		"memory leaks":          {func(i int) Usage { return Usage{20_000 + i*150, 30, 12} }, []string{Unbounded}},
-		"goroutines leak":       {func(i int) Usage { return Usage{20_000, 30 + i/5, 12} }, []string{Unbounded}},
-		"descriptors leak":      {func(i int) Usage { return Usage{20_000, 30, 12 + i/5} }, []string{Unbounded}},
-		"flat but too large":    {func(int) Usage { return Usage{1 << 20, 30, 12} }, []string{Unbounded}},
+		"garbage comes and goes":  {func(i int) Usage { return Usage{30_000 + i%37*500, 3000 + i%10/9*9000, 30, 12} }, nil},
+		"a leak hides behind it":  {func(i int) Usage { return Usage{30_000 + i%37*500, 3000 + i*60, 30, 12} }, []string{Unbounded}},
+		"a leak outside the heap": {func(i int) Usage { return Usage{20_000 + i*150, 3000, 30, 12} }, []string{Unbounded}},
+		"goroutines leak":         {func(i int) Usage { return Usage{20_000, 3000, 30 + i/5, 12} }, []string{Unbounded}},
+		"descriptors leak":        {func(i int) Usage { return Usage{20_000, 3000, 30, 12 + i/5} }, []string{Unbounded}},
+		"flat but too large":      {func(int) Usage { return Usage{1 << 20, 3000, 30, 12} }, []string{Unbounded}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			j := started(Script{}, 0)
