@@ -115,6 +115,7 @@ func produceFrame(version, acks int16, topic string, b batch) []byte {
 }
 
 func (w wire) write(frame []byte) wire {
+	must(w, w.link.conn.SetWriteDeadline(time.Now().Add(patience)))
 	_, err := w.link.conn.Write(frame)
 	must(w, err)
 	return w
