@@ -50,7 +50,7 @@ nfpms:
       - {src: deploy/debian/crossmq.service, dst: /lib/systemd/system/crossmq.service, file_info: {mode: 0644}}
       - {src: LICENSE, dst: /usr/share/doc/crossmq/copyright, file_info: {mode: 0644}}
       - {src: NOTICE, dst: /usr/share/doc/crossmq/NOTICE, file_info: {mode: 0644}}
-      - {src: docs/*.md, dst: /usr/share/doc/crossmq/, file_info: {mode: 0644}}
+      - {src: docs/*, dst: /usr/share/doc/crossmq/, file_info: {mode: 0644}}
 
 checksum:
   name_template: checksums.txt

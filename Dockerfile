@@ -6,7 +6,8 @@ COPY . .
 RUN CGO_ENABLED=0 go build -trimpath -tags grpcnotrace -ldflags '-s -w' -o /image/usr/bin/crossmq ./cmd/crossmq
 RUN install -D -m 0644 /etc/ssl/certs/ca-certificates.crt /image/etc/ssl/certs/ca-certificates.crt
 RUN install -D -m 0644 -t /image/usr/share/doc/crossmq LICENSE NOTICE
-RUN mkdir -p /writable/tmp /writable/var/lib/crossmq
+# A tmpfs belongs to root and takes the mode of the folder under it, so /tmp must be open to all.
+RUN mkdir -p /writable/tmp /writable/var/lib/crossmq && chmod 1777 /writable/tmp
 
 FROM scratch
 COPY --from=build /image /

@@ -103,6 +103,10 @@ func newPackagingPod(t *testing.T, image packagingContainer, file string) *packa
 	if grace := time.Duration(pod.Grace) * time.Second; grace <= settings.Drain || settings.Drain == 0 {
 		t.Errorf("the grace period is %v, and drain_timeout %v", grace, settings.Drain)
 	}
+	// A failing probe of these two restarts the container, which ends no outage.
+	if p.spec.Startup.Get.Path != "/healthz" || p.spec.Liveness.Get.Path != "/healthz" {
+		t.Errorf("the startup probe is %s, and the liveness probe %s", p.spec.Startup.Get.Path, p.spec.Liveness.Get.Path)
+	}
 	var mounts []string
 	persistent := false
 	for _, mount := range p.spec.Mounts {

@@ -172,6 +172,11 @@ func packagingImage(t *testing.T, clone string) packagingContainer {
 	if c.user == "" || c.user == "0" {
 		t.Fatalf("the image's user is %q", c.user)
 	}
+	tmp, err := os.Stat(filepath.Join(stage, "writable/tmp"))
+	mustSucceed(t, err)
+	if tmp.Mode().Perm() != 0o777 {
+		t.Errorf("/tmp has the mode %v, so a tmpfs over it is closed to the image's user", tmp.Mode())
+	}
 	return c
 }
 

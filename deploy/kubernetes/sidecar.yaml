@@ -53,8 +53,8 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
           ports:
             - {name: crossmq-admin, containerPort: 9414}
-          startupProbe: # the application starts when this passes, with Kafka there or not
-            httpGet: {path: /readyz, port: crossmq-admin}
+          startupProbe: # the application starts when this passes; /readyz would fail for as long as the quota is used up
+            httpGet: {path: /healthz, port: crossmq-admin}
             periodSeconds: 1
             failureThreshold: 600
           livenessProbe:
