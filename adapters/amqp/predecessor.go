@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/crossmq/crossmq/bridge"
+	"github.com/crossmq/crossmq/internal/clock"
 )
 
 // A broker may keep a source's last connection, with its unsettled messages, long after we have lost it. To read on
@@ -34,7 +35,7 @@ func afterPredecessor(ctx context.Context, log *slog.Logger, open func() (*sourc
 			warned = true
 			log.Warn("waiting, to keep the order; if two bridges of one name are running, give each an instance", "reason", err)
 		}
-		if !sleep(ctx, pause) {
+		if !clock.Sleep(ctx, pause) {
 			return nil, errors.Join(err, ctx.Err())
 		}
 	}
@@ -54,16 +55,6 @@ func (s *source) claim(ctx context.Context, sub bridge.Subscription) error {
 			sub.Log.Warn("after a network failure the order holds only if the queue has x-single-active-consumer", "reason", err)
 		}
 	}
-	sleep(ctx, returnTime)
+	clock.Sleep(ctx, returnTime)
 	return ctx.Err()
-}
-
-// sleep is false if ctx ended first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }
