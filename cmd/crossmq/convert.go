@@ -1,10 +1,8 @@
 package main
 
 import (
-	"errors"
 	"io"
 	"os"
-	"strings"
 
 	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
@@ -60,25 +58,6 @@ func (a *app) convert() *cobra.Command {
 		return err
 	})
 	return cmd
-}
-
-func choiceFlag[T ~string](cmd *cobra.Command, value *T, name, usage, usual, other string) {
-	cmd.Flags().Func(name, usage+": `"+usual+"` (default) or "+other, func(text string) error {
-		if *value = T(strings.ToLower(text)); *value != T(usual) && *value != T(other) {
-			return errors.New("expected " + usual + " or " + other)
-		}
-		return nil
-	})
-}
-
-func pairFlag(cmd *cobra.Command, name, usage string, set func(key, value string) error) {
-	cmd.Flags().Func(name, usage+"; may be repeated", func(text string) error {
-		key, value, found := strings.Cut(text, ":")
-		if !found {
-			return errors.New("expected a name, a colon and a value")
-		}
-		return set(key, value)
-	})
 }
 
 // withProgress shows a bar if standard error is a terminal that neither the input nor the output uses.

@@ -3,8 +3,6 @@ package main
 import (
 	"bufio"
 	"cmp"
-	"context"
-	"encoding"
 	"os"
 	"strings"
 
@@ -50,20 +48,4 @@ func (a *app) inspect() *cobra.Command {
 	textFlag(cmd, &ccsid, "ccsid", "the `CCSID` of data that has no MQMD (default 1208)")
 	textFlag(cmd, &numbers, "encoding", "the MQ `encoding` of data that has no MQMD (default 273)")
 	return cmd
-}
-
-func textFlag(cmd *cobra.Command, value encoding.TextUnmarshaler, name, usage string) {
-	cmd.Flags().Func(name, usage, func(text string) error { return value.UnmarshalText([]byte(text)) })
-}
-
-// untilSignal lets a signal end work that may be waiting for input. What it abandons ends with the process.
-func untilSignal(ctx context.Context, work func() error) error {
-	done := make(chan error, 1)
-	go func() { done <- work() }()
-	select {
-	case err := <-done:
-		return err
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -62,25 +61,6 @@ func input(cmd *cobra.Command) (reader, error) {
 		return one(message.Binary(data)), err
 	default:
 		return message.NewLineReader(cmd.InOrStdin()).Read, nil
-	}
-}
-
-// interruptible lets a signal end a wait for standard input. The read that it abandons ends with the process.
-func interruptible(ctx context.Context, read reader) reader {
-	return func() ([]message.Message, error) {
-		var messages []message.Message
-		done := make(chan error, 1)
-		go func() {
-			var err error
-			messages, err = read()
-			done <- err
-		}()
-		select {
-		case err := <-done:
-			return messages, err
-		case <-ctx.Done():
-			return nil, context.Cause(ctx)
-		}
 	}
 }
 

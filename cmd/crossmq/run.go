@@ -11,17 +11,11 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/crossmq/crossmq/admin/explain"
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/config"
 )
-
-func configFlag(flags *pflag.FlagSet) {
-	flags.StringP("config", "c", "crossmq.yaml", "the configuration `file`")
-	cobra.CheckErr(cobra.MarkFlagFilename(flags, "config", "yaml", "yml"))
-}
 
 // withConfig makes cmd load the file of its -c flag, and then act on it.
 func (a *app) withConfig(cmd *cobra.Command, act func(*cobra.Command, *config.Service) error) *cobra.Command {
