@@ -1,4 +1,4 @@
-// Package netx is what every connector needs from the network: who the peer is, TLS, and cheap reads.
+// Package netx is what connectors and listeners need from the network: who the peer is, TLS, and cheap reads.
 package netx
 
 import (

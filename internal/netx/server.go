@@ -3,9 +3,6 @@ package netx
 import (
 	"crypto/tls"
 	"errors"
-	"fmt"
-	"net"
-	"slices"
 )
 
 // ServerTLS holds the settings of a listener's secured connections.
@@ -45,18 +42,7 @@ func (t ServerTLS) Server() (*tls.Config, error) {
 		if len(state.PeerCertificates) > 0 {
 			return verifyPeer(state)
 		}
-		if len(config.CipherSuites) > 0 && !slices.Contains(config.CipherSuites, state.CipherSuite) {
-			return fmt.Errorf("the peer chose %s, which cipher_suites does not list", tls.CipherSuiteName(state.CipherSuite))
-		}
-		return nil
+		return checkSuite(config, state)
 	}
 	return config, nil
-}
-
-// Gathering gives an accepted TCP connection the reads of DialGathering. It returns any other connection as it is.
-func Gathering(conn net.Conn) net.Conn {
-	if tcp, ok := conn.(*net.TCPConn); ok {
-		return gather(tcp)
-	}
-	return conn
 }

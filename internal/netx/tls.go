@@ -48,9 +48,8 @@ func (t TLS) Client() (*tls.Config, error) {
 		return nil, err
 	}
 	config.VerifyConnection = func(state tls.ConnectionState) error {
-		// Go lets no one choose among TLS 1.3's suites beforehand.
-		if len(config.CipherSuites) > 0 && !slices.Contains(config.CipherSuites, state.CipherSuite) {
-			return fmt.Errorf("the peer chose %s, which cipher_suites does not list", tls.CipherSuiteName(state.CipherSuite))
+		if err := checkSuite(config, state); err != nil {
+			return err
 		}
 		if subject := state.PeerCertificates[0].Subject; !required.matches(subject) {
 			return fmt.Errorf("the peer is %q, and peer_name requires %q", subject, t.PeerName)
@@ -64,6 +63,14 @@ func (t TLS) Client() (*tls.Config, error) {
 		config.MaxVersion = tls.VersionTLS12
 	}
 	return config, nil
+}
+
+// checkSuite comes after the handshake, since Go lets no one choose among TLS 1.3's suites beforehand.
+func checkSuite(config *tls.Config, state tls.ConnectionState) error {
+	if len(config.CipherSuites) > 0 && !slices.Contains(config.CipherSuites, state.CipherSuite) {
+		return fmt.Errorf("the peer chose %s, which cipher_suites does not list", tls.CipherSuiteName(state.CipherSuite))
+	}
+	return nil
 }
 
 func isTLS13(suite uint16) bool { return suite>>8 == tls.TLS_AES_128_GCM_SHA256>>8 }

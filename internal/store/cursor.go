@@ -137,7 +137,7 @@ func (l *Log) retire(all bool) ([]segment, error) {
 	return spent, nil
 }
 
-// tidy frees the last segment of a log that is still empty. A failure shows in Store.Err.
+// tidy frees the last segment of a log that is still empty. A failure shows in Store.Trouble.
 func (l *Log) tidy() { _ = l.release(true, func() error { return nil }) }
 
 func (l *Log) remove(spent []segment) {

@@ -6,8 +6,6 @@ import (
 	"slices"
 )
 
-const notesFile = "notes"
-
 // recover brings a log to the last state that its files vouch for. It reads only what the last run wrote after its
 // last checkpoint, and needs no free space.
 func (l *Log) recover() error {
@@ -48,7 +46,7 @@ func (l *Log) recover() error {
 	}
 	l.loadGaps()
 	l.findMissing()
-	spent, _ := l.retire(false) // a failure shows in Store.Err, and the log can still be read
+	spent, _ := l.retire(false) // a failure shows in Store.Trouble, and the log can still be read
 	l.remove(spent)
 	return nil
 }
