@@ -29,6 +29,14 @@ func (d decoder) errorf(at *yaml.Node, format string, args ...any) error {
 	return fmt.Errorf("%s:%d: %w", d.file, at.Line, fmt.Errorf(format, args...))
 }
 
+// resolvePath makes a relative path start at the file's folder.
+func (d decoder) resolvePath(path string) string {
+	if filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(filepath.Dir(d.file), path)
+}
+
 // setting is one tagged field of an options struct.
 type setting struct {
 	name  string
@@ -127,9 +135,7 @@ func (d decoder) set(s setting, node *yaml.Node) error {
 		return err
 	}
 	if _, isPath := s.tag.Lookup("path"); isPath && text != "" {
-		if !filepath.IsAbs(text) {
-			text = filepath.Join(filepath.Dir(d.file), text)
-		}
+		text = d.resolvePath(text)
 		d.inputs.addFile(s.name, text)
 	}
 	if err := s.parse(text); err != nil {

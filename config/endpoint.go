@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"reflect"
 
 	"go.yaml.in/yaml/v3"
@@ -98,8 +97,8 @@ func (l *loader) addPeer(name, url string, listens bool, at, more *yaml.Node) er
 	if err != nil {
 		return l.errorf(at, "%s: %w", name, err)
 	}
-	if remote.Hosts == nil && !filepath.IsAbs(remote.Path) {
-		remote.Path = filepath.Join(filepath.Dir(l.file), remote.Path)
+	if remote.Hosts == nil {
+		remote.Path = l.resolvePath(remote.Path)
 	}
 	d := &draft{name: name, url: remote, at: at, sources: []*yaml.Node{queryNode(query, at.Line), more}, endpointSettings: defaultEndpointSettings()}
 	peer := &bridge.Peer{Name: name}

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"io"
 	"os"
-	"path/filepath"
 	"regexp"
 	"strings"
 
@@ -35,8 +34,8 @@ func Locate(path string) (admin.Remote, error) {
 			problem = errors.Join(problem, d.set(s, p.value))
 		}
 	}
-	if remote.DataDir = disk.DataDir; disk.DataDir != "" && !filepath.IsAbs(disk.DataDir) {
-		remote.DataDir = filepath.Join(filepath.Dir(path), disk.DataDir)
+	if disk.DataDir != "" {
+		remote.DataDir = d.resolvePath(disk.DataDir)
 	}
 	return remote, problem
 }

@@ -13,8 +13,6 @@ import (
 	"github.com/crossmq/crossmq/admin"
 	"github.com/crossmq/crossmq/admin/metrics"
 	"github.com/crossmq/crossmq/admin/tracing"
-	"github.com/crossmq/crossmq/bridge"
-	"github.com/crossmq/crossmq/internal/store"
 )
 
 // Service is a bridge with what it needs around it: its data directory and its exits.
@@ -110,30 +108,4 @@ func Directory(path string) (*admin.Operator, error) {
 	o := &admin.Operator{Disk: disk, DataDir: path}
 	o.Channels = native.NewChannels(o.Store)
 	return o, err
-}
-
-// ledger is a table of the data directory.
-func (s *Service) ledger(name string) func() (bridge.Ledger, error) {
-	return func() (bridge.Ledger, error) {
-		table, err := s.Disk.Store().Table(name)
-		return tableLedger{table}, err
-	}
-}
-
-type tableLedger struct{ table *store.Table }
-
-func (t tableLedger) Each(visit func(string, []byte) error) error { return t.table.Each("", visit) }
-
-func (t tableLedger) Write(entries map[string][]byte) (err error) {
-	for key, value := range entries {
-		if value == nil {
-			err = t.table.Delete(key)
-		} else {
-			err = t.table.Put(key, value)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return t.table.Sync()
 }

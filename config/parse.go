@@ -1,0 +1,62 @@
+package config
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// maxFileSize is the largest configuration file.
+const maxFileSize = 16 << 20
+
+var yamlLine = regexp.MustCompile(`^yaml:(?: line (\d+:))?`)
+
+func (d decoder) syntaxError(err error) error {
+	text := yamlLine.ReplaceAllString(err.Error(), "$1")
+	if strings.HasSuffix(text, "cannot start any token") {
+		if strings.HasPrefix(text, " ") {
+			text = "1:" + text // the parser leaves out the first line's number
+		}
+		text += ": indent with spaces, not tabs, and quote a value that starts with @, % or `"
+	}
+	return errors.New(d.file + ":" + text)
+}
+
+func (d decoder) parse() (*yaml.Node, error) {
+	d.inputs.files.note(d.file)
+	file, err := os.Open(d.file)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	text, err := io.ReadAll(io.LimitReader(file, maxFileSize+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(text) > maxFileSize {
+		return nil, fmt.Errorf("%s: the file is larger than %d bytes", d.file, maxFileSize)
+	}
+	var root *yaml.Node
+	for documents := yaml.NewDecoder(bytes.NewReader(text)); ; {
+		var document yaml.Node
+		switch err := documents.Decode(&document); {
+		case errors.Is(err, io.EOF) && root == nil:
+			return nil, fmt.Errorf("%s:1: the file is empty", d.file)
+		case errors.Is(err, io.EOF):
+			return root, nil
+		case err != nil:
+			return nil, d.syntaxError(err)
+		case isNull(document.Content[0]):
+		case root != nil:
+			return nil, d.errorf(&document, "a second YAML document starts here; a file holds one bridge")
+		default:
+			root = document.Content[0]
+		}
+	}
+}
