@@ -24,7 +24,6 @@ type Form struct {
 
 // The formats that this package knows.
 const (
-	FormatNone   = ""
 	FormatString = "MQSTR"
 	FormatRFH2   = "MQHRF2"
 	FormatRFH    = "MQHRF"

@@ -64,7 +64,7 @@ func isHint(f message.Field) bool {
 // parseEntries appends the well-formed entries of a hint, sorted for next.
 func parseEntries(entries []entry, hint string) []entry {
 	for item := range strings.SplitSeq(hint, ";") {
-		if e, ok := parseEntry(item); ok && len(entries) < maxCarried {
+		if e, ok := parseEntry(item); ok && len(entries) < MaxFields {
 			entries = append(entries, e)
 		}
 	}

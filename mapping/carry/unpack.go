@@ -6,8 +6,8 @@ import (
 	"github.com/crossmq/crossmq/message"
 )
 
-// maxCarried leaves room for the header fields, the key and the hint beside a message's properties.
-const maxCarried = message.MaxFields + 16
+// MaxFields bounds a protocol's list. It leaves room for the header fields, the key and the hint beside a message's properties.
+const MaxFields = message.MaxFields + 16
 
 // Unpack restores the protocol's list of properties into m, whose native fields are already set: it appends to
 // m.Headers and m.Properties and may set m.Key. A carried header that m already has stays a property.

@@ -16,9 +16,6 @@ const (
 	timedFormat = "kafka+time"
 )
 
-// maxHeaders leaves room for the header fields and the hint beside a message's properties.
-const maxHeaders = message.MaxFields + 16
-
 // carrier describes record headers, whose values are null or bytes. Bytes that are UTF-8 are read as a string.
 func carrier() carry.Carrier {
 	return carry.Carrier{Holds: holds, Repeats: true, Binary: true, NamesHeaders: true}
@@ -91,7 +88,7 @@ func (d *Decoder) readHeaders(b []byte, size int) *message.Fault {
 	if width <= 0 || count < 0 {
 		return message.Faultf(message.ReasonHeader, "the header count at byte %d is malformed", size-len(b))
 	}
-	if count > maxHeaders {
+	if count > carry.MaxFields {
 		return tooManyHeaders(count)
 	}
 	b, d.properties = b[width:], d.properties[:0]

@@ -9,9 +9,6 @@ import (
 	"github.com/crossmq/crossmq/message"
 )
 
-// maxUserProperties leaves room for the header fields, the key and the hint beside a message's properties.
-const maxUserProperties = message.MaxFields + 16
-
 // Decoder turns content into messages. The zero Decoder reads MQTT 5. It serves one goroutine.
 type Decoder struct {
 	// PayloadOnly selects MQTT 3.1.1.
@@ -87,7 +84,7 @@ func (d *Decoder) decode(m *message.Message, content []byte, now int64) error {
 			return fmt.Errorf("offset %d of the properties: %w", at, err)
 		}
 		if p.id == userProperty {
-			if len(users) == maxUserProperties {
+			if len(users) == carry.MaxFields {
 				return errTooMany
 			}
 			users = append(users, message.Field{Name: p.name, Value: message.StringValue(p.value)})
