@@ -67,10 +67,9 @@ func fieldsOf(s any) (fields []field) {
 }
 
 // examine reads a message that starts with an MQMD.
-func examine(data []byte) (f finding) {
-	md, own, at, err := rfh2.ParseMD(data)
-	if err != nil {
-		f = finding{rest: data, err: err}
+func examine(data []byte) finding {
+	f := examineHeaders(data)
+	if f.structures == nil {
 		f.addCut("MQMD", data, 0, func(data []byte) []field {
 			if md, _, _, err := rfh2.ParseMD(data); err == nil {
 				return fieldsOf(md)
@@ -79,9 +78,18 @@ func examine(data []byte) (f finding) {
 		})
 		return f
 	}
+	f.decode(data, mq.MQ)
+	return f
+}
+
+// examineHeaders reads an MQMD and the headers behind it.
+func examineHeaders(data []byte) (f finding) {
+	md, own, at, err := rfh2.ParseMD(data)
+	if err != nil {
+		return finding{rest: data, err: err}
+	}
 	f.structures = []structure{{"MQMD", 0, fieldsOf(md)}}
 	f.walk(data, at, md.Next.Within(own))
-	f.decode(data, mq.MQ)
 	return f
 }
 

@@ -76,12 +76,7 @@ func mqForm(m *message.Message) (f finding, derived bool) {
 		}
 		data, _ = mq.Append(nil, &bare, mq.Options{}, time.Now()) // a message that has no MQ form shows none
 	}
-	md, own, at, err := rfh2.ParseMD(data)
-	if f.err = err; err == nil {
-		f.structures = []structure{{"MQMD", 0, fieldsOf(md)}}
-		f.walk(data, at, md.Next.Within(own))
-	}
-	return f, derived
+	return examineHeaders(data), derived
 }
 
 func startsWithMD(data []byte) bool {
