@@ -2,17 +2,12 @@ package admin
 
 import (
 	"cmp"
-	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
-	"net"
 	"net/http"
-	"slices"
 	"strconv"
-	"sync"
 	"time"
 )
 
@@ -65,56 +60,4 @@ func (o *Operator) answer(w http.ResponseWriter, r *http.Request) {
 		_ = writeJSON(out, map[string]string{"error": err.Error()}) // there is nobody else to tell
 	}
 	w.Header().Set(errorTrailer, strconv.QuoteToASCII(err.Error()))
-}
-
-// connections bounds those of a server. A new one displaces the one that has gone longest without a request,
-// so that idle clients cannot shut out a health check.
-type connections struct {
-	ended sync.WaitGroup
-
-	mu      sync.Mutex
-	open    []net.Conn // by their last change of state
-	serving map[net.Conn]bool
-}
-
-func (c *connections) note(conn net.Conn, state http.ConnState) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.open = slices.DeleteFunc(c.open, func(other net.Conn) bool { return other == conn })
-	switch state {
-	case http.StateClosed:
-		delete(c.serving, conn)
-		c.ended.Done()
-		return
-	case http.StateNew:
-		c.ended.Add(1)
-	}
-	c.open, c.serving[conn] = append(c.open, conn), state == http.StateActive
-	if state == http.StateNew && len(c.open) > maxConnections {
-		i := slices.IndexFunc(c.open, func(conn net.Conn) bool { return !c.serving[conn] }) // at worst the new one
-		displaced := c.open[i]
-		if secured, ok := displaced.(*tls.Conn); ok {
-			displaced = secured.NetConn() // a farewell could wait for the client
-		}
-		_ = displaced.Close()
-		c.open = slices.Delete(c.open, i, i+1)
-	}
-}
-
-// serveHTTP serves until stop is called, which ends every request and waits for it.
-func serveHTTP(listener net.Listener, handler http.Handler) (stop func() error) {
-	var serving sync.WaitGroup
-	clients := &connections{serving: map[net.Conn]bool{}}
-	server := &http.Server{
-		Handler: handler, ReadTimeout: patience, WriteTimeout: patience, IdleTimeout: time.Minute, MaxHeaderBytes: maxHeader,
-		ErrorLog:  slog.NewLogLogger(slog.DiscardHandler, slog.LevelDebug), // strangers' failed handshakes
-		ConnState: clients.note,
-	}
-	serving.Go(func() { _ = server.Serve(listener) }) // it ends only with Close
-	return func() error {
-		err := server.Close()
-		serving.Wait()
-		clients.ended.Wait()
-		return err
-	}
 }

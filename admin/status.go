@@ -122,7 +122,7 @@ func reportRoute(s bridge.RouteStatus, depths map[string]int64) routeReport {
 	r := routeReport{
 		Name: s.Name, From: s.From, To: s.To, DeadLetter: s.DeadLetter, State: s.State, Cause: inspect.Harmless(s.Cause), Since: s.Since,
 		InFlight: s.InFlight, Waiting: s.Waiting.Seconds(), Queues: s.Queues,
-		Stores: slices.ContainsFunc(s.Queues, func(name string) bool { return strings.HasPrefix(name, "route/") }),
+		Stores: slices.ContainsFunc(s.Queues, bridge.IsStoreQueue),
 		Counts: counts{
 			Received: s.Received, Delivered: s.Delivered, DeadLetters: s.DeadLetters, Retries: s.Retries,
 			Refused: s.Refused, Expired: s.Expired, Discarded: s.Discarded, Dropped: s.Dropped,

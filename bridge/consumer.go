@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -92,6 +93,16 @@ func (c *consumer) read(ctx, held context.Context) error {
 func (c *consumer) busy() bool {
 	b := c.binding.Load()
 	return b != nil && b.window.size() > 0
+}
+
+// routes returns those that read the source, each once.
+func (c *consumer) routes() (routes []*Route) {
+	for _, l := range c.lanes {
+		if !slices.Contains(routes, l.route) {
+			routes = append(routes, l.route)
+		}
+	}
+	return routes
 }
 
 // internal reports whether the source is a route's own disk queue.

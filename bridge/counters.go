@@ -15,7 +15,7 @@ type monitor struct {
 	latency histogram
 	paused  atomic.Pointer[suspension]
 	resumed signal
-	taps    atomic.Pointer[[]*Tap] // nil if there are none
+	taps    atomic.Pointer[[]*Tap] // see openTaps
 	tapping sync.Mutex             // held to change taps
 	watched atomic.Uint64          // numbers the messages that are logged or tapped
 

@@ -7,7 +7,7 @@ import (
 	"github.com/crossmq/crossmq/message"
 )
 
-// drafts is the memory in which a lane rewrites requests and answers. Collecting those copies cost more than making
+// drafts is the memory in which a lane rewrites requests and answers. Collecting those copies costs more than making
 // them, so a lane that is done with one batch before the next calls reuse. Until it does, each copy is allocated.
 type drafts struct {
 	messages reusable[message.Message]

@@ -151,7 +151,7 @@ type Outbound struct {
 	// message is sent, and differs for any other.
 	Mark message.Position
 	Key  [16]byte
-	// FormerKey, if set, is the Key that the first release gave the message. A disk queue may have stored it under that.
+	// FormerKey, if set, is another Key under which an older release may have stored the message in a disk queue.
 	FormerKey *[16]byte
 	// Terms is for a disk queue, which gives it back as Message.Terms.
 	Terms string

@@ -7,9 +7,6 @@ import (
 	"github.com/crossmq/crossmq/message"
 )
 
-// reasonExit is IBM MQ's feedback for a message that an exit suppressed.
-const reasonExit message.Reason = 268
-
 // decide has an exit decide those of n passages that are Undecided, and returns how many at the front are settled:
 // passed, dropped or rejected. While the first is not, it waits and asks again, so it returns 0 only in a drain.
 // turn is a lock on passages that others share, or nil.
@@ -78,5 +75,5 @@ func exitFault(p *Passage) *message.Fault {
 	if p.Fault != nil {
 		return p.Fault
 	}
-	return message.Faultf(reasonExit, "an exit did not let the message pass")
+	return message.Faultf(message.ReasonExit, "an exit did not let the message pass")
 }

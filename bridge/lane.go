@@ -17,7 +17,7 @@ import (
 type lane struct {
 	consumer *consumer
 	route    *Route
-	intake   *intake // nil if the route has nothing to do, or has done it before the disk
+	intake   *intake // nil if the route has no message exits, or has run them before the disk
 	target   *target
 	reporter *target    // the source's endpoint, for reports
 	onward   *lane      // set if the target is the route's own disk queue

@@ -11,7 +11,7 @@ type request struct {
 }
 
 // pending holds requests in two lists, each from the oldest to the newest. It does so in numbered slots without
-// pointers: tracing a hundred thousand requests cost the collector more than forwarding them did.
+// pointers: tracing a hundred thousand requests would cost the collector more than forwarding them does.
 type pending struct {
 	byHead map[uint64]int32 // by the start of the token, which is as good as random
 	blocks []*[slotsInBlock]slot

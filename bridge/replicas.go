@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 )
@@ -22,22 +21,6 @@ const (
 )
 
 const mqttProtocol = "mqtt"
-
-// hazard is a promise that sharing a source would break.
-type hazard struct {
-	what string
-	// bound says that a standby breaks it too, since it rests on what one replica has on its disk or in its memory.
-	bound bool
-	// fatal says that replicas: share is refused.
-	fatal bool
-}
-
-func (h hazard) remedy() string {
-	if h.bound {
-		return "name one instance in only_on"
-	}
-	return "replicas: one has one replica read at a time"
-}
 
 // casting settles the part that this replica has in reading one source. Every replica must come to the same result.
 type casting struct {
@@ -56,7 +39,7 @@ func (b *blueprint) planReplicas() error {
 		if c.internal() || c.lanes[0].route.answers != nil {
 			continue
 		}
-		cast := casting{blueprint: b, source: c}
+		cast := casting{blueprint: b, source: c, routes: c.routes()}
 		if setting, err := cast.run(); err != nil {
 			return &RouteError{cast.asker.Name, setting, err}
 		}
@@ -102,14 +85,9 @@ func (c *casting) run() (setting string, err error) {
 
 // gather merges the settings of the routes, which have one consumer between them.
 func (c *casting) gather() (setting string, err error) {
-	c.replicas, c.asker = AutoReplicas, c.source.lanes[0].route
+	c.replicas, c.asker = AutoReplicas, c.routes[0]
 	asked := false
-	for _, l := range c.source.lanes {
-		r := l.route
-		if slices.Contains(c.routes, r) {
-			continue
-		}
-		c.routes = append(c.routes, r)
+	for _, r := range c.routes {
 		replicas := cmp.Or(r.Replicas, AutoReplicas)
 		if replicas == AutoReplicas && r.Election == "" && r.OnlyOn == "" {
 			continue
@@ -141,44 +119,6 @@ func (p *Port) namesGroup() bool {
 func (c *casting) fansOut() bool {
 	return !slices.ContainsFunc(c.routes, func(r *Route) bool {
 		return slices.ContainsFunc(r.To, func(to Port) bool { return !to.feedsOwnClients() })
-	})
-}
-
-func (c *casting) hazards() (found []hazard) {
-	from := &c.source.from
-	add := func(is bool, h hazard) {
-		if is && !slices.Contains(found, h) {
-			found = append(found, h)
-		}
-	}
-	for _, r := range c.routes {
-		once, _ := r.promises(ExactlyOnce)
-		ordered, order := r.Order == Strict || r.Order == ByKey, "order: "+string(r.Order)
-		onDisk := r.Store == Yes || slices.ContainsFunc(r.To, func(to Port) bool { return to.Peer == c.disk })
-		add(once && onDisk, hazard{what: "exactly_once knows a repeat by what is on this replica's disk", bound: true, fatal: true})
-		add(once && !from.traits.Partitioned, hazard{what: "exactly_once needs one reader of " + from.String(), fatal: true})
-		add(ordered && r.Store == Yes, hazard{what: order + " needs what is stored on this replica's disk to go first", bound: true})
-		add(ordered && !from.traits.Partitioned, hazard{what: order + " needs one reader of " + from.String()})
-		add(c.sharesReplies(r), hazard{what: "replies does not have the instance in it, and an answer must reach the replica that passed its request on"})
-	}
-	add(c.inHeaderlessLoop(), hazard{what: "an echo in a loop without headers is known only to the replica that wrote it", bound: true})
-	add(from.traits.Protocol == mqttProtocol && from.bare.Headerless && !from.namesGroup(),
-		hazard{what: "an MQTT 3.1.1 broker need not have shared subscriptions, and cannot say so"})
-	return found
-}
-
-// sharesReplies reports whether a route's answers may come to an address that the other replicas read too.
-func (c *casting) sharesReplies(r *Route) bool {
-	if r.Replies == "" || r.replyPort.private() {
-		return false
-	}
-	return !regexp.MustCompile(`(^|[^A-Za-z0-9])` + regexp.QuoteMeta(c.Instance) + `($|[^A-Za-z0-9])`).MatchString(r.Replies)
-}
-
-func (c *casting) inHeaderlessLoop() bool {
-	return c.source.echoes != nil || slices.ContainsFunc(c.source.lanes, func(l *lane) bool {
-		l = cmp.Or(l.onward, l)
-		return l.loop != nil && len(l.loop.readBack) > 0
 	})
 }
 

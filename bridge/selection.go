@@ -28,12 +28,10 @@ func (leftovers) Portable() (string, bool) { return "", false }
 // addLeftovers makes sure that a message which no route of its source selects is not destroyed unasked.
 func (b *blueprint) addLeftovers() error {
 	for _, c := range b.consumers {
-		var routes []*Route
+		routes := c.routes()
 		var selectors leftovers
-		for _, l := range c.lanes {
-			if !slices.Contains(routes, l.route) {
-				routes, selectors = append(routes, l.route), append(selectors, l.route.Selector)
-			}
+		for _, r := range routes {
+			selectors = append(selectors, r.Selector)
 		}
 		if c.internal() || slices.Contains(selectors, nil) {
 			continue

@@ -3,7 +3,6 @@ package bridge
 import (
 	"fmt"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/crossmq/crossmq/message"
@@ -56,37 +55,6 @@ type RouteStatus struct {
 	Latency Histogram
 
 	stuck *message.Message
-}
-
-// condition is a state with its cause.
-type condition struct {
-	state State
-	cause string
-	since time.Time
-}
-
-// signal is the condition of one part of a route, which others may read.
-type signal struct{ present atomic.Pointer[condition] }
-
-// show changes the condition. cause may be nil.
-func (s *signal) show(state State, cause error) {
-	before := s.present.Load()
-	if before != nil && before.state == state && cause == nil {
-		return
-	}
-	now := &condition{state: state, since: time.Now()}
-	if before != nil && before.state == state {
-		now.since = before.since
-	}
-	if cause != nil {
-		now.cause = cause.Error()
-	}
-	s.present.Store(now)
-}
-
-func (s *signal) troubled() bool {
-	c := s.present.Load()
-	return c != nil && c.state != Running
 }
 
 // Status returns that of each route, in the order given.

@@ -90,8 +90,11 @@ func storeQueue(r *Route, to Port) string {
 
 // Owned reports whether a disk queue is one that the engine makes for a route.
 func Owned(queue string) bool {
-	return strings.HasPrefix(queue, storePrefix) || strings.HasPrefix(queue, replayPrefix)
+	return IsStoreQueue(queue) || strings.HasPrefix(queue, replayPrefix)
 }
+
+// IsStoreQueue reports whether a disk queue holds what a route has stored for one of its targets.
+func IsStoreQueue(queue string) bool { return strings.HasPrefix(queue, storePrefix) }
 
 // Reads reports whether a route reads the disk queue.
 func (b *Bridge) Reads(queue string) bool {

@@ -11,6 +11,7 @@ type Reason int32
 // The reasons that more than one package gives.
 const (
 	ReasonExpired        Reason = 258 // a feedback code
+	ReasonExit           Reason = 268 // a feedback code: an exit stopped the message
 	ReasonTooBig         Reason = 2030
 	ReasonNotAuthorized  Reason = 2035
 	ReasonPutInhibited   Reason = 2051 // the target refused the message and gave no better cause

@@ -11,9 +11,6 @@ import (
 	"github.com/crossmq/crossmq/message"
 )
 
-// stoppedByExit is MQFB_STOPPED_BY_MSG_EXIT.
-const stoppedByExit message.Reason = 268
-
 // task is the way of one message, transmission or connection through a chain.
 type task struct {
 	// Item is what the next exit gets.
@@ -55,7 +52,7 @@ func (t *task) take(e *Exit, u use, r *wire.Result, s *store) {
 		e.suppressed.Store(u, true)
 		e.log.Warn("the exit asked not to be called again for this route", "route", u.route)
 	} else if r.SuppressExit {
-		t.refuse(bridge.Stop, stoppedByExit, fmt.Errorf("exit %s: a %s exit cannot suppress itself", e.name, u.kind))
+		t.refuse(bridge.Stop, message.ReasonExit, fmt.Errorf("exit %s: a %s exit cannot suppress itself", e.name, u.kind))
 		return
 	}
 	if r.Action != wire.Pass {
@@ -75,7 +72,7 @@ func (t *task) take(e *Exit, u use, r *wire.Result, s *store) {
 		}
 	case wire.Message:
 		if err := t.takeEdit(r, s); err != nil {
-			t.refuse(bridge.Reject, stoppedByExit, fmt.Errorf("exit %s made an invalid message: %w", e.name, err))
+			t.refuse(bridge.Reject, message.ReasonExit, fmt.Errorf("exit %s made an invalid message: %w", e.name, err))
 		}
 	}
 	t.checkSize()
@@ -83,7 +80,7 @@ func (t *task) take(e *Exit, u use, r *wire.Result, s *store) {
 
 func (t *task) takeRefusal(exit string, kind wire.Kind, r *wire.Result) {
 	verdicts := [...]bridge.Verdict{wire.Drop: bridge.Drop, wire.Reject: bridge.Reject, wire.Again: bridge.Again, wire.Stop: bridge.Stop}
-	verdict, reason, text := verdicts[r.Action], stoppedByExit, cmp.Or(quote(r.Text), "it gave no reason")
+	verdict, reason, text := verdicts[r.Action], message.ReasonExit, cmp.Or(quote(r.Text), "it gave no reason")
 	switch {
 	case verdict == bridge.Drop && (kind == wire.Send || kind == wire.Receive):
 		verdict, text = bridge.Stop, fmt.Sprintf("a %s exit cannot drop", kind)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/exits/internal/wire"
+	"github.com/crossmq/crossmq/message"
 )
 
 const (
@@ -42,7 +43,7 @@ func (w *worker) serve(ctx context.Context, u use, tasks []*task) error {
 			return err
 		}
 		if err := w.process.implements(u.kind.Bit()); err != nil {
-			tasks[0].refuse(bridge.Stop, stoppedByExit, w.exit.named(err))
+			tasks[0].refuse(bridge.Stop, message.ReasonExit, w.exit.named(err))
 			return nil
 		}
 		sent := tasks[:fitting(tasks)]
@@ -72,7 +73,7 @@ func (w *worker) serve(ctx context.Context, u use, tasks []*task) error {
 			strikes++
 		}
 		if strikes == fatalStrikes {
-			tasks[0].refuse(bridge.Reject, stoppedByExit, fmt.Errorf("exit %s failed on this %d times: %w", w.exit.name, strikes, w.failure))
+			tasks[0].refuse(bridge.Reject, message.ReasonExit, fmt.Errorf("exit %s failed on this %d times: %w", w.exit.name, strikes, w.failure))
 			tasks, suspects, strikes = tasks[1:], 0, 0
 		}
 	}
