@@ -10,7 +10,7 @@ linters:
     depguard:
       rules:
         ground:
-          files: ["**/message/*.go", "**/codec/*.go", "!$test"]
+          files: ["**/message/*.go", "**/codec/*.go", "**/codec/lines/*.go", "!$test"]
           deny: [{pkg: github.com/crossmq/crossmq, desc: message and codec import nothing of ours}]
         copybook:
           list-mode: lax
@@ -45,11 +45,48 @@ linters:
             - github.com/crossmq/crossmq/codec
             - github.com/crossmq/crossmq/internal
           deny: [{pkg: github.com/crossmq/crossmq, desc: the engine knows no protocol}]
+        client:
+          list-mode: lax
+          files: ["**/cmq/*.go", "**/cmq/wire/*.go", "!$test"]
+          allow:
+            - github.com/crossmq/crossmq/message
+            - github.com/crossmq/crossmq/internal
+            - github.com/crossmq/crossmq/mapping
+            - github.com/crossmq/crossmq/cmq/wire
+          deny: [{pkg: github.com/crossmq/crossmq, desc: a client links no engine}]
+        sdk:
+          list-mode: lax
+          files: ["**/exits/*.go", "**/exits/exitstest/*.go", "**/exits/scaffold/*.go", "!$test"]
+          allow:
+            - github.com/crossmq/crossmq/message
+            - github.com/crossmq/crossmq/exits
+          deny: [{pkg: github.com/crossmq/crossmq, desc: an exit links no engine}]
+        exit-host:
+          list-mode: lax
+          files: ["**/exits/host/*.go", "!$test"]
+          allow:
+            - github.com/crossmq/crossmq/message
+            - github.com/crossmq/crossmq/internal
+            - github.com/crossmq/crossmq/bridge
+            - github.com/crossmq/crossmq/exits
+          deny: [{pkg: github.com/crossmq/crossmq, desc: exits know no protocol}]
         adapters:
           files: ["**/adapters/**", "!$test"]
           deny:
             - {pkg: github.com/crossmq/crossmq/adapters, desc: no adapter imports another}
             - {pkg: github.com/crossmq/crossmq/config, desc: config wires adapters}
+            - {pkg: github.com/crossmq/crossmq/admin, desc: admin looks at adapters}
+            - {pkg: github.com/crossmq/crossmq/inspect, desc: adapters show nothing}
+        inspect:
+          files: ["**/inspect/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/crossmq/crossmq/adapters, desc: inspect connects to nothing}
+            - {pkg: github.com/crossmq/crossmq/admin, desc: admin uses inspect}
+            - {pkg: github.com/crossmq/crossmq/config, desc: config comes last}
+        admin:
+          files: ["**/admin/**", "!$test"]
+          deny:
+            - {pkg: github.com/crossmq/crossmq/config, desc: config wires admin}
   exclusions:
     presets: [std-error-handling]
 formatters:
