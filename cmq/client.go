@@ -45,7 +45,7 @@ var (
 	ErrBadAddress     error = wire.Errorf(wire.BadAddress, "no such address")
 	ErrInUse          error = wire.Errorf(wire.InUse, "in use")
 	ErrNotExactlyOnce error = wire.Errorf(wire.NotExactlyOnce, "the route is not exactly_once")
-	ErrTakenOver      error = wire.Errorf(wire.TakenOver, "another producer has taken the channel over")
+	ErrTakenOver      error = wire.Errorf(wire.TakenOver, "another producer or consumer of that name has taken over")
 	ErrChannelReset   error = wire.Errorf(wire.ChannelReset, "the channel was reset")
 	// ErrHalted ends a producer with Halt. No message after the last that was answered has been delivered.
 	ErrHalted error = wire.Errorf(wire.Halted, "a message was refused")
@@ -68,7 +68,7 @@ type Options struct {
 	// TLS is for cmqs. Nil trusts the system's authorities.
 	TLS *tls.Config
 
-	// The connection gets the lower of each of these three and the listener's. Defaults: 100 MiB, 15 s and 10.
+	// The connection gets the lower of each of these three and the listener's. Defaults: 100 MiB, 4 s and 10.
 	MaxMessageSize int
 	Heartbeat      time.Duration
 	Conversations  int

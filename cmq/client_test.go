@@ -70,6 +70,34 @@ func TestHeartbeatsKeepAnIdleLinkAndFindADeadOne(t *testing.T) {
 	}
 }
 
+func TestARestoredConsumerSucceedsItsDeadConnection(t *testing.T) {
+	r := start(t, stored(t))
+	via := r.proxy()
+	c, p := r.consumer(r.dialAt(via.url, cmq.Options{}), cmq.ConsumerOptions{}), r.producer(r.dial(), cmq.ProducerOptions{})
+	r.post(p, 1, 2)
+	r.take(c, 1, 2)
+	via.strand()
+	r.post(p, 3, 6)
+	r.expect(c, 1, 6)
+}
+
+func TestANamedConsumerSucceedsOnlyItsNamesake(t *testing.T) {
+	r := start(t, stored(t))
+	old := r.consumer(r.dial(), cmq.ConsumerOptions{Name: "a"})
+	r.post(r.producer(r.dial(), cmq.ProducerOptions{}), 1, 2)
+	r.take(old, 1, 2)
+	other := r.consumer(r.dial(), cmq.ConsumerOptions{Name: "b"})
+	r.expectNothing(other)
+	r.ok(other.Close(r.ctx))
+	for range 2 { // the second succeeds one that must be alone
+		successor := r.consumer(r.dial(), cmq.ConsumerOptions{Name: "a", ExactlyOnce: true})
+		r.take(successor, 1, 2)
+		_, err := old.Receive(r.ctx)
+		r.is(err, cmq.ErrTakenOver)
+		old = successor
+	}
+}
+
 func TestConversationsShareASocketAndQuiesce(t *testing.T) {
 	r := start(t, stored(t))
 	via := r.proxy()

@@ -3,8 +3,11 @@ package cmq
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -34,6 +37,9 @@ const (
 type ConsumerOptions struct {
 	// Address is a queue's name, or topic://FILTER with the wildcards * and #.
 	Address string
+	// Name makes this the successor of the same user's consumer of that name and queue, even one of another process. That
+	// one ends with ErrTakenOver, and its unacknowledged messages come first. A restored consumer succeeds itself anyway.
+	Name string
 	// Subscription names a subscription to topics. A Durable one lasts without consumers; a Shared one may have several.
 	Subscription    string
 	Durable, Shared bool
@@ -95,7 +101,11 @@ func (c *Client) NewConsumer(ctx context.Context, o ConsumerOptions) (*Consumer,
 	r.request = wire.Open{
 		Mode: wire.Receive | flag(o.Direct, wire.Direct) | flag(o.ExactlyOnce, wire.ExactlyOnce) |
 			flag(o.Durable, wire.Durable) | flag(o.Shared, wire.Shared),
-		Address: o.Address, Name: o.Subscription,
+		Address: o.Address, Name: o.Subscription, Incarnation: rand.Uint64() | 1,
+	}
+	if o.Name != "" {
+		hash := sha256.Sum256([]byte(o.Name))
+		r.request.Incarnation = binary.BigEndian.Uint64(hash[:]) | 1
 	}
 	if err := c.open(ctx, &r.conversation, r); err != nil {
 		return nil, err

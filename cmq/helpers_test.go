@@ -169,6 +169,7 @@ func (r *rig) expectNothing(c *cmq.Consumer) {
 type proxy struct {
 	url                string
 	down, deaf, frozen atomic.Bool // deaf drops what the listener sends, and frozen drops everything
+	hidesEnds          atomic.Bool
 	accepted, sent     atomic.Int64
 
 	mu    sync.Mutex
@@ -205,7 +206,6 @@ func (r *rig) proxy() *proxy {
 }
 
 func (p *proxy) forward(to, from net.Conn, outward bool) {
-	defer to.Close()
 	buf := make([]byte, 32<<10)
 	for n, err := from.Read(buf); err == nil; n, err = from.Read(buf) {
 		if outward {
@@ -215,6 +215,17 @@ func (p *proxy) forward(to, from net.Conn, outward bool) {
 			_, _ = to.Write(buf[:n])
 		}
 	}
+	if !p.hidesEnds.Load() {
+		_ = to.Close()
+	}
+}
+
+// strand ends the first connection at its client, and does not tell the listener.
+func (p *proxy) strand() {
+	p.hidesEnds.Store(true)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	_ = p.conns[0].Close()
 }
 
 func (p *proxy) cut() {

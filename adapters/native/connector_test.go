@@ -86,6 +86,20 @@ func TestEveryFieldCrossesBothWays(t *testing.T) {
 	must(0, source.Close(ctx))
 }
 
+func TestASourceGetsWhatItsPredecessorHeldFirst(t *testing.T) {
+	ctx := bounded(t)
+	b := start(t, cmqtest.Config{DataDir: t.TempDir(), Routes: []cmqtest.Route{{From: "app:in", To: "local:q"}, {From: "local:q", To: "app:out"}}})
+	sink := openSink(t, connector(b, nil), bridge.Publication{Address: "in"})
+	for _, text := range []string{"first", "second"} {
+		source := must(connector(b, nil).OpenSource(ctx, bridge.Subscription{Address: "out", ID: "bridge.out", Window: 1}))
+		defer source.Close(ctx)
+		send(t, sink, bridge.Outbound{Address: "in", Message: &message.Message{Body: message.Text(text)}})
+		if got := bodies(must(source.Receive(ctx))); got[0] != "first" {
+			t.Errorf("the %s source got %q", text, got)
+		}
+	}
+}
+
 func TestTheFarRouteDropsWhatAMarkCovers(t *testing.T) {
 	b, broker := toBroker(t, bridge.ExactlyOnce)
 	e, p := connector(b, nil), bridge.Publication{ID: "one", Address: "orders", ExactlyOnce: true}

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"sync"
+	"time"
 
 	"github.com/crossmq/crossmq/bridge/hub"
 	"github.com/crossmq/crossmq/cmq/wire"
@@ -20,6 +21,7 @@ type listener struct {
 	channels *Channels
 
 	mu      sync.Mutex
+	known   map[receiverID]*outflow
 	readers map[string]int // the consumers of each queue; sole stands for one that must stay alone
 }
 
@@ -29,7 +31,7 @@ func NewListener(s hub.Setup, o ListenerOptions, channels *Channels) (*hub.Hub, 
 	if err != nil {
 		return nil, err
 	}
-	l := &listener{name: s.Name, options: o, terms: terms, channels: channels, readers: map[string]int{}}
+	l := &listener{name: s.Name, options: o, terms: terms, channels: channels, known: map[receiverID]*outflow{}, readers: map[string]int{}}
 	return hub.New(s, hub.Protocol{Describe: describe, Wildcards: access.Dots(), Serve: l.serve})
 }
 
@@ -57,6 +59,10 @@ type session struct {
 	terms   wire.Terms
 	due     chan struct{} // there may be something to write
 	workers sync.WaitGroup
+
+	// These are the reader's own.
+	token    wire.Number // of the last ping
+	answered time.Time   // when a pong was last due
 
 	// Only one flush runs at a time, and these are its own.
 	writer   *wire.Writer
@@ -173,7 +179,7 @@ func explain(err error) *wire.Error {
 }
 
 func (s *session) read(reader *wire.Reader) error {
-	for {
+	for s.answered = time.Now(); ; {
 		f, err := reader.Next()
 		if err == nil {
 			err = s.hear(f)
@@ -196,9 +202,8 @@ func (s *session) hear(f wire.Frame) error {
 		}
 		return io.EOF
 	case f.Type == wire.TypePing:
-		token := new(wire.Number)
-		defer s.change(func() { s.pong = token })
-		return f.Parse(token)
+		defer s.showLife()
+		return f.Parse(&s.token)
 	case f.Type == wire.TypeOpen && slot == nil && f.Conversation >= 1 && int(f.Conversation) <= s.terms.Conversations:
 		return s.open(f)
 	case slot == nil || slot.heardClose:
@@ -211,8 +216,17 @@ func (s *session) hear(f wire.Frame) error {
 		})
 		return nil
 	default:
+		// On a slow link, pings wait behind a large message, of which nothing is acknowledged until it is whole.
+		if f.Type == wire.TypeSegment && time.Since(s.answered) > s.terms.Heartbeat/2 {
+			s.showLife()
+		}
 		return slot.hear(f)
 	}
+}
+
+func (s *session) showLife() {
+	s.answered = time.Now()
+	s.change(func() { s.pong = new(s.token) })
 }
 
 func (s *session) change(apply func()) {

@@ -97,6 +97,28 @@ func data(flags byte, first uint64, records ...[]byte) []byte {
 	return wire.Frame{Type: wire.TypeData, Flags: flags, Conversation: 1, Payload: append(binary.BigEndian.AppendUint64(nil, first), bytes.Join(records, nil)...)}.Append(nil)
 }
 
+func TestTheListenerShowsLifeWhileALargeMessageCrawlsIn(t *testing.T) {
+	b, _ := toBroker(t, "")
+	conn, terms := connect(t, b), wire.DefaultTerms()
+	must(conn.Write(wire.Make(wire.TypeOpen, 1, &wire.Open{Address: "orders", Window: 2}).Append(
+		wire.Make(wire.TypeHello, 0, &wire.Hello{Terms: terms}).Append(nil))))
+	reader := wire.NewReader(conn)
+	must(reader.Next())
+	must(reader.Next())
+	expectPong := func() {
+		t.Helper()
+		var token wire.Number
+		if f := must(reader.Next()); f.Type != wire.TypePong || f.Parse(&token) != nil || token != 7 {
+			t.Fatalf("got %+v", f)
+		}
+	}
+	must(conn.Write(wire.Make(wire.TypePing, 0, new(wire.Number(7))).Append(data(0, 1, []byte{0, 0, 0, 0, 9}))))
+	expectPong()
+	time.Sleep(terms.Heartbeat / 2)
+	must(conn.Write(wire.Frame{Type: wire.TypeSegment, Conversation: 1, Payload: []byte{1}}.Append(nil)))
+	expectPong()
+}
+
 func TestABadFrameClosesItsConnectionAndNoOther(t *testing.T) {
 	b, _ := toBroker(t, "")
 	ctx := bounded(t)

@@ -45,7 +45,11 @@ func (s *session) newOutflow(id uint16, request wire.Open) *outflow {
 	}
 	out.cause = out.subscribe()
 	out.over, out.ready = out.cause != nil, !out.has(wire.Durable)
-	if out.granted = out.ready; !out.over && !out.ready {
+	out.granted = out.ready
+	if out.over {
+		return out
+	}
+	if s.replace(out.identity(), out); out.has(wire.Durable) {
 		s.workers.Go(func() {
 			err := s.conn.Sync()
 			if err != nil {
@@ -70,21 +74,50 @@ func (out *outflow) subscribe() (err error) {
 	case out.has(wire.ExactlyOnce) && out.has(wire.Shared|wire.Direct):
 		return wire.Errorf(wire.Mismatch, "an exactly-once receiver can be neither shared nor direct")
 	}
+	if !out.topic {
+		out.queue = "queue " + strings.TrimPrefix(message.ParsePlace(r.Address).Name, "queue://")
+	} else if r.Name != "" {
+		out.queue = "subscription " + r.Name
+	}
+	s.replace(out.identity(), nil)
 	out.consumer, err = s.conn.Subscribe(hub.Subscription{
 		Address: r.Address, Wake: s.wake, Name: r.Name, Durable: out.has(wire.Durable), Shared: out.has(wire.Shared),
 	})
 	if err != nil {
 		return err
 	}
-	if !out.topic {
-		out.queue = "queue " + strings.TrimPrefix(message.ParsePlace(r.Address).Name, "queue://")
-	} else if r.Name != "" {
-		out.queue = "subscription " + r.Name
-	}
 	if err = s.addReader(out.queue, out.has(wire.ExactlyOnce)); err != nil {
 		out.consumer.Close()
 	}
 	return err
+}
+
+// receiverID is the same for a receiver on each of its connections.
+type receiverID struct {
+	user, queue string
+	incarnation uint64
+}
+
+func (out *outflow) identity() receiverID {
+	return receiverID{out.session.conn.Identity().Login, out.queue, out.request.Incarnation}
+}
+
+// replace ends the receiver's earlier conversation, whose connection may be dead without a sign. That gives its
+// messages back before the successor, which may be nil, can be given later ones.
+func (l *listener) replace(id receiverID, successor *outflow) {
+	if id.incarnation == 0 || id.queue == "" {
+		return
+	}
+	l.mu.Lock()
+	old := l.known[id]
+	if successor != nil {
+		l.known[id] = successor
+	}
+	l.mu.Unlock()
+	if old != nil {
+		old.stop(wire.Errorf(wire.TakenOver, "this receiver has opened %.200q again, or another of the same name has", id.queue))
+		old.session.wake()
+	}
 }
 
 const sole = -1
@@ -106,11 +139,14 @@ func (l *listener) addReader(queue string, alone bool) error {
 	return nil
 }
 
-func (l *listener) removeReader(queue string) {
+func (l *listener) removeReader(out *outflow) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.readers[queue]--; l.readers[queue] <= 0 {
-		delete(l.readers, queue)
+	if l.readers[out.queue]--; l.readers[out.queue] <= 0 {
+		delete(l.readers, out.queue)
+	}
+	if id := out.identity(); l.known[id] == out {
+		delete(l.known, id)
 	}
 }
 
@@ -171,7 +207,7 @@ func (out *outflow) stop(cause error) {
 	if !out.over {
 		out.over, out.cause = true, cause
 		out.consumer.Close()
-		out.session.removeReader(out.queue)
+		out.session.removeReader(out)
 	}
 }
 

@@ -30,6 +30,11 @@ func (e *endpoint) OpenSource(ctx context.Context, s bridge.Subscription) (bridg
 		Address: s.Address, Direct: s.AtMostOnce, ExactlyOnce: s.ExactlyOnce, Prefetch: min(s.Window, 1<<20), PrefetchBytes: min(s.WindowBytes, 1<<30),
 		Acknowledge: cmq.AckUpTo, AckTimer: e.options.AckTimer, AckThreshold: e.options.AckThreshold,
 	}
+	if s.ID != "" && !s.Temporary {
+		if o.Name = s.ID; s.Role != bridge.Elected {
+			o.Name += "/" + s.Instance
+		}
+	}
 	if s.Once {
 		o.Limit = s.Window
 	}

@@ -85,7 +85,7 @@ const (
 
 // DefaultTerms returns what both ends propose unless told otherwise.
 func DefaultTerms() Terms {
-	return Terms{Version: Version, MaxMessageSize: 100 << 20, Heartbeat: 15 * time.Second, SequenceWrap: MaxSequenceWrap, Conversations: 10}
+	return Terms{Version: Version, MaxMessageSize: 100 << 20, Heartbeat: 4 * time.Second, SequenceWrap: MaxSequenceWrap, Conversations: 10}
 }
 
 // Check says which term is out of bounds.
@@ -152,8 +152,9 @@ const (
 
 // Open starts a conversation.
 type Open struct {
-	Mode        Mode
-	Window      int
+	Mode   Mode
+	Window int
+	// Incarnation is that of a sender's channel, or the number by which a receiver is known when it returns.
 	Incarnation uint64
 	// Answered is the number up to which the sender wants no more answers.
 	Answered uint64
