@@ -14,7 +14,12 @@ import (
 const clientTimeout = 4 * time.Second
 
 // amqpClient is go-amqp.
-type amqpClient struct{ addr, queue string }
+type amqpClient struct {
+	addr, queue string
+	token       tokenFile
+	// name, if set, is that of the container and its receiving link. By it a listener knows a subscriber that returns.
+	name string
+}
 
 // session lasts until ctx ends.
 func (c amqpClient) session(ctx context.Context) (*amqp.Session, error) {
@@ -24,7 +29,11 @@ func (c amqpClient) session(ctx context.Context) (*amqp.Session, error) {
 	}
 	opening, cancel := context.WithTimeout(ctx, clientTimeout)
 	defer cancel()
-	conn, err := amqp.NewConn(opening, socket, &amqp.ConnOptions{SASLType: amqp.SASLTypeAnonymous(), IdleTimeout: clientTimeout})
+	options := &amqp.ConnOptions{ContainerID: c.name, SASLType: amqp.SASLTypeAnonymous(), IdleTimeout: clientTimeout}
+	if c.token != "" {
+		options.SASLType = amqp.SASLTypePlain(c.token.login())
+	}
+	conn, err := amqp.NewConn(opening, socket, options)
 	if err != nil {
 		return nil, err
 	}
@@ -62,7 +71,7 @@ func (c amqpClient) consume(ctx context.Context, subscribed func(), see func(jud
 	if err != nil {
 		return err
 	}
-	link, err := session.NewReceiver(ctx, c.queue, &amqp.ReceiverOptions{Credit: 1000})
+	link, err := session.NewReceiver(ctx, c.queue, &amqp.ReceiverOptions{Name: c.name, Credit: 1000})
 	if err != nil {
 		return err
 	}

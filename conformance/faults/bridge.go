@@ -140,21 +140,25 @@ func (b *bridge) counts(route string) map[string]uint64 {
 	return counts
 }
 
-// usage returns what the process holds, and the most memory that it ever did.
-func (b *bridge) usage(admin string) (now judge.Usage, peakKiB int, err error) {
+func scrape(admin string) ([]byte, error) {
 	request, err := http.NewRequest(http.MethodGet, "http://"+admin+"/metrics", nil)
 	if err != nil {
-		return now, 0, err
+		return nil, err
 	}
 	request.Close = true
 	request.Header.Set("Authorization", "Bearer "+adminToken)
 	response, err := (&http.Client{Timeout: recoveryBound}).Do(request)
 	if err != nil {
-		return now, 0, err
+		return nil, err
 	}
 	defer response.Body.Close()
+	return io.ReadAll(response.Body)
+}
+
+// usage returns what the process holds, and the most memory that it ever did.
+func (b *bridge) usage(admin string) (now judge.Usage, peakKiB int, err error) {
 	proc := fmt.Sprintf("/proc/%d/", b.cmd.Process.Pid)
-	metrics, metricsErr := io.ReadAll(response.Body)
+	metrics, metricsErr := scrape(admin)
 	status, statusErr := os.ReadFile(proc + "status")
 	descriptors, descriptorsErr := os.ReadDir(proc + "fd")
 	err = errors.Join(metricsErr, statusErr, descriptorsErr)

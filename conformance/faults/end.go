@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"crypto/ed25519"
 	"errors"
 	"fmt"
 	"net"
@@ -11,6 +12,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/Shopify/toxiproxy/v2/stream"
 
 	"github.com/crossmq/crossmq/conformance/faults/judge"
 	"github.com/crossmq/crossmq/conformance/lab"
@@ -66,17 +69,20 @@ type end struct {
 	name              string
 	settings, address string
 	link              *link
-	credentials       string  // the file of its token or certificate
-	far               *bridge // of a farBridge
+	credentials       string             // the file of its token or certificate
+	signer            ed25519.PrivateKey // of the tokens that its listener takes
+	far               *bridge            // of a farBridge
 }
 
 func (e *end) listens() bool { return strings.HasPrefix(e.settings, "listen") }
 
-// Settings that find a silent peer in time to recover within the bound. The other connectors' defaults do.
-const (
-	amqpTimers   = "idle_timeout: 4s"
-	nativeTimers = "heartbeat: 2s"
-)
+// answers returns the direction that acknowledgements take. Upstream leads from the client to the server.
+func (e *end) answers() stream.Direction {
+	if e.listens() == (e.name == source) {
+		return stream.Downstream
+	}
+	return stream.Upstream
+}
 
 // newEnd makes the peer's queue or topic, and the link to it. All is undone when the trial ends.
 func (t *trial) newEnd(ctx context.Context, name string, p peer) (*end, error) {
@@ -96,37 +102,47 @@ func (t *trial) newEnd(ctx context.Context, name string, p peer) (*end, error) {
 		upstreams[proxy] = t.ports.take()
 		e.settings = fmt.Sprintf("listen: '%s://%s', %s", scheme, upstreams[proxy], settings)
 	}
-	var err error
+	var (
+		token tokenFile
+		jwt   string
+		err   error
+	)
+	if t.tokens {
+		token = tokenFile(e.credentials)
+		if jwt, err = e.demandTokens(); err != nil {
+			return nil, err
+		}
+	}
 	switch p {
 	case kafka:
 		err = t.prepareKafka(ctx, e, upstreams)
 	case artemis:
-		e.client = amqpClient{lab.Addr(t.rig.Artemis), e.address}
+		e.client = amqpClient{addr: lab.Addr(t.rig.Artemis), queue: e.address}
 		err = connect("amqp", t.rig.Artemis, t.rig.ArtemisMTLS, "dialect: artemis")
 	case rabbitmq:
-		e.client = amqpClient{lab.Addr(t.rig.RabbitMQ), "/queues/" + e.address}
+		e.client = amqpClient{addr: lab.Addr(t.rig.RabbitMQ), queue: "/queues/" + e.address}
 		err = errors.Join(connect("amqp", t.rig.RabbitMQ, "", "dialect: auto"), t.insist(ctx, func() error {
 			return t.rig.DeclareQueue(ctx, e.address, map[string]any{"x-single-active-consumer": true})
 		}))
 		t.atEnd(func() { _ = t.rig.DeleteQueue(ctx, e.address) }) // the rig's data goes in the end anyway
 	case mosquitto:
-		e.client = mqttClient{lab.Addr(t.rig.MQTT), e.address}
-		err = connect("mqtt", t.rig.MQTT, t.rig.MQTTMTLS, "client_id: "+e.address)
+		e.client = mqttClient{addr: lab.Addr(t.rig.MQTT), topic: e.address}
+		err = connect("mqtt", t.rig.MQTT, t.rig.MQTTMTLS, fmt.Sprintf("client_id: %s, qos: %d", e.address, max(1, t.qos)))
 	case farBridge:
 		far := t.ports.take()
-		err = errors.Join(connect("cmq", "cmq://"+far, "", nativeTimers), t.startFarBridge(ctx, e, far))
+		err = errors.Join(connect("cmq", "cmq://"+far, "", ""), t.startFarBridge(ctx, e, far))
 	case amqpApp:
-		e.client = amqpClient{proxy, e.address}
-		listen("amqp", amqpTimers)
+		e.client = amqpClient{addr: proxy, queue: e.address, token: token, name: e.address}
+		listen("amqp", jwt)
 	case mqttApp:
-		e.client = mqttClient{proxy, e.address}
-		listen("mqtt", "max_in_flight: 1024")
+		e.client = mqttClient{addr: proxy, topic: e.address, token: token}
+		listen("mqtt", jwt)
 	case kafkaApp:
 		e.client = newKafkaApp(proxy, e.address)
 		listen("kafka", fmt.Sprintf("advertise: '%s'", proxy))
 	case cmqApp:
-		e.client = nativeClient{addr: proxy, queue: e.address}
-		listen("cmq", nativeTimers)
+		e.client = nativeClient{addr: proxy, queue: e.address, token: token}
+		listen("cmq", jwt)
 	}
 	if err != nil {
 		return nil, err
@@ -236,7 +252,7 @@ func (t *trial) startFarBridge(ctx context.Context, e *end, addr string) error {
 	config := strings.NewReplacer("ADDR", addr, "IN", in, "OUT", out, "DELIVERY", t.delivery(), "NAME", e.name).Replace(`name: far
 data_dir: far-NAME.data
 endpoints:
-  app: {listen: "cmq://ADDR", ` + nativeTimers + `}
+  app: {listen: "cmq://ADDR"}
 routes:
   in: {from: "app:IN", to: "local:q", delivery: DELIVERY}
   out: {from: "local:q", to: "app:OUT"}

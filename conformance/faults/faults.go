@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -27,6 +28,16 @@ type fault struct {
 	ends   bool
 	suits  func(scenario) bool
 	strike func(*trial, context.Context) error
+}
+
+// straggles reports whether the fault lets a replaced process or connection deliver after its successor.
+func (f *fault) straggles() bool {
+	return slices.Contains([]string{"paused-instance", "one-way-silence", "slow-link", "rebalance"}, f.name)
+}
+
+// onLink reports whether the fault strikes the connections of either end.
+func (f *fault) onLink() bool {
+	return slices.Contains([]string{"reset", "half-open", "one-way-silence", "lost-acks", "slow-link", "expired-login"}, f.name)
 }
 
 func allFaults() []*fault {
@@ -67,6 +78,7 @@ func allFaults() []*fault {
 		{"retention", 1, true, fromKafka, (*trial).outrunRetention},
 		{"session-takeover", 4, false, func(s scenario) bool { return s.from == mosquitto || s.to == mqttApp }, (*trial).takeSessionOver},
 		{"expired-token", 1, false, with(kafka), (*trial).expireToken},
+		{"expired-login", 2, false, func(s scenario) bool { return s.tokens }, (*trial).expireLogin},
 		{"expired-certificate", 3, false, func(s scenario) bool { return s.tls }, (*trial).expireCertificate},
 
 		{"exit-crash", 3, false, hasExit, exitMust("crash")},
@@ -95,25 +107,34 @@ func (t *trial) reload() error {
 	return err
 }
 
-// reloadRoute also waits for the bridge to say that it did.
+// reloadRoute also waits for the bridge to say that it did. Traffic may not stand still for that.
 func (t *trial) reloadRoute(ctx context.Context) error {
 	reloads := func() int { return strings.Count(t.bridge.log(), "restarted=[main") }
 	before := reloads()
 	if err := t.reload(); err != nil {
 		return err
 	}
-	return t.until(ctx, "the route was not restarted", func() bool { return reloads() > before })
+	deadline := time.Now().Add(lab.Patience)
+	err := t.await(ctx, "SIGHUP", func() bool { return reloads() > before || time.Now().After(deadline) })
+	if err == nil && reloads() == before {
+		return errors.New("the route was not restarted")
+	}
+	return err
 }
 
-// endOf draws one of the ends whose peer is among these.
+// endOf picks one of the ends whose peer is among these.
 func (t *trial) endOf(peers ...peer) *end {
 	ends := slices.DeleteFunc(slices.Clone(t.ends), func(e *end) bool { return !slices.Contains(peers, e.peer) })
-	e := ends[t.random.IntN(len(ends))]
+	return t.pick(ends)
+}
+
+func (t *trial) pick(ends []*end) *end {
+	e := ends[t.turn%len(ends)]
 	t.note("  at the %s", e.name)
 	return e
 }
 
-func (t *trial) anyEnd() *end { return t.endOf(t.from, t.to) }
+func (t *trial) anyEnd() *end { return t.pick(t.ends[:2]) }
 
 func (t *trial) anyDirection() stream.Direction {
 	d := stream.Direction(t.random.IntN(int(stream.NumDirections)))
@@ -174,7 +195,9 @@ func (t *trial) jumpClock(ctx context.Context) error {
 func (t *trial) losePower(context.Context) error {
 	t.bridge.kill()
 	changed, err := t.disk.PowerLoss(t.random.Uint64())
-	t.note("  changed %d files", changed)
+	if t.note("  changed %d files", changed); changed > 0 {
+		t.discards.Add(1)
+	}
 	return errors.Join(err, t.bridge.start())
 }
 
@@ -243,28 +266,38 @@ func (t *trial) stored(n uint64) bool {
 	})
 }
 
-// until waits for a sign that a fault has struck, for long enough that a broker may restart meanwhile.
+// until waits for a sign that a fault has struck. It waits afresh if a broker was down meanwhile.
 func (t *trial) until(ctx context.Context, otherwise string, done func() bool) error {
-	if !eventually(ctx, lab.Patience, done) {
-		return errors.New(otherwise)
+	for began := time.Now(); !eventually(ctx, lab.Patience, done); began = time.Now() {
+		if ctx.Err() != nil || t.lastOutage().Before(began) {
+			return errors.New(otherwise)
+		}
 	}
 	return nil
 }
 
 func (t *trial) cutInMidFrame(ctx context.Context) error {
 	var w weather
-	link := t.anyEnd().link
-	w.cut[t.anyDirection()] = t.between(1, 1<<t.between(6, 16))
-	link.set(w)
-	return errors.Join(t.linger(ctx, 100, 700), link.reset())
+	e, d := t.anyEnd(), t.anyDirection()
+	if w.cut[d] = t.between(1, 1<<t.between(6, 16)); d == e.answers() {
+		w.cut[d] = 1 + w.cut[d]%64 // little goes that way
+	}
+	return errors.Join(t.afflict(ctx, e.link, w), t.linger(ctx, 100, 700), e.link.reset())
+}
+
+// afflict sets a link's weather, and sends messages until that has met some traffic.
+func (t *trial) afflict(ctx context.Context, l *link, w weather) error {
+	before := l.harmed.Load()
+	l.set(w)
+	t.feed.burst(200)
+	return t.until(ctx, "the fault met no traffic", func() bool { return l.harmed.Load() > before })
 }
 
 // leaveHalfOpen kills the link's connections and tells neither end. New ones work, but the old stay dead and open until
 // traffic has found its own way.
 func (t *trial) leaveHalfOpen(ctx context.Context) error {
 	link := t.anyEnd().link
-	link.set(weather{deadBefore: time.Now().Add(time.Hour)})
-	err := t.linger(ctx, 1000, 2000)
+	err := errors.Join(t.afflict(ctx, link, weather{deadBefore: time.Now().Add(time.Hour)}), t.linger(ctx, 1000, 2000))
 	link.set(weather{deadBefore: time.Now()})
 	defer link.set(weather{})
 	if err != nil {
@@ -278,30 +311,21 @@ func (t *trial) silence(ctx context.Context) error {
 	var w weather
 	link := t.anyEnd().link
 	w.hold[t.anyDirection()] = true
-	link.set(w)
 	defer link.set(weather{})
-	return t.linger(ctx, 300, 6000)
+	return errors.Join(t.afflict(ctx, link, w), t.linger(ctx, 300, 10_000))
 }
 
 func (t *trial) loseAcks(ctx context.Context) error {
 	var w weather
 	e := t.anyEnd()
-	// Upstream leads from the client to the server.
-	if e.listens() == (e.name == source) {
-		w.drop[stream.Downstream] = true
-	} else {
-		w.drop[stream.Upstream] = true
-	}
-	e.link.set(w)
-	t.feed.burst(200)
-	return errors.Join(t.linger(ctx, 200, 900), e.link.reset())
+	w.drop[e.answers()] = true
+	return errors.Join(t.afflict(ctx, e.link, w), t.linger(ctx, 200, 900), e.link.reset())
 }
 
 func (t *trial) slowDown(ctx context.Context) error {
 	link := t.anyEnd().link
-	link.set(weather{delay: t.millis(5, 80)})
 	defer link.set(weather{})
-	return t.linger(ctx, 1000, 2500)
+	return errors.Join(t.afflict(ctx, link, weather{delay: t.millis(5, 80)}), t.linger(ctx, 1000, 2500))
 }
 
 func restartOf(p peer, signals ...syscall.Signal) func(*trial, context.Context) error {
@@ -339,12 +363,17 @@ func (t *trial) abortTransaction(ctx context.Context) error {
 	return t.insist(ctx, func() error { return t.kafkaSource().abort(ctx, t.judge.Aborted(), open) })
 }
 
-// outrunRetention deletes records while the bridge is down. It must say so, and go on.
+// outrunRetention deletes records while the bridge is down. It must say so, and go on. The route drains first, so that
+// only the records which it never read are excused.
 func (t *trial) outrunRetention(ctx context.Context) error {
+	if err := t.drain(ctx, "a burst"); err != nil {
+		return err
+	}
 	t.bridge.kill()
-	unread := t.judge.Tally().Sent + 100
+	read := t.judge.Tally().Sent
+	unread := read + 100
 	t.feed.burst(100)
-	excuse := func(last uint64) { t.judge.Excuse(1, last) }
+	excuse := func(last uint64) { t.judge.Excuse(read+1, last) }
 	if err := errors.Join(
 		t.until(ctx, "nothing was sent", func() bool { return t.judge.Tally().Acked >= unread }),
 		t.insist(ctx, func() error { return t.kafkaSource().trim(ctx, excuse) }),
@@ -352,6 +381,7 @@ func (t *trial) outrunRetention(ctx context.Context) error {
 	); err != nil {
 		return err
 	}
+	t.feed.setRate(t.rate())
 	if err := t.recover(ctx, "retention"); err != nil {
 		return err
 	}
@@ -401,9 +431,16 @@ func exitMust(order string) func(*trial, context.Context) error {
 	}
 }
 
+var targetDownPattern = regexp.MustCompile(`(?m)^crossmq_route_state\{.*route="main".*state="target_down".*\} 1$`)
+
+// shutDeadLetters lasts until a letter has made its way through any backlog, and holds the route up.
 func (t *trial) shutDeadLetters(ctx context.Context) error {
 	link := t.ends[2].link
 	link.shut()
 	t.feed.burst(judge.Period)
-	return errors.Join(t.linger(ctx, 500, 2000), link.open())
+	return errors.Join(t.until(ctx, "no dead letter had to wait", func() bool {
+		time.Sleep(10 * tick) // a scrape takes its toll
+		metrics, _ := scrape(t.admin)
+		return targetDownPattern.Match(metrics)
+	}), t.linger(ctx, 500, 2000), link.open())
 }

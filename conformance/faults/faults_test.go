@@ -42,6 +42,23 @@ func TestEachRunHasEveryFault(t *testing.T) {
 	}
 }
 
+func TestAFullRunHasEveryFaultInEveryScenario(t *testing.T) {
+	full, kinds := sizes()["full"], allFaults()
+	for seed := range uint64(20) {
+		for _, a := range deal(seed, scenarios(), kinds, full.faultCount, full.messageCount) {
+			times := map[*fault]int{}
+			for _, f := range a.faults {
+				times[f]++
+			}
+			for _, f := range kinds {
+				if f.weight > 0 && f.suits(a.scenario) && (times[f] == 0 || f.onLink() && times[f] < 2) {
+					t.Fatalf("seed %d deals %s %d times to %s", seed, f.name, times[f], a.name())
+				}
+			}
+		}
+	}
+}
+
 func TestEveryPeerIsAtEachEnd(t *testing.T) {
 	for _, p := range []peer{kafka, artemis, rabbitmq, mosquitto, farBridge, amqpApp, mqttApp, kafkaApp, cmqApp} {
 		for _, store := range []bool{false, true} {
@@ -101,6 +118,9 @@ func TestWeather(t *testing.T) {
 	}
 
 	client, server := connect()
+	if l.harmed.Load() != 0 {
+		t.Fatal("fair weather counts as harm")
+	}
 	l.set(weather{hold: [2]bool{stream.Upstream: true}})
 	send(client, "held")
 	send(server, "passed")
@@ -109,7 +129,9 @@ func TestWeather(t *testing.T) {
 	l.set(weather{cut: [2]int{stream.Downstream: 3}})
 	expect(server, "held")
 	send(server, "cut here")
-	expect(client, "cut")
+	if expect(client, "cut"); l.harmed.Load() == 0 {
+		t.Fatal("the cut is not counted")
+	}
 	nothing(client, 30*time.Second, true)
 
 	l.set(weather{})

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/Shopify/toxiproxy/v2"
@@ -17,6 +18,7 @@ import (
 // link is the network between the bridge and one peer: a Toxiproxy for each of the peer's addresses.
 type link struct {
 	proxies []*toxiproxy.Proxy
+	harmed  atomic.Int64 // how often the weather has met traffic
 
 	mu      sync.Mutex
 	weather weather
@@ -110,6 +112,9 @@ func (t *weatherToxic) Pipe(stub *toxics.ToxicStub) {
 	for {
 		chunk := <-stub.Input
 		w, changed := t.link.now()
+		if chunk != nil && (w.hold[t.direction] || w.drop[t.direction] || w.delay > 0 || born.Before(w.deadBefore)) {
+			t.link.harmed.Add(1)
+		}
 		for w.hold[t.direction] {
 			<-changed
 			w, changed = t.link.now()
@@ -125,6 +130,7 @@ func (t *weatherToxic) Pipe(stub *toxics.ToxicStub) {
 			passed = 0
 		} else if passed += len(chunk.Data); passed > limit {
 			chunk.Data = chunk.Data[:max(0, len(chunk.Data)-(passed-limit))]
+			t.link.harmed.Add(1)
 			_ = stub.WriteOutput(chunk, time.Second) // the connection ends either way
 			return
 		}

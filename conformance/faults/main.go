@@ -60,6 +60,7 @@ type suite struct {
 	lanes    chan int
 	ports    ports
 	midFault atomic.Int64 // counts those reloads
+	discards atomic.Int64 // counts the losses of power that found something unsynced
 }
 
 func main() {

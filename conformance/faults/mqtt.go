@@ -17,7 +17,10 @@ import (
 )
 
 // mqttClient is Paho, on MQTT 5 at QoS 1.
-type mqttClient struct{ addr, topic string }
+type mqttClient struct {
+	addr, topic string
+	token       tokenFile
+}
 
 var errDisconnected = errors.New("the MQTT connection ended")
 
@@ -30,7 +33,10 @@ func (c mqttClient) connect(ctx context.Context, id string, config paho.ClientCo
 	config.Conn, config.PacketTimeout = packets.NewThreadSafeConn(bufferedConn{conn, bufio.NewReader(conn)}), clientTimeout
 	client := paho.NewClient(config)
 	forEver := &paho.ConnectProperties{SessionExpiryInterval: new(uint32(math.MaxUint32)), RequestProblemInfo: true}
-	if _, err := client.Connect(ctx, &paho.Connect{ClientID: id, KeepAlive: 3, Properties: forEver}); err != nil {
+	user, password := c.token.login()
+	if _, err := client.Connect(ctx, &paho.Connect{
+		ClientID: id, KeepAlive: 3, Properties: forEver, Username: user, UsernameFlag: user != "", Password: []byte(password), PasswordFlag: user != "",
+	}); err != nil {
 		return nil, nil, err
 	}
 	ctx, cancel := context.WithCancelCause(ctx)

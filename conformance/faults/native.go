@@ -13,6 +13,7 @@ import (
 // nativeClient is crossmq's own, since the protocol has no other.
 type nativeClient struct {
 	addr, queue string
+	token       tokenFile
 	// read, unless nil, holds the last position of each stream of the queue. With it the reader leaves out what comes
 	// again through its own lost acknowledgements, and still sees a message that the queue has twice.
 	read map[string]uint64
@@ -20,7 +21,8 @@ type nativeClient struct {
 
 // dial returns a client that is closed when ctx ends.
 func (c nativeClient) dial(ctx context.Context, reconnect cmq.Reconnect) (*cmq.Client, error) {
-	client, err := cmq.Dial(ctx, "cmq://"+c.addr, cmq.Options{Heartbeat: clientTimeout / 2, Reconnect: reconnect})
+	user, password := c.token.login()
+	client, err := cmq.Dial(ctx, "cmq://"+c.addr, cmq.Options{User: user, Password: password, Reconnect: reconnect})
 	if err == nil {
 		context.AfterFunc(ctx, func() { _ = client.Close(ctx) })
 	}

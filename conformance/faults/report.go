@@ -86,6 +86,7 @@ func (s *suite) report(w io.Writer, trials []*trial, took time.Duration) error {
 		fmt.Fprintf(table, "%s\t%d\n", name, total.struck[name])
 	}
 	fmt.Fprintf(table, "(with a reload in the middle)\t%d\n", s.midFault.Load())
+	fmt.Fprintf(table, "(losses of power that changed a file)\t%d\n", s.discards.Load())
 	if s.soak > 0 {
 		fmt.Fprintln(table, "\nFirst half, second half\tResident, KiB\tLive heap, KiB\tGoroutines\tDescriptors")
 		for _, t := range trials {

@@ -3,6 +3,7 @@ package main
 import (
 	"math/rand/v2"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -13,8 +14,11 @@ type scenario struct {
 	exit        bool // a message exit stamps each message, and drops or spoils some
 	dead        bool // some messages are too large, and go to a dead-letter queue on Artemis
 	tls         bool // Artemis and Mosquitto want a client certificate
+	tokens      bool // both ends are listeners that want a token; a native producer would keep its first one
 	// modelled runs a build whose disk and clock can be made to fail.
 	modelled bool
+	order    string // of the route, unless it is the default
+	qos      int    // of the connector to Mosquitto, unless it is 1
 }
 
 // scenarios has each peer as a source and as a target, with and without a store, and under exactly-once where it can be.
@@ -25,20 +29,25 @@ func scenarios() []scenario {
 		{from: rabbitmq, to: mosquitto, dead: true},
 		{from: mosquitto, to: kafka, tls: true},
 		{from: farBridge, to: amqpApp},
-		{from: amqpApp, to: mqttApp},
+		{from: amqpApp, to: mqttApp, tokens: true},
 		{from: mqttApp, to: cmqApp, dead: true},
 		{from: kafkaApp, to: farBridge},
 		{from: cmqApp, to: kafka},
+		{from: mqttApp, to: amqpApp, tokens: true},
+		{from: amqpApp, to: mosquitto, qos: 2, modelled: true},
+		{from: mqttApp, to: farBridge, order: "strict", modelled: true},
+		{from: kafkaApp, to: mosquitto, order: "key", modelled: true},
 
 		{from: kafka, to: cmqApp, store: true, exit: true, dead: true},
 		{from: artemis, to: mqttApp, store: true},
 		{from: rabbitmq, to: amqpApp, store: true, modelled: true},
 		{from: mosquitto, to: rabbitmq, store: true, exit: true, dead: true},
-		{from: farBridge, to: mosquitto, store: true},
+		{from: farBridge, to: mosquitto, store: true, modelled: true},
 		{from: amqpApp, to: kafka, store: true, modelled: true},
 		{from: mqttApp, to: artemis, store: true, modelled: true},
 		{from: kafkaApp, to: kafka, store: true},
 		{from: cmqApp, to: farBridge, store: true, modelled: true},
+		{from: mqttApp, to: cmqApp, store: true, tokens: true},
 
 		{from: kafka, to: kafka, once: true},
 		{from: kafka, to: artemis, once: true},
@@ -52,7 +61,7 @@ func scenarios() []scenario {
 		{from: mosquitto, to: artemis, once: true, store: true, modelled: true},
 		{from: amqpApp, to: farBridge, once: true, store: true},
 		{from: mqttApp, to: kafka, once: true, store: true},
-		{from: kafkaApp, to: farBridge, once: true, store: true},
+		{from: kafkaApp, to: farBridge, once: true, store: true, modelled: true},
 	}
 }
 
@@ -63,6 +72,12 @@ func (s scenario) name() string {
 	}
 	if s.once {
 		parts = append(parts, "once")
+	}
+	if s.order != "" {
+		parts = append(parts, s.order)
+	}
+	if s.qos != 0 {
+		parts = append(parts, "qos"+strconv.Itoa(s.qos))
 	}
 	return strings.Join(parts, ".")
 }
@@ -89,7 +104,7 @@ func (s scenario) has(p peer) bool { return slices.Contains(s.peers(), p) }
 // share is the scenario's part of a run's messages. The AMQP and MQTT brokers and clients cost the most for each.
 func (s scenario) share() int {
 	cheap := []peer{kafka, farBridge, kafkaApp, cmqApp}
-	if slices.Contains(cheap, s.from) && slices.Contains(cheap, s.to) {
+	if slices.Contains(cheap, s.from) && slices.Contains(cheap, s.to) && s.order == "" {
 		return 12
 	}
 	return 1
@@ -102,14 +117,17 @@ type assignment struct {
 	deck     []*fault // drawn from for as long as messages or time remain
 	messages uint64
 	random   *rand.Rand
+	// firstTurn picks the end that each kind of fault strikes first.
+	firstTurn int
 }
 
-// deal shares out the faults and messages. Each kind of fault comes once before any comes twice.
+// deal shares out the faults and messages. Each kind of fault comes once before any comes twice. If there are enough,
+// each scenario then gets every kind that suits it and holds no other up, and one on a link for each of its ends.
 func deal(seed uint64, chosen []scenario, kinds []*fault, faults int, messages uint64) []*assignment {
 	random, shares := rand.New(rand.NewPCG(seed, 0)), 0
 	var all []*assignment
 	for _, s := range chosen {
-		a := &assignment{scenario: s, random: rand.New(rand.NewPCG(seed, random.Uint64()))}
+		a := &assignment{scenario: s, random: rand.New(rand.NewPCG(seed, random.Uint64())), firstTurn: random.IntN(2)}
 		for _, f := range kinds {
 			if f.suits(s) {
 				a.deck = append(a.deck, slices.Repeat([]*fault{f}, f.weight)...)
@@ -139,6 +157,16 @@ func deal(seed uint64, chosen []scenario, kinds []*fault, faults int, messages u
 			}
 		}
 	}
+	lacking := 0
+	for _, a := range all {
+		lacking += len(a.lacks())
+	}
+	if lacking <= faults {
+		faults -= lacking
+		for _, a := range all {
+			a.faults = append(a.faults, a.lacks()...)
+		}
+	}
 	for drawing := slices.DeleteFunc(slices.Clone(all), func(a *assignment) bool { return len(a.deck) == 0 }); faults > 0 && len(drawing) > 0; faults-- {
 		a := slices.MinFunc(drawing, func(a, b *assignment) int { return len(a.faults) - len(b.faults) })
 		a.faults = append(a.faults, a.draw())
@@ -147,6 +175,23 @@ func deal(seed uint64, chosen []scenario, kinds []*fault, faults int, messages u
 		random.Shuffle(len(a.faults), func(i, j int) { a.faults[i], a.faults[j] = a.faults[j], a.faults[i] })
 	}
 	return all
+}
+
+// lacks returns the faults that must be added for each kind in the deck to strike, at both ends if it is on a link.
+func (a *assignment) lacks() (faults []*fault) {
+	for _, f := range slices.Compact(slices.Clone(a.deck)) {
+		wanted := 1
+		if f.onLink() {
+			wanted = 2
+		}
+		for _, given := range a.faults {
+			if given == f {
+				wanted--
+			}
+		}
+		faults = append(faults, slices.Repeat([]*fault{f}, max(0, wanted))...)
+	}
+	return faults
 }
 
 func (a *assignment) draw() *fault { return a.deck[a.random.IntN(len(a.deck))] }

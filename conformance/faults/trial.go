@@ -49,6 +49,7 @@ type trial struct {
 	ends    []*end     // the source, the target and any for dead letters
 	admin   string
 	edition int // of the configuration
+	turn    int // picks the end that a fault strikes, so that each kind takes them in turn
 	undo    []func()
 
 	history *os.File
@@ -157,12 +158,13 @@ func (t *trial) configure() error {
 		if t.dead && e.name == target {
 			limit = fmt.Sprintf(", max_message_size: %d", judge.MaxBody)
 		}
-		line(true, "  %s: {%s%s}", e.name, e.settings, limit)
+		line(true, "  %s: {%s%s}", e.name, strings.TrimSuffix(e.settings, ", "), limit)
 	}
 	place := func(i int) string { return t.ends[i].name + ":" + t.ends[i].address }
 	line(true, "routes:\n  main:\n    from: %s\n    to: %s", place(0), place(1))
 	line(true, "    delivery: %s\n    store: %t\n    max_in_flight: %d", t.delivery(), t.store, 2048-t.edition%2)
 	line(t.to == kafka && t.from != kafka, "    key: ${field:%s}", streamField)
+	line(t.order != "", "    order: %s", t.order)
 	line(t.exit, "    exits: [stamp]")
 	if t.dead {
 		line(true, "    dead_letter: %s", place(2))
@@ -218,8 +220,7 @@ func (t *trial) startClients(ctx context.Context) error {
 
 // endure strikes one fault after another, until there have been enough of them, of messages and of time.
 func (t *trial) endure(ctx context.Context) error {
-	lasts := max(t.soak, time.Duration(max(1, len(t.faults)))*faultPace)
-	t.feed.setRate(max(50, float64(t.messages)/lasts.Seconds()))
+	t.feed.setRate(t.rate())
 	err := t.recover(ctx, "the start")
 	for i := 0; err == nil; i++ {
 		switch {
@@ -241,6 +242,12 @@ func (t *trial) endure(ctx context.Context) error {
 	return err
 }
 
+// rate spreads the messages over the faults.
+func (t *trial) rate() float64 {
+	lasts := max(t.soak, time.Duration(max(1, len(t.faults)))*faultPace)
+	return max(50, float64(t.messages)/lasts.Seconds())
+}
+
 func (t *trial) shows(kind string) bool {
 	return kind == judge.Lost && t.judge.Tally().Missing > 0 ||
 		slices.ContainsFunc(t.judge.Violations(), func(v judge.Violation) bool { return v.Kind == kind })
@@ -253,11 +260,16 @@ func (t *trial) strike(ctx context.Context, f *fault) error {
 	eventually(ctx, 100*time.Millisecond, func() bool { return t.judge.Tally().Sent > before.Sent+50 })
 	time.Sleep(t.millis(0, 20))
 	t.note("%s", f.name)
+	t.turn = t.firstTurn + t.struck[f.name]
 	if err := f.strike(t, ctx); err != nil {
 		return fmt.Errorf("%s: %w", f.name, err)
 	}
 	t.struck[f.name]++
-	return t.recover(ctx, f.name)
+	err := t.recover(ctx, f.name)
+	if f.straggles() {
+		t.judge.Straggled()
+	}
+	return err
 }
 
 // recover waits for the messages that are sent after this moment, and then takes the bridge's measure.
@@ -277,23 +289,21 @@ func (t *trial) recover(ctx context.Context, cause string) error {
 	return nil
 }
 
-// await blocks until done, and judges the longest time in which no new message arrived. Time does not count while a
-// broker of this trial is being restarted, for whichever trial.
+// await blocks until done, and judges the longest time in which the last stream stood still. Time does not count while
+// a broker of this trial is being restarted, for whichever trial.
 func (t *trial) await(ctx context.Context, cause string, done func() bool) error {
 	var longest time.Duration
-	moved, seen := time.Now(), uint64(0)
+	moved, seen := time.Now(), t.judge.Progress()
 	for longest < hopeless && !done() && t.bridge.running() {
 		if err := sleep(ctx, tick); err != nil {
 			return err
 		}
-		for _, p := range t.peers() {
-			if o := t.outages[p]; o != nil && o.last().After(moved) {
-				moved = o.last()
-			}
+		if down := t.lastOutage(); down.After(moved) {
+			moved = down
 		}
 		longest = max(longest, time.Since(moved))
-		if tally := t.judge.Tally(); tally.Delivered+tally.DeadLetters > seen {
-			moved, seen = time.Now(), tally.Delivered+tally.DeadLetters
+		if progress := t.judge.Progress(); progress > seen {
+			moved, seen = time.Now(), progress
 		}
 	}
 	t.worst = max(t.worst, longest)
@@ -303,19 +313,35 @@ func (t *trial) await(ctx context.Context, cause string, done func() bool) error
 		t.judge.Violate(judge.Stalled, "%s after %s, at %s (load %.5s)", longest.Round(time.Second/10), cause, time.Now().Format(time.TimeOnly), load)
 	}
 	if !done() {
+		t.judge.Violate(judge.Stalled, "%v after %s", errStuck, cause)
 		t.bridge.end(syscall.SIGQUIT, recoveryBound) // its log gets the stack of each goroutine
 		return errStuck
 	}
 	return nil
 }
 
+// lastOutage returns the last moment at which a broker of this trial was down.
+func (t *trial) lastOutage() (last time.Time) {
+	for _, p := range t.peers() {
+		if o := t.outages[p]; o != nil && o.last().After(last) {
+			last = o.last()
+		}
+	}
+	return last
+}
+
+// drain stops the feed, and waits until all that it sent has met its fate.
+func (t *trial) drain(ctx context.Context, cause string) error {
+	t.feed.setRate(0)
+	last := t.feed.limit()
+	return t.await(ctx, cause, func() bool { return t.judge.Tally().Sent >= last && t.judge.Settled() })
+}
+
 // conclude drains the route, and then has a fresh bridge count one of each fate. Those messages also bring out any
 // repeat that hid behind the last one.
 func (t *trial) conclude(ctx context.Context) error {
-	t.feed.setRate(0)
 	settle := func(cause string) error {
-		last := t.feed.limit()
-		err := t.await(ctx, cause, func() bool { return t.judge.Tally().Sent >= last && t.judge.Settled() })
+		err := t.drain(ctx, cause)
 		if err == nil {
 			t.bridge.stop()
 		}

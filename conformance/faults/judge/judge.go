@@ -12,6 +12,7 @@ import (
 const (
 	Lost       = "lost"
 	Reordered  = "reordered"
+	Gap        = "gap"
 	Repeated   = "repeated"
 	Altered    = "altered"
 	Invented   = "invented"
@@ -41,8 +42,8 @@ type Tally struct{ Sent, Acked, Delivered, Repeats, DeadLetters, Excused, Missin
 // Judge follows one route. It keeps a number for each stream and an entry for each dead letter, and is safe for
 // concurrent use.
 //
-// Order means that the first copies of a stream's messages arrive in the order of their numbers. A resend may go back
-// any distance, but never past a message that has yet to arrive.
+// Order means that the first copies of a stream's messages arrive in the order of their numbers, and so do the last
+// copies: a resend may go back any distance and may be cut short by another, but in the end it leaves no gap.
 type Judge struct {
 	Script
 
@@ -50,6 +51,7 @@ type Judge struct {
 	tally      Tally
 	next       []uint64 // for each stream, the lowest number that has not been passed
 	missing    map[uint64]bool
+	owed       map[uint64]bool // those that must come again, since the one before them did
 	dead       map[uint64]bool
 	excused    [][2]uint64
 	rereading  bool
@@ -59,7 +61,7 @@ type Judge struct {
 
 // New returns a judge that has seen nothing.
 func New(s Script) *Judge {
-	j := &Judge{Script: s, next: make([]uint64, s.Streams), missing: map[uint64]bool{}, dead: map[uint64]bool{}}
+	j := &Judge{Script: s, next: make([]uint64, s.Streams), missing: map[uint64]bool{}, owed: map[uint64]bool{}, dead: map[uint64]bool{}}
 	j.reread = make([]uint64, s.Streams)
 	for n := uint64(1); n <= s.Streams; n++ {
 		j.next[n%s.Streams] = n
@@ -101,6 +103,14 @@ func (j *Judge) Rereading() {
 	clear(j.reread)
 }
 
+// Straggled says that a replaced process or connection may have delivered its last messages after its successor's.
+// Only exactly-once fences those, so the repeats until now need not be a whole suffix.
+func (j *Judge) Straggled() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	clear(j.owed)
+}
+
 // Delivered takes a message that was seen at the target.
 func (j *Judge) Delivered(m Message) {
 	j.mu.Lock()
@@ -129,6 +139,20 @@ func (j *Judge) Delivered(m Message) {
 			j.violate(Repeated, "message %d came again after %d", n, *next-j.Streams)
 		}
 		j.reread[n%j.Streams] = n
+		if !j.Once {
+			j.resent(n, *next)
+		}
+	}
+}
+
+// resent notes that the message after n must come again too, unless it has yet to come at all.
+func (j *Judge) resent(n, next uint64) {
+	delete(j.owed, n)
+	for n += j.Streams; n < next && len(j.owed) < maxMissing; n += j.Streams {
+		if j.Fate(n) == Deliver && !j.isExcused(n) && !j.missing[n] {
+			j.owed[n] = true
+			return
+		}
 	}
 }
 
@@ -142,6 +166,8 @@ func (j *Judge) DeadLetter(m Message) {
 		j.violate(Altered, "dead letter %d gives no reason", n)
 	case !j.isDead(n):
 		j.violate(Misrouted, "message %d became a dead letter: %s", n, m.Reason)
+	case j.Exit && j.Fate(n) == Oversize && m.Stamp != m.ID:
+		j.violate(Altered, "dead letter %d did not pass the exit", n)
 	case !j.dead[n]:
 		j.dead[n] = true
 		j.tally.DeadLetters++
@@ -200,6 +226,13 @@ func (j *Judge) Reached(n uint64) bool {
 		}
 	}
 	return true
+}
+
+// Progress grows when the stream that is furthest behind moves, so that busy streams cannot hide one that stands still.
+func (j *Judge) Progress() uint64 {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return slices.Min(j.next)
 }
 
 // Settled reports whether all that was sent is acknowledged, and has reached the target or the dead letters.
@@ -261,7 +294,7 @@ func (j *Judge) violate(kind, format string, args ...any) {
 	}
 }
 
-// Violations returns those found so far. Only Close finds what is lost.
+// Violations returns those found so far. Only Close finds losses and gaps.
 func (j *Judge) Violations() []Violation {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -277,6 +310,11 @@ func (j *Judge) Close() {
 	}
 	for _, n := range slices.Sorted(maps.Keys(j.missing)) {
 		j.violate(Lost, "message %d", n)
+	}
+	for _, n := range slices.Sorted(maps.Keys(j.owed)) {
+		if !j.isExcused(n) {
+			j.violate(Gap, "a resend stopped short of message %d", n)
+		}
 	}
 	for _, n := range j.awaitedDeadLetters() {
 		j.violate(Lost, "dead letter %d", n)

@@ -51,6 +51,11 @@ func TestSequences(t *testing.T) {
 		"the first is missing":        {Script{}, []uint64{2, 3, 4}, []string{Lost}},
 		"the last is missing":         {Script{}, []uint64{1, 2, 3}, []string{Lost}},
 		"a gap that a resend fills":   {Script{}, []uint64{1, 3, 2, 3, 4}, []string{Reordered}},
+		"a resend with a gap":         {Script{}, []uint64{1, 2, 3, 1, 3, 4}, []string{Gap}},
+		"a resend that stops short":   {Script{}, []uint64{1, 2, 3, 2, 4}, []string{Gap}},
+		"a resend in reverse":         {Script{}, []uint64{1, 2, 3, 3, 2, 4}, []string{Gap}},
+		"a resend cut short by one":   {Script{}, []uint64{1, 2, 3, 2, 1, 2, 3, 4}, nil},
+		"two resends at once":         {Script{}, []uint64{1, 2, 3, 1, 3, 2, 3, 4}, nil},
 		"streams pass each other":     {Script{Streams: 2}, []uint64{2, 4, 1, 3}, nil},
 		"one stream is reversed":      {Script{Streams: 2}, []uint64{1, 4, 2, 3}, []string{Reordered}},
 		"one that was never sent":     {Script{}, []uint64{1, 2, 3, 4, 5}, []string{Invented}},
@@ -110,6 +115,29 @@ func TestExcuseCoversOnlyItsMessages(t *testing.T) {
 	}
 }
 
+func TestStragglersExcuseOnlyEarlierGaps(t *testing.T) {
+	j := started(Script{}, 4)
+	deliver(j, 1, 2, 3, 1)
+	j.Straggled()
+	deliver(j, 4, 3)
+	j.Close()
+	if v := j.Violations(); len(v) != 1 || !slices.Equal(v[0].Examples, []string{"a resend stopped short of message 4"}) {
+		t.Errorf("found %+v", v)
+	}
+}
+
+func TestBusyStreamsAreNoProgress(t *testing.T) {
+	j := started(Script{Streams: 2}, 9)
+	deliver(j, 1, 2, 3)
+	before := j.Progress()
+	if deliver(j, 5, 7, 9); j.Progress() != before {
+		t.Error("there is progress, though a stream stands still")
+	}
+	if deliver(j, 4); j.Progress() <= before {
+		t.Error("there is no progress, though that stream moved")
+	}
+}
+
 func TestRereadingEndsAtTheFirstNewMessage(t *testing.T) {
 	j := started(Script{Once: true}, 3)
 	deliver(j, 1, 2)
@@ -131,7 +159,7 @@ func TestRereadingGoesBackOnlyOnce(t *testing.T) {
 func TestFates(t *testing.T) {
 	deadLetter := func(j *Judge, n uint64, reason string) {
 		m := j.Message(n)
-		m.Reason = reason
+		m.Reason, m.Stamp = reason, m.ID
 		j.DeadLetter(m)
 	}
 	counts := func(filtered uint64) map[string]uint64 {
@@ -146,7 +174,13 @@ func TestFates(t *testing.T) {
 		"it has no reason":           {func(j *Judge) { deadLetter(j, 400, "") }, []string{Altered, Lost}},
 		"a sound message is dead":    {func(j *Judge) { deadLetter(j, 400, "exit"); deadLetter(j, 7, "down") }, []string{Misrouted}},
 		"a filtered one gets across": {func(j *Judge) { deadLetter(j, 400, "exit"); deliver(j, 600) }, []string{Misrouted}},
-		"a drop is not counted":      {func(j *Judge) { deadLetter(j, 400, "exit"); j.Counted(1, Period, counts(0)) }, []string{Uncounted}},
+		"a letter missed the exit": {func(j *Judge) {
+			deadLetter(j, 400, "exit")
+			m := j.Message(200)
+			m.Reason = "too big"
+			j.DeadLetter(m)
+		}, []string{Altered}},
+		"a drop is not counted": {func(j *Judge) { deadLetter(j, 400, "exit"); j.Counted(1, Period, counts(0)) }, []string{Uncounted}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			j := started(Script{Exit: true, Oversize: true, Expiry: true, Streams: 3}, Period)
