@@ -192,7 +192,19 @@ func (t *trial) jumpClock(ctx context.Context) error {
 	return errors.Join(replaceFile(file, seconds), t.linger(ctx, 500, 1500), replaceFile(file, "0"))
 }
 
-func (t *trial) losePower(context.Context) error {
+// losePower first has a backlog build up, every other time, since what was delivered cannot be lost.
+func (t *trial) losePower(ctx context.Context) error {
+	if t.struck["power-loss"]%2 == 1 {
+		return t.cutPower()
+	}
+	link := t.ends[1].link
+	link.shut()
+	backlog := t.judge.Tally().Sent + 100
+	t.feed.burst(300)
+	return errors.Join(t.until(ctx, "no backlog was taken", func() bool { return t.judge.Tally().Acked >= backlog }), t.cutPower(), link.open())
+}
+
+func (t *trial) cutPower() error {
 	t.bridge.kill()
 	changed, err := t.disk.PowerLoss(t.random.Uint64())
 	if t.note("  changed %d files", changed); changed > 0 {
@@ -216,7 +228,7 @@ func (t *trial) failSync(ctx context.Context) error {
 	if err := t.recover(ctx, "failed-sync"); err != nil {
 		return err
 	}
-	return t.losePower(ctx)
+	return t.cutPower()
 }
 
 // damage harms a backlog at rest. The bridge must name the place, and lose no other message after a salvage.
