@@ -92,7 +92,11 @@ func sendAll(ctx context.Context, sink Sink, batch []Outbound, number int, patie
 		}
 		first := batch[0].Outcome
 		if err != nil || first.Status != Retry || !pause.wait(ctx) {
-			why := cmp.Or(errors.Join(context.Cause(ctx), cmp.Or(err, first.Cause)), errors.New("the peer did not accept it"))
+			cause := cmp.Or(err, first.Cause)
+			if errors.Is(cause, context.Canceled) && ctx.Err() != nil {
+				cause = nil // the context's own cause says more
+			}
+			why := cmp.Or(errors.Join(context.Cause(ctx), cause), errors.New("the peer did not accept it"))
 			return sent, fmt.Errorf("message %d: %w", numbers[batch[0].Message], why)
 		}
 		for i := range batch {
