@@ -39,7 +39,7 @@ lab-down:
 conformance: lab
 	go -C conformance test -tags lab -count=1 -parallel 8 -timeout 15m -skip 'Test(Python|Console)Lint' $(TESTFLAGS) . ./faults/disk
 
-faults: lab
+faults:
 	go -C conformance run ./faults $(FAULTSFLAGS)
 
 bench: lab
