@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/crossmq/crossmq/internal/cores"
 	"github.com/crossmq/crossmq/internal/heapfloor"
 )
 
@@ -20,6 +21,7 @@ func main() {
 	heapfloor.Keep()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	go cores.Follow(context.Background())
 	if err := newRoot().ExecuteContext(ctx); err != nil {
 		fmt.Fprintln(os.Stderr, "crossmq:", err)
 		os.Exit(1)

@@ -14,13 +14,14 @@ import (
 	"hash"
 	"maps"
 	"regexp"
-	"runtime"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
 
 	"golang.org/x/crypto/bcrypt"
+
+	"github.com/crossmq/crossmq/internal/cores"
 )
 
 // Mechanism is a SCRAM mechanism, by its SASL name.
@@ -166,7 +167,7 @@ type passwords struct {
 }
 
 func newPasswords(users map[string]User) *passwords {
-	p := &passwords{users: users, provenKey: []byte(rand.Text()), turns: make(chan struct{}, max(1, runtime.GOMAXPROCS(0)/2))}
+	p := &passwords{users: users, provenKey: []byte(rand.Text()), turns: make(chan struct{}, max(1, cores.Most()/2))}
 	for _, name := range slices.Sorted(maps.Keys(users)) {
 		if h := users[name].Password; h.given() {
 			p.hashes, p.decoyKey = append(p.hashes, h), SCRAMSHA256.mac(p.decoyKey, h.text)
