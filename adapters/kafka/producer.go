@@ -113,8 +113,9 @@ func (p *producer) flush(ctx context.Context) error {
 // halt drops what is still waiting.
 func (p *producer) halt() {
 	failed := p.failed
+	cause := fmt.Errorf("%w: %s", errBehind, fmt.Sprint(p.outbound[failed].Outcome.Cause)) // as text: its Fault is not theirs
 	for _, part := range p.busy {
-		p.abandon(part, errBehind)
+		p.abandon(part, cause)
 	}
 	p.busy, p.failed = p.busy[:0], failed
 }
