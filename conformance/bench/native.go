@@ -50,26 +50,35 @@ func compareNative(ctx context.Context, n, repeats int) error {
 	fmt.Printf("\nOne sender and one receiver, medians of %d runs. Latency is one way, with one 1 KiB message in flight.\n\n"+
 		"| Relay | 256 B msgs/s | ÷ NATS's | 1 KiB msgs/s | ÷ NATS's | p50 µs | p99 µs | CPU µs/msg, with the clients |\n|---|---|---|---|---|---|---|---|\n", repeats)
 	figures := make([][5][]float64, len(relays))
-	for range repeats {
+	// Latency depends on where the kernel happens to put a process's threads, so each round starts each server often.
+	const starts = 8
+	for turn := range repeats * starts {
 		for i, r := range relays {
-			run, err := r.measure(ctx, max(1, int(float64(n)*r.messages)))
+			messages := 0
+			if turn%starts == 0 {
+				messages = max(1, int(float64(n)*r.messages))
+			}
+			run, err := r.measure(ctx, messages)
 			if err != nil {
 				return fmt.Errorf("%s: %w", r.name, err)
 			}
 			for k, figure := range run {
-				figures[i][k] = append(figures[i][k], figure)
+				if figure > 0 {
+					figures[i][k] = append(figures[i][k], figure)
+				}
 			}
 		}
 	}
 	for i, r := range relays {
 		of := func(i, k int) float64 { return median(slices.Sorted(slices.Values(figures[i][k]))) }
-		fmt.Printf("| %s | %.0f | %.2f | %.0f | %.2f | %.0f | %.0f | %.2f |\n",
+		fmt.Printf("| %s | %.0f | %.2f | %.0f | %.2f | %.1f | %.0f | %.2f |\n",
 			r.name, of(i, 0), of(i, 0)/of(rivals[i], 0), of(i, 1), of(i, 1)/of(rivals[i], 1), of(i, 2), of(i, 3), of(i, 4))
 	}
 	return nil
 }
 
 // measure starts the server afresh, and returns the two rates, the two latencies and the CPU time of all that.
+// With n at 0 it measures only the latencies.
 func (r relay) measure(ctx context.Context, n int) (figures [5]float64, err error) {
 	ctx, cancel := context.WithTimeout(ctx, lab.Patience)
 	defer cancel()
@@ -78,7 +87,11 @@ func (r relay) measure(ctx context.Context, n int) (figures [5]float64, err erro
 		return figures, err
 	}
 	before := ownCPU()
-	defer func() { figures[4] = float64((stop() + ownCPU() - before).Microseconds()) / float64(2*n) }()
+	defer func() {
+		if used := stop() + ownCPU() - before; n > 0 {
+			figures[4] = float64(used.Microseconds()) / float64(2*n)
+		}
+	}()
 	l := &loop{arrived: make(chan error, 1), goal: make(chan uint64, 1)}
 	if l.sender, err = r.connect(ctx, addr, l.got); err != nil {
 		return figures, err
@@ -94,6 +107,9 @@ func (r relay) measure(ctx context.Context, n int) (figures [5]float64, err erro
 	}
 	slices.Sort(waits)
 	figures[2], figures[3] = median(waits), waits[pings*99/100]
+	if n == 0 {
+		return figures, nil
+	}
 	for i, size := range []int{256, 1024} {
 		start := time.Now()
 		if _, err := l.run(ctx, body[:size], n); err != nil {
