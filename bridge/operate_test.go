@@ -298,6 +298,24 @@ func TestTap(t *testing.T) {
 	})
 }
 
+func TestATapTriesItsSelectorOnlySoOften(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		in, out := queues("in"), queues("out")
+		b := start(t, route("r", in.at("q"), out.at("x")))
+		rare, err := selector.Compile("rare = 1")
+		must(t, err)
+		tap, err := b.Tap("r", rare)
+		must(t, err)
+		defer tap.Close()
+		in.Publish("q", make([]message.Message, 30_000)...)
+		later()
+		in.publish("q", `{"properties":{"rare":1},"text":"a"}`)
+		if seen, missed := sightings(tap); len(seen) != 2 || missed < 8000 || missed > 10_000 {
+			t.Errorf("seen %v, missed %d", seen, missed)
+		}
+	})
+}
+
 type tracer struct{ ends []string }
 
 func (t *tracer) Start(hop *bridge.Hop, m *message.Message, _ time.Time) (*message.Message, bridge.Span) {

@@ -14,8 +14,9 @@ import (
 
 // The limits that keep a tap from costing its route much. What is beyond them is missed.
 const (
-	mostTaps        = 8    // on one route
-	tappedPerSecond = 1000 // messages
+	mostTaps        = 8      // on one route
+	triedPerSecond  = 20_000 // messages, against the selector
+	tappedPerSecond = 1000
 	tapSightings    = 8192 // that wait for the reader
 	tapBytes        = 32 << 20
 	// tapSpan is how far a reader may be behind. A waiting message keeps alive the whole buffer that it was read into.
@@ -33,7 +34,7 @@ type Sighting struct {
 	ID      uint64
 	Message *message.Message
 	Fault   *message.Fault
-	// Missed counts the messages and sightings that the tap has had no room for since the last one.
+	// Missed counts the messages and sightings that the tap has had no time or room for since the last one.
 	Missed int64
 
 	size int
@@ -47,9 +48,9 @@ type Tap struct {
 	ended     chan struct{}
 	end       func()
 
-	bytes, missed atomic.Int64
-	second, taken atomic.Int64 // how many messages it has taken in which second
-	front         atomic.Int64 // an instant: no waiting sighting is older
+	bytes, missed        atomic.Int64
+	second, tried, taken atomic.Int64 // how many messages it has tried and taken in which second
+	front                atomic.Int64 // an instant: no waiting sighting is older
 }
 
 // Tap starts a tap, which must be closed. selector may be nil, and is applied to each message as it is decoded.
@@ -92,14 +93,23 @@ func (t *Tap) Close() {
 	t.monitor.taps.Store(new(slices.DeleteFunc(slices.Clone(t.monitor.openTaps()), func(other *Tap) bool { return other == t })))
 }
 
+// tries reports whether the tap has time for a batch of n messages.
+func (t *Tap) tries(n int, now time.Time) bool {
+	if second := now.Unix(); t.second.Swap(second) != second {
+		t.tried.Store(0)
+		t.taken.Store(0)
+	}
+	if t.tried.Add(int64(n))-int64(n) >= triedPerSecond {
+		t.missed.Add(int64(n))
+		return false
+	}
+	return true
+}
+
 // wants reports whether the tap will follow m.
 func (t *Tap) wants(m *message.Message, now time.Time) bool {
 	if t.selector != nil && !t.selector.Match(m) {
 		return false
-	}
-	if second := now.Unix(); t.second.Load() != second {
-		t.second.Store(second)
-		t.taken.Store(0)
 	}
 	if len(t.sightings) == 0 {
 		t.front.Store(int64(instantOf(now)))

@@ -66,7 +66,12 @@ type watch struct {
 
 // watch begins to follow the new parcels that a tap or the log wants.
 func (l *lane) watch(parcels []parcel, now time.Time) {
-	taps := l.monitor.openTaps()
+	var taps []*Tap
+	for _, t := range l.monitor.openTaps() {
+		if t.tries(len(parcels), now) {
+			taps = append(taps, t)
+		}
+	}
 	if len(taps)+len(l.unfinished) == 0 && !l.route.LogMessages {
 		return
 	}
