@@ -105,9 +105,10 @@ func answer[R any](ctx context.Context, l *link, key protocol.ApiKey, wait time.
 	return response, nil
 }
 
+// usable goes by when the last request was sent: its answer may have lain unread while another broker was waited for.
 func (l *link) usable() bool {
 	outage := l.outage.Load()
-	return l.conn != nil && (l.renewAt.IsZero() || time.Now().Before(l.renewAt)) && (outage == nil || l.heard.After(*outage))
+	return l.conn != nil && (l.renewAt.IsZero() || time.Now().Before(l.renewAt)) && (outage == nil || l.asked.After(*outage))
 }
 
 func (l *link) connect(ctx context.Context) error {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -11,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/segmentio/kafka-go/protocol/apiversions"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -269,4 +271,21 @@ func TestDeposedLeaderDoesNotRewindThePartition(t *testing.T) {
 	behind.Remove()
 	r.produce(c, 0, "new")
 	r.expect(s, "new")
+}
+
+func TestAnAnswerThatWaitedUnreadIsNoSignOfLife(t *testing.T) {
+	r, _ := newOutageRig(t, kfake.NumBrokers(2), kfake.SeedTopics(1, "t"))
+	c := r.sink().(*sink).cluster
+	answered, silent := c.link(r.fake.ListenAddrs()[0]), c.link(r.fake.ListenAddrs()[1])
+	if err := errors.Join(answered.connect(t.Context()), answered.ask(t.Context(), &apiversions.Request{})); err != nil {
+		t.Fatal(err)
+	}
+	time.Sleep(r.options.IdleTimeout)
+	_ = silent.fail(os.ErrDeadlineExceeded)
+	if _, err := answered.read(t.Context(), maxAnswer, 0); err != nil {
+		t.Fatal(err)
+	}
+	if answered.usable() {
+		t.Error("a connection from before the outage is used again")
+	}
 }
