@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/Shopify/toxiproxy/v2"
@@ -62,7 +63,12 @@ func newLink(upstreams map[string]string) (*link, error) {
 func (l *link) open() error {
 	var errs []error
 	for _, proxy := range l.proxies {
-		errs = append(errs, proxy.Start())
+		// A child that another trial is starting may still hold a copy of the old socket.
+		err := proxy.Start()
+		for began := time.Now(); errors.Is(err, syscall.EADDRINUSE) && time.Since(began) < 2*time.Second; err = proxy.Start() {
+			time.Sleep(10 * time.Millisecond)
+		}
+		errs = append(errs, err)
 	}
 	return errors.Join(errs...)
 }
