@@ -28,7 +28,7 @@ const (
 // a failure. It serves one goroutine.
 //
 // Kafka has no ping, so a dead connection looks like a slow broker. One that is silent for idle_timeout is dropped.
-// A kind of request that was slow the last time gets all of timeout, if the broker has just shown that it is there.
+// A kind of request that was slow the last time gets longer, up to timeout, if the broker has just shown that it is there.
 type link struct {
 	*endpoint
 	address, clientID string
@@ -44,8 +44,9 @@ type link struct {
 	asked, heard time.Time
 	mutedUntil   time.Time     // the broker throttles us, and reads no request before this (KIP-219)
 	silence      time.Duration // how long the broker may be silent over the request in flight
-	// kind is a bit for the API key of the request in flight, and slow has those whose last answer was late or missing.
-	kind, slow uint64
+	// kind is the API key of the request in flight. slow has the time to allow each kind, going by its last answer.
+	kind uint16
+	slow map[uint16]time.Duration
 }
 
 var errSilent = errors.New("it does not answer")
@@ -76,7 +77,7 @@ func await[R any](ctx context.Context, l *link, request protocol.Message) (*R, e
 		if err := l.connect(ctx); err != nil {
 			return nil, err
 		}
-		l.slow = 0
+		clear(l.slow)
 		// The extra wait outlasts the 3 s for which brokers hold the first join of a group.
 		response, err := exchange[R](ctx, l, request, l.IdleTimeout/2)
 		if !errors.Is(err, errSilent) || time.Since(began) > maxJoinWait {
@@ -182,11 +183,14 @@ func (l *link) write(ctx context.Context, frame []byte) error {
 	binary.BigEndian.PutUint32(frame, uint32(len(frame)-4))
 	binary.BigEndian.PutUint32(frame[8:], uint32(l.correlation))
 	now := time.Now()
-	l.kind, l.silence = 1<<binary.BigEndian.Uint16(frame[4:]), l.IdleTimeout
-	if l.slow&l.kind != 0 && now.Sub(l.heard) < l.IdleTimeout {
-		l.silence = l.Timeout
+	l.kind, l.silence = binary.BigEndian.Uint16(frame[4:]), l.IdleTimeout
+	if now.Sub(l.heard) < l.IdleTimeout {
+		l.silence = max(l.silence, min(l.slow[l.kind], l.Timeout))
 	}
-	l.slow |= l.kind
+	if l.slow == nil {
+		l.slow = map[uint16]time.Duration{}
+	}
+	l.slow[l.kind] = 2 * l.silence // unless an answer comes
 	l.silence += max(0, l.mutedUntil.Sub(now))
 	return l.guard(ctx, l.silence+transferTime(len(frame)), func() error {
 		_, err := l.conn.Write(frame)
@@ -217,9 +221,7 @@ func (l *link) read(ctx context.Context, limit int, wait time.Duration) ([]byte,
 		if size > int64(limit) {
 			return fmt.Errorf("its response has %d bytes, and the limit is %d", size, limit)
 		}
-		if time.Since(due) < l.IdleTimeout/2 {
-			l.slow &^= l.kind
-		}
+		l.slow[l.kind] = time.Since(due) * 3 / 2
 		frame, err = l.readFrame(int(size))
 		l.heard = time.Now()
 		return err

@@ -13,7 +13,7 @@ type Options struct {
 	MarksTopic   string `yaml:"marks_topic" help:"The compacted topic in which exactly_once routes to this cluster record how far they have come. It is created if it is missing."`
 
 	Timeout          time.Duration `yaml:"timeout" help:"How long to wait for a broker's answer, and to keep trying through a passing failure such as a change of leader."`
-	IdleTimeout      time.Duration `yaml:"idle_timeout" help:"How long a broker that owes an answer may be silent before its connection is replaced. The request is then given all of timeout on the new one."`
+	IdleTimeout      time.Duration `yaml:"idle_timeout" help:"How long a broker that owes an answer may be silent before its connection is replaced. The request is then given twice as long on the new one, up to timeout."`
 	MetadataInterval time.Duration `yaml:"metadata_interval" help:"How often to look for new partitions."`
 
 	SASL            string   `yaml:"sasl" enum:"plain,scram-sha-256,scram-sha-512,oauthbearer" help:"The SASL mechanism. Default: oauthbearer with token_file or token_url, plain with a user, else none. With neither of those settings, oauthbearer takes the password as its token."`

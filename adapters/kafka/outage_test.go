@@ -289,3 +289,17 @@ func TestAnAnswerThatWaitedUnreadIsNoSignOfLife(t *testing.T) {
 		t.Error("a connection from before the outage is used again")
 	}
 }
+
+func TestOneSlowAnswerDoesNotHideADeadConnection(t *testing.T) {
+	r, n := newOutageRig(t, kfake.SeedTopics(1, "t"))
+	s := r.sink()
+	r.fake.ControlKey(int16(kmsg.Produce), func(kmsg.Request) (kmsg.Response, error, bool) {
+		r.fake.DropControl()
+		r.fake.SleepControl(func() { time.Sleep(r.options.IdleTimeout * 2 / 3) })
+		return nil, nil, false
+	})
+	r.send(s, "t", bodies("a")...)
+	n.silence()
+	r.send(s, "t", bodies("b")...)
+	same(t, values(r.stored("t")), []string{"a", "b"})
+}
