@@ -292,6 +292,7 @@ func TestAnAnswerThatWaitedUnreadIsNoSignOfLife(t *testing.T) {
 
 func TestOneSlowAnswerDoesNotHideADeadConnection(t *testing.T) {
 	r, n := newOutageRig(t, kfake.SeedTopics(1, "t"))
+	r.options.MetadataInterval = time.Minute // or another kind of request finds the connection dead
 	s := r.sink()
 	r.fake.ControlKey(int16(kmsg.Produce), func(kmsg.Request) (kmsg.Response, error, bool) {
 		r.fake.DropControl()
