@@ -104,6 +104,17 @@ func (c *consoleTab) click(selector string) {
 	c.do(chromedp.Click(selector))
 }
 
+// unfold opens a details element unless it is open, as the MQ headers are of a message that arrived with its own.
+func (c *consoleTab) unfold(details string) {
+	c.t.Helper()
+	element := fmt.Sprintf(`document.querySelector(%q)`, details)
+	c.until(element + "?.checkVisibility()")
+	if open, _ := chromedp.Run(c.ctx, chromedp.Evaluate[bool](element+".open")); !open {
+		c.click(details + " > summary")
+	}
+	c.until(element + ".open")
+}
+
 func (c *consoleTab) until(condition string) {
 	c.t.Helper()
 	for deadline := time.Now().Add(lab.Patience / 4); ; time.Sleep(50 * time.Millisecond) {
@@ -210,9 +221,9 @@ routes:
 	tab.sees("#tap-note", "passed over")
 	tab.click("#tap")
 	tab.shoot("live")
-	tab.click("#sightings > :first-child > summary")
-	tab.click("#sightings .message > :nth-last-child(2) > summary")
-	tab.click("#sightings .message > :nth-last-child(1) > summary")
+	tab.unfold("#sightings > :first-child")
+	tab.unfold("#sightings .message > :nth-last-child(2)")
+	tab.unfold("#sightings .message > :nth-last-child(1)")
 	tab.sees("#sightings .message", "MQMD", "PAY.REPLY", "MQMT_REQUEST", "MQRFH2", "<region>north</region>")
 	tab.shoot("tap")
 
