@@ -251,8 +251,14 @@ func TestReplicasChangeTheirMQTTSessions(t *testing.T) {
 
 		a.Stop()
 		b.put(t, in, numbered(601, 700)...)
+		keepsShare := b.name == "Mosquitto" // Artemis gives all to those that are there
+		if !keepsShare {
+			expect(601, 700)
+		}
 		a = replicaUp(t, strings.Replace(config, "source: {", "source: {retired: [a], ", 1), "a", "source connected")
-		expect(601, 700)
+		if keepsShare {
+			expect(601, 700)
+		}
 		a.Stop()
 		b.put(t, in, numbered(701, 800)...)
 		expect(701, 800)
