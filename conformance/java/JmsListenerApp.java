@@ -255,6 +255,9 @@ public class JmsListenerApp {
                     consumers.add(durable ? session.createSharedDurableConsumer(TOPIC_DOWN, "team") : session.createSharedConsumer(TOPIC_DOWN, "team"));
                     equal(consumers.get(consumers.size() - 1).receiveNoWait(), null);
                 }
+                // The client gives credit again after that drain, without waiting. A round trip shows that it has arrived.
+                one.createSession().close();
+                two.createSession().close();
                 Session session = connection.createSession();
                 MessageConsumer observer = session.createConsumer(TOPIC_DOWN);
                 send(session, TOPIC_UP, "a", "b");
