@@ -98,10 +98,18 @@ func (c *consoleTab) search() {
 	mustSucceed(c.t, err)
 }
 
+// click waits until a pointer could reach an element, and clicks it. The page does both in one step, as it may redraw between two.
 func (c *consoleTab) click(selector string) {
 	c.t.Helper()
-	c.until(fmt.Sprintf(`document.querySelector(%q)?.checkVisibility()`, selector))
-	c.do(chromedp.Click(selector))
+	c.until(fmt.Sprintf(`((target) => {
+		if (!target?.checkVisibility() || target.disabled) return false;
+		target.scrollIntoView({ block: "center" });
+		const box = target.getBoundingClientRect();
+		if (!target.contains(document.elementFromPoint(box.x + box.width / 2, box.y + box.height / 2))) return false;
+		target.focus();
+		target.click();
+		return true;
+	})(document.querySelector(%q))`, selector))
 }
 
 // unfold opens a details element unless it is open, as the MQ headers are of a message that arrived with its own.
@@ -206,6 +214,7 @@ routes:
 	b.await(`refunds +running`)
 	tab.sees("#pause", "Pause")
 	tab.keys(kb.Enter + kb.Escape)
+	tab.sees("#route-state", "paused")
 	tab.until(`document.activeElement.hash === "#routes/refunds"`)
 	tab.search()
 	tab.keys(kb.End + strings.Repeat(kb.Backspace, len("refunds")))
