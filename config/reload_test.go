@@ -21,6 +21,7 @@ import (
 
 	"github.com/crossmq/crossmq/cmq"
 	"github.com/crossmq/crossmq/exits"
+	"github.com/crossmq/crossmq/internal/porttest"
 	"github.com/crossmq/crossmq/message"
 )
 
@@ -83,11 +84,7 @@ func newLive(t *testing.T) *live {
 	t.Parallel()
 	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
 	t.Cleanup(cancel)
-	v := &live{T: t, dir: t.TempDir(), ctx: ctx}
-	free := v.listen()
-	v.address = free.Addr().String()
-	free.Close()
-	return v
+	return &live{T: t, dir: t.TempDir(), ctx: ctx, address: porttest.Addr(t)}
 }
 
 func (v *live) write(name, text string) {

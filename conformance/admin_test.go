@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -18,6 +17,7 @@ import (
 	"time"
 
 	"github.com/crossmq/crossmq/conformance/lab"
+	"github.com/crossmq/crossmq/internal/porttest"
 )
 
 // adminBridge is a running binary with an admin address.
@@ -29,11 +29,7 @@ type adminBridge struct {
 
 // adminFreeAddress returns an address on which nothing listens yet.
 func adminFreeAddress(t *testing.T) string {
-	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	mustSucceed(t, err)
-	defer listener.Close()
-	return listener.Addr().String()
+	return porttest.Addr(t)
 }
 
 // adminStart runs a configuration, to which it adds the admin address. The mask exit is beside the file.
@@ -47,7 +43,7 @@ func adminStart(t *testing.T, config string) *adminBridge {
 		build.Dir = ".."
 		lab.Output(t, build, "")
 	}
-	mustSucceed(t, os.WriteFile(b.file, fmt.Appendf(nil, "admin: %s\ndrain_timeout: 1s\n%s\n", adminFreeAddress(t), config), 0o600))
+	mustSucceed(t, os.WriteFile(b.file, fmt.Appendf(nil, "admin: %s\ndrain_timeout: 1s\n%s\n", porttest.Addr(t), config), 0o600))
 	b.Process = lab.Start(t, lab.Command(t, "run", "-c", b.file))
 	b.WaitLog("admin address is open", 1)
 	said := strings.Fields(b.do("console"))
@@ -63,7 +59,7 @@ func (b *adminBridge) do(args ...string) string {
 // await waits until the output of status matches a pattern.
 func (b *adminBridge) await(pattern string) {
 	b.t.Helper()
-	for deadline := time.Now().Add(lab.Patience / 3); ; time.Sleep(100 * time.Millisecond) {
+	for deadline := time.Now().Add(lab.Patience); ; time.Sleep(100 * time.Millisecond) {
 		if status := b.do("status"); regexp.MustCompile(pattern).MatchString(status) {
 			return
 		} else if time.Now().After(deadline) {
@@ -89,7 +85,7 @@ data_dir: data
 endpoints: {q: {connect: "%[2]s"}, away: {connect: "amqp://%[3]s"}}
 routes:
   stores: {from: "q:%[1]s.a", to: "away:A", store: true}
-  waits: {from: "q:%[1]s.b", to: "away:B"}`, in, brokers.Artemis, adminFreeAddress(t)))
+  waits: {from: "q:%[1]s.b", to: "away:B"}`, in, brokers.Artemis, porttest.Addr(t)))
 	lab.Crossmq(t, "", "put", brokers.Artemis, in+".a", "--text", "kept")
 	b.await(`stores +target_down .* 1\n(?s:.*)connection refused`)
 	b.await(`waits +target_down`)
@@ -131,5 +127,5 @@ routes: {r: {from: "q:%[1]s", to: "q:%[1]s.out", exits: [mask], convert: {ccsid:
 			t.Errorf("got %s %s, want %s", line.Point, line.Message, want)
 		}
 	}
-	lab.Crossmq(t, "", "get", brokers.Artemis, in+".out", "-n", "2")
+	lab.Crossmq(t, "", "get", brokers.Artemis, in+".out", "-n", "2", "--timeout", "1m")
 }

@@ -101,7 +101,7 @@ func (r amqpRig) source(sub bridge.Subscription) bridge.Source {
 	sub.Window, sub.WindowBytes = 1000, 8<<20
 	s, err := r.endpoint.OpenSource(r.Context(), sub)
 	// Artemis lets go of a subscription's consumer a moment after it has ended that session. The engine tries again too.
-	for tries := 0; tries < 100 && strings.Contains(fmt.Sprint(err), "AMQ229200"); tries++ {
+	for deadline := time.Now().Add(lab.Patience); strings.Contains(fmt.Sprint(err), "AMQ229200") && time.Now().Before(deadline); {
 		time.Sleep(50 * time.Millisecond)
 		s, err = r.endpoint.OpenSource(r.Context(), sub)
 	}
@@ -137,7 +137,7 @@ func (r amqpRig) put(address string, messages ...message.Message) {
 
 func (r amqpRig) take(s bridge.Source, n int, settle bool) (messages []message.Message) {
 	r.Helper()
-	ctx, cancel := context.WithTimeout(r.Context(), 30*time.Second)
+	ctx, cancel := context.WithTimeout(r.Context(), lab.Patience)
 	defer cancel()
 	for len(messages) < n {
 		batch, err := s.Receive(ctx)
@@ -258,7 +258,7 @@ func TestAMQPGetLeavesTheRestUntouched(t *testing.T) {
 		queue := r.queue(map[string]any{"x-queue-type": "quorum", "x-delivery-limit": 0})
 		r.put(queue, amqpNumbered(0, 100)...)
 		for range 5 {
-			r.equal(strings.Count(lab.Crossmq(r.TB, "", "get", r.url, queue, "-n", "3"), "\n"), 3)
+			r.equal(strings.Count(lab.Crossmq(r.TB, "", "get", r.url, queue, "-n", "3", "--timeout", "1m"), "\n"), 3)
 		}
 		rest := r.take(r.source(bridge.Subscription{Address: queue}), 85, true)
 		r.equal(amqpBodies(rest), amqpBodies(amqpNumbered(15, 100)))
@@ -296,8 +296,9 @@ func TestAMQPDurableSubscription(t *testing.T) {
 			r.equal(amqpBodies(r.take(r.source(sub), 3, true)), []string{"0", "1", "2"})
 			if sub.Instance != "" {
 				sub.Instance = "standby"
+				standby := r.source(sub)
 				ctx, cancel := context.WithTimeout(r.Context(), 10*time.Second)
-				r.check(r.source(sub).Close(ctx))
+				r.check(standby.Close(ctx))
 				cancel()
 			}
 		}
@@ -590,7 +591,7 @@ func TestAMQPRepliesToRabbitMQAddresses(t *testing.T) {
 		RequestedSenderSettleMode: goamqp.SenderSettleModeSettled.Ptr(),
 	})
 	r.check(err)
-	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+	ctx, cancel := context.WithTimeout(t.Context(), lab.Patience)
 	defer cancel()
 	for direct.Prefetched() == nil { // RabbitMQ drops a reply that comes before the credit
 		r.check(ctx.Err())

@@ -202,7 +202,7 @@ func TestKafkaRebalanceUnderLoad(t *testing.T) {
 	broker := suiteBroker{listener: lab.Get(t).Kafka}
 	config := oneRoute(broker, in, broker, out)
 
-	stop := kafkaFlow(t, in)
+	stop := kafkaFlow(t, in, 16)
 	consumer, next, seen := kafkaClient(t, kgo.ConsumeTopics(out)), map[string]int{}, 0
 	check := func(n int) {
 		t.Helper()
@@ -240,17 +240,19 @@ func TestKafkaRestartDoesNotWaitForTheOldSession(t *testing.T) {
 	second.WaitLog("give each replica its own instance", 1)
 }
 
-// kafkaFlow has franz-go write numbered records under 16 keys until stop, which returns how many there were.
-func kafkaFlow(t *testing.T, topic string) (stop func() int) {
-	const keys = 16
+// kafkaFlow has franz-go write numbered records under so many keys until stop, which returns how many there were.
+// With a manual partitioner, a key is also the number of its partition.
+func kafkaFlow(t *testing.T, topic string, keys int, options ...kgo.Opt) (stop func() int) {
 	flowing, cancel := context.WithCancel(t.Context())
 	t.Cleanup(cancel)
-	producer, produced := kafkaClient(t, kgo.DefaultProduceTopic(topic)), make(chan int, 1)
+	producer, produced := kafkaClient(t, append(options, kgo.DefaultProduceTopic(topic))...), make(chan int, 1)
 	go func() {
 		n := 0
 		for ; flowing.Err() == nil; time.Sleep(10 * time.Millisecond) {
-			for range 50 {
-				producer.Produce(t.Context(), kgo.KeyStringRecord(strconv.Itoa(n%keys), strconv.Itoa(n/keys)), nil)
+			for range 3 * keys {
+				record := kgo.KeyStringRecord(strconv.Itoa(n%keys), strconv.Itoa(n/keys))
+				record.Partition = int32(n % keys)
+				producer.Produce(t.Context(), record, nil)
 				n++
 			}
 		}
@@ -301,7 +303,7 @@ func TestKafkaExactlyOnceThroughKills(t *testing.T) {
 	t.Parallel()
 	in, out := kafkaTopic(t, 4, nil), kafkaTopic(t, 3, nil)
 	broker := suiteBroker{listener: lab.Get(t).Kafka}
-	config, stop, progress := oneRoute(broker, in, broker, out)+exactlyOnce, kafkaFlow(t, in), kafkaProgress(t, out)
+	config, stop, progress := oneRoute(broker, in, broker, out)+exactlyOnce, kafkaFlow(t, in, 16), kafkaProgress(t, out)
 	for range 10 {
 		bridge := runConnected(t, config)
 		progress()
@@ -322,7 +324,7 @@ func TestKafkaExactlyOnceWhenAPausedBridgeWakes(t *testing.T) {
 			config, path := oneRoute(broker, in, broker, out)+exactlyOnce, filepath.Join(t.TempDir(), "crossmq.yaml")
 			mustSucceed(t, os.WriteFile(path, []byte(instances[0]+config), 0o600))
 			command := lab.Command(t, "run", "-c", path)
-			old, stop, progress := lab.Start(t, command), kafkaFlow(t, in), kafkaProgress(t, out)
+			old, stop, progress := lab.Start(t, command), kafkaFlow(t, in, 16), kafkaProgress(t, out)
 			old.WaitConnected(1)
 			progress()
 			mustSucceed(t, command.Process.Signal(syscall.SIGSTOP))
@@ -342,24 +344,25 @@ func TestKafkaExactlyOnceWhenAPausedBridgeWakes(t *testing.T) {
 
 func TestKafkaExactlyOnceFromAMQP(t *testing.T) {
 	t.Parallel()
-	const n = 6000
+	const kills, share = 4, 1500
 	l, in, out := lab.Get(t), lab.Name("queue"), kafkaTopic(t, 1, nil)
-	var lines strings.Builder
-	for i := range n {
-		line := fmt.Sprintf(`{"headers":{"JMSMessageID":"ID:pay-%d"},"text":"%d"}`+"\n", i, i)
-		lines.WriteString(line)
-		if i%100 == 0 {
-			lines.WriteString(line) // as a sender does after a lost acknowledgement
-		}
-	}
-	lab.Crossmq(t, lines.String(), "put", l.Artemis, in)
 	config := "data_dir: " + t.TempDir() + "\n" + oneRoute(suiteBroker{listener: l.Artemis}, in, suiteBroker{listener: l.Kafka}, out) + exactlyOnce
 	watcher := kafkaClient(t, kgo.ConsumeTopics(out))
-	for range 4 {
+	for kill := range kills {
+		// Each run has messages of its own to deliver, however far the last one got.
+		var lines strings.Builder
+		for i := kill * share; i < (kill+1)*share; i++ {
+			line := fmt.Sprintf(`{"headers":{"JMSMessageID":"ID:pay-%d"},"text":"%d"}`+"\n", i, i)
+			lines.WriteString(line)
+			if i%100 == 0 {
+				lines.WriteString(line) // as a sender does after a lost acknowledgement
+			}
+		}
+		lab.Crossmq(t, lines.String(), "put", l.Artemis, in)
 		bridge := runConnected(t, config+"    max_in_flight: 10\n")
 		kafkaPoll(t, watcher, 100)
 		bridge.Kill()
 	}
 	runConnected(t, config)
-	kafkaOnce(t, out, n)
+	kafkaOnce(t, out, kills*share)
 }

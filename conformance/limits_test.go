@@ -25,6 +25,7 @@ import (
 
 	"github.com/crossmq/crossmq/cmq"
 	"github.com/crossmq/crossmq/conformance/lab"
+	"github.com/crossmq/crossmq/internal/porttest"
 	"github.com/crossmq/crossmq/message"
 )
 
@@ -187,7 +188,7 @@ func TestLimitsOfListeners(t *testing.T) {
 		{name: "topics of a Metadata request", scheme: "kafka", under: 2048, over: 5000, refusal: "2048", try: limitsClient.kafkaTopics},
 	} {
 		t.Run(c.scheme+"/"+c.name, func(t *testing.T) {
-			dir, address := t.TempDir(), nativeFreeAddr(t)
+			dir, address := t.TempDir(), porttest.Addr(t)
 			mustSucceed(t, os.WriteFile(filepath.Join(dir, "crossmq.yaml"), fmt.Appendf(nil,
 				"name: n\ndata_dir: data\nendpoints: {e: {listen: '%s://%s', %s}}\nroutes: {r: {from: 'e:in', to: 'local:kept'}}\n", c.scheme, address, c.settings), 0o600))
 			bridge := lab.Start(t, limitsCommand(t, dir, cmp.Or(c.capMiB, limitsMemoryMiB/2), "run"))

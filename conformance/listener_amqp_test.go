@@ -7,7 +7,6 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
-	"net"
 	"os"
 	"strings"
 	"testing"
@@ -15,6 +14,7 @@ import (
 	goamqp "github.com/Azure/go-amqp"
 
 	"github.com/crossmq/crossmq/conformance/lab"
+	"github.com/crossmq/crossmq/internal/porttest"
 )
 
 // amqpSidecar is a crossmq whose listener's queue "up" leads through Kafka to "down", and whose topic does so through Mosquitto.
@@ -27,10 +27,7 @@ type amqpSidecar struct {
 func startAMQPSidecar(t *testing.T, scheme, settings, more string) *amqpSidecar {
 	t.Parallel()
 	s := &amqpSidecar{amqpRig: amqpRig{TB: t, lab: lab.Get(t)}}
-	free, err := net.Listen("tcp", "127.0.0.1:0")
-	s.check(err)
-	s.url = scheme + "://" + free.Addr().String()
-	s.check(free.Close())
+	s.url = scheme + "://" + porttest.Addr(t)
 	name := lab.Name("sidecar")
 	s.check(s.lab.CreateTopic(t.Context(), name, 1, nil))
 	t.Cleanup(func() { _ = s.lab.DeleteTopic(context.Background(), name) })

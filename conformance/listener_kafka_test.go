@@ -18,22 +18,19 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/crossmq/crossmq/conformance/lab"
+	"github.com/crossmq/crossmq/internal/porttest"
 )
 
 // kafkaListener runs a bridge whose listener passes each topic under app to the Artemis queue of its name.
 func kafkaListener(t *testing.T, scheme, settings string) (address string) {
-	probe, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
-	mustSucceed(t, err)
-	address = probe.Addr().String()
-	mustSucceed(t, probe.Close())
-	bridge := runConnected(t, fmt.Sprintf(`name: %s
+	address = porttest.Addr(t)
+	runConnected(t, fmt.Sprintf(`name: %s
 endpoints:
   app: {listen: "%s://%s", %s}
   broker: {connect: %q}
 routes:
   route: {from: "app:app.#", to: "broker:${address}"}
 `, lab.Name("bridge"), scheme, address, settings, lab.Get(t).Artemis))
-	bridge.WaitLog("listening", 1)
 	return address
 }
 
@@ -64,7 +61,9 @@ func kcat(t *testing.T, address, topic string, n int, args ...string) (said stri
 	for i := range n {
 		fmt.Fprintf(&lines, "%0200d\n", i)
 	}
-	cmd := exec.CommandContext(t.Context(), "timeout", append([]string{"30", "kcat", "-b", address, "-t", topic}, args...)...)
+	ctx, cancel := context.WithTimeout(t.Context(), lab.Patience)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, "kcat", append([]string{"-b", address, "-t", topic}, args...)...)
 	cmd.Stdin = strings.NewReader(lines.String())
 	output, err := cmd.CombinedOutput()
 	return string(output), err

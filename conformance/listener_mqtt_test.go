@@ -22,14 +22,10 @@ import (
 	paho311 "github.com/eclipse/paho.mqtt.golang"
 
 	"github.com/crossmq/crossmq/conformance/lab"
+	"github.com/crossmq/crossmq/internal/porttest"
 )
 
-func mqttFreePort(t *testing.T) string {
-	free, err := net.Listen("tcp", "127.0.0.1:0")
-	mustSucceed(t, err)
-	defer free.Close()
-	return lab.Port("tcp://" + free.Addr().String())
-}
+func mqttFreePort(t *testing.T) string { return lab.Port("tcp://" + porttest.Addr(t)) }
 
 // mqttThrough starts a listener whose topic "there" goes to a broker's address, which comes back as "back".
 func mqttThrough(t *testing.T, scheme, settings, broker, address string) (port string) {
@@ -282,7 +278,7 @@ routes:
   there: {from: "app:there", to: "broker:%[1]s"}
 `, queue, port, l.Artemis))
 	lab.Crossmq(t, `{"properties":{"JMSXUserID":"root","region":"north"},"text":"order"}`+"\n", "put", "mqtt://127.0.0.1:"+port+"?version=3.1.1&envelope=mq", "there")
-	if got := lab.Crossmq(t, "", "get", l.Artemis, queue, "-n", "1"); !strings.Contains(got, `"gateway"`) || !strings.Contains(got, "north") || strings.Contains(got, "root") {
+	if got := lab.Crossmq(t, "", "get", l.Artemis, queue, "-n", "1", "--timeout", "1m"); !strings.Contains(got, `"gateway"`) || !strings.Contains(got, "north") || strings.Contains(got, "root") {
 		t.Errorf("got %s", got)
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/crossmq/crossmq/conformance/lab"
+	"github.com/crossmq/crossmq/internal/porttest"
 )
 
 const (
@@ -73,8 +74,8 @@ func metricsDashboardQueries(t *testing.T) (queries []string) {
 
 func TestMetricsInPrometheus(t *testing.T) {
 	t.Parallel()
-	l, admin, app, name := lab.Get(t), nativeFreeAddr(t), "cmq://"+nativeFreeAddr(t), lab.Name("metrics")
-	absent := newFaultProxy(t, nativeFreeAddr(t)) // it holds its port, and leads nowhere
+	l, admin, app, name := lab.Get(t), porttest.Addr(t), "cmq://"+porttest.Addr(t), lab.Name("metrics")
+	absent := newFaultProxy(t, porttest.Addr(t)) // it holds its port, and leads nowhere
 	lab.Run(t, fmt.Sprintf(`name: %[1]s
 admin: %[2]s
 data_dir: %[3]q
@@ -132,17 +133,15 @@ routes:
 		expect(query, strings.Fields(want)...)
 	}
 
+	// A scrape that takes too long hides every series until the next.
 	for _, query := range metricsDashboardQueries(t) {
-		if len(prometheus.Query(query)) == 0 {
-			t.Errorf("the dashboard shows nothing for %s", query)
-		}
+		eventually(t, "the dashboard to show "+query, func() bool { return len(prometheus.Query(query)) > 0 })
 	}
 	// A quiet alert is empty whether or not it is misspelt. Without its thresholds, each must find its series.
 	threshold := regexp.MustCompile(` (==|>) [\d.]+`)
 	for _, query := range metricsFind(t, metricsAlerts, `expr: (.*)`) {
-		if prometheus.Query(query); len(prometheus.Query(threshold.ReplaceAllString(query, ""))) == 0 {
-			t.Errorf("no series can ever match %s", query)
-		}
+		prometheus.Query(query)
+		eventually(t, "a series that could match "+query, func() bool { return len(prometheus.Query(threshold.ReplaceAllString(query, ""))) > 0 })
 	}
 
 	response, err := http.Get("http://" + admin + "/metrics")

@@ -317,7 +317,7 @@ func TestMQTTNativeProperties(t *testing.T) {
 	check(got[1], `^\|\|\|\|\|plain\|$`)
 
 	tools.pub(name+"/kept", append(properties, "-r")...)
-	line := lab.Crossmq(t, "", "get", l.MQTT, name+"/kept", "-n", "1")
+	line := lab.Crossmq(t, "", "get", l.MQTT, name+"/kept", "-n", "1", "--timeout", "1m")
 	for _, want := range []string{
 		`"content-type":"text/plain"`, `"JMSReplyTo":"topic://re/1"`, `"JMSCorrelationID":"REQ-7"`, `"JMSExpiration":\d{13}`,
 		`"a":"1","a":"2","JMS_MQTT_Retain":true`, `"text":"é"`,

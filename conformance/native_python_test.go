@@ -4,22 +4,19 @@ package conformance
 
 import (
 	"fmt"
-	"net"
 	"os/exec"
 	"strings"
 	"testing"
 
 	"github.com/crossmq/crossmq/conformance/lab"
+	"github.com/crossmq/crossmq/internal/porttest"
 )
 
 // The Python client knows the protocol from its page alone.
 func TestNativePythonClient(t *testing.T) {
 	t.Parallel()
 	l, topic := lab.Get(t), lab.Name("python")
-	free, err := net.Listen("tcp", "127.0.0.1:0")
-	exitsCheck(t, err)
-	url := "cmq://" + free.Addr().String()
-	exitsCheck(t, free.Close())
+	url := "cmq://" + porttest.Addr(t)
 	lab.Run(t, fmt.Sprintf(`name: %[1]s
 data_dir: %[2]q
 endpoints: {app: {listen: %[3]q}, kafka: {connect: %[4]q}}
@@ -45,7 +42,7 @@ routes:
 	if got := python("", "receive", "out", "300"); got != strings.Join(lines, "") {
 		t.Errorf("the messages came back changed:\n%.600s", got)
 	}
-	if got := lab.Crossmq(t, "", "get", l.Kafka, topic, "-n", "1"); !strings.Contains(got, `{"line":{"int":0},"who":"<Müller & Co>"},"text":"n0"`) {
+	if got := lab.Crossmq(t, "", "get", l.Kafka, topic, "-n", "1", "--timeout", "1m"); !strings.Contains(got, `{"line":{"int":0},"who":"<Müller & Co>"},"text":"n0"`) {
 		t.Errorf("Kafka has %s", got)
 	}
 }

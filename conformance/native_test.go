@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -21,20 +20,14 @@ import (
 
 	"github.com/crossmq/crossmq/cmq"
 	"github.com/crossmq/crossmq/conformance/lab"
+	"github.com/crossmq/crossmq/internal/porttest"
 	"github.com/crossmq/crossmq/message"
 )
-
-func nativeFreeAddr(t *testing.T) string {
-	free, err := net.Listen("tcp", "127.0.0.1:0")
-	mustSucceed(t, err)
-	defer free.Close()
-	return free.Addr().String()
-}
 
 // nativeBroker starts a bridge whose listener has a disk queue behind each of a few addresses.
 func nativeBroker(t *testing.T) suiteBroker {
 	const queues = 3
-	b := suiteBroker{name: "Native", listener: "cmq://" + nativeFreeAddr(t), reading: takenFromQueue, made: make(chan string, queues)}
+	b := suiteBroker{name: "Native", listener: "cmq://" + porttest.Addr(t), reading: takenFromQueue, made: make(chan string, queues)}
 	config := fmt.Sprintf("name: broker\ndata_dir: %q\nendpoints: {app: {listen: %q}}\nroutes:\n", t.TempDir(), b.listener)
 	for range queues {
 		name := lab.Name("suite")
@@ -57,7 +50,7 @@ func TestNativeExactlyOnceWhateverIsKilled(t *testing.T) {
 	sender := filepath.Join(dir, "sender")
 	lab.Output(t, exec.CommandContext(t.Context(), "go", "build", "-o", sender, "./nativesender"), "")
 
-	near, far, allowance := nativeFreeAddr(t), nativeFreeAddr(t), filepath.Join(dir, "allowance")
+	near, far, allowance := porttest.Addr(t), porttest.Addr(t), filepath.Join(dir, "allowance")
 	sidecar := fmt.Sprintf(`name: %s
 data_dir: %q
 endpoints:
@@ -138,7 +131,7 @@ func nativeLogEnd(t *testing.T, l *lab.Lab, topic string) func() int64 {
 
 func TestNativeChannelCommands(t *testing.T) {
 	t.Parallel()
-	dir, url := filepath.Join(t.TempDir(), "data"), "cmq://"+nativeFreeAddr(t)
+	dir, url := filepath.Join(t.TempDir(), "data"), "cmq://"+porttest.Addr(t)
 	run := func() *lab.Process {
 		return runConnected(t, fmt.Sprintf(`name: channels
 data_dir: %q

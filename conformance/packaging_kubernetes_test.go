@@ -12,12 +12,14 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
 	"go.yaml.in/yaml/v3"
 
 	"github.com/crossmq/crossmq/conformance/lab"
+	"github.com/crossmq/crossmq/internal/porttest"
 )
 
 func TestKubernetesManifestsFitItsSchemas(t *testing.T) {
@@ -91,9 +93,12 @@ func newPackagingPod(t *testing.T, image packagingContainer, file string) *packa
 	}
 	pod := m.Spec.Template.Spec
 	all := append(pod.Sidecars, pod.Containers...)
-	p := &packagingPod{packagingContainer: image, t: t, config: m.Data["crossmq.yaml"], admin: recipeFreeAddr(t)}
+	p := &packagingPod{packagingContainer: image, t: t, config: m.Data["crossmq.yaml"], admin: porttest.Addr(t)}
 	p.spec, p.root = all[slices.IndexFunc(all, func(c packagingPodContainer) bool { return c.Name == "crossmq" })], t.TempDir()
-	mustSucceed(t, os.CopyFS(p.root, os.DirFS(image.root)))
+	syscall.ForkLock.RLock() // a child that another test forks would hold the binary open, and it could not be run
+	err := os.CopyFS(p.root, os.DirFS(image.root))
+	syscall.ForkLock.RUnlock()
+	mustSucceed(t, err)
 
 	var settings struct {
 		DataDir string        `yaml:"data_dir"`
@@ -170,7 +175,7 @@ func (p *packagingPod) passes(probe packagingProbe) bool {
 
 // The sidecar starts while there is no Kafka, and a changed ConfigMap then tells it of one.
 func packagingSidecar(t *testing.T, image packagingContainer) {
-	l, name, listener, nowhere := lab.Get(t), lab.Name("pod"), recipeFreeAddr(t), "kafka://"+recipeFreeAddr(t)
+	l, name, listener, nowhere := lab.Get(t), lab.Name("pod"), porttest.Addr(t), "kafka://"+porttest.Addr(t)
 	p := newPackagingPod(t, image, "sidecar.yaml")
 	bridge := p.start("127.0.0.1:1883", listener, "kafka://kafka.example:9092", nowhere, "events:readings", "events:"+name)
 	lab.Output(t, exec.CommandContext(t.Context(), l.MosquittoPub, "-L", "mqtt://"+listener+"/readings/a", "-q", "1", "-m", "kept"), "")

@@ -15,6 +15,7 @@ import (
 	"testing"
 
 	"github.com/crossmq/crossmq/conformance/lab"
+	"github.com/crossmq/crossmq/internal/porttest"
 )
 
 const packagingVersion = "0.99.7"
@@ -93,7 +94,7 @@ func packagingMainJob(t *testing.T, binary string) {
 	packagingWrite(t, strings.ReplaceAll(packagingReplace(t, config,
 		"127.0.0.1:5672", lab.Addr(l.Artemis), "127.0.0.1:9092", lab.Addr(l.Kafka), "127.0.0.1:1883", lab.Addr(l.MQTT),
 		"billing", name, "ORDERS.IN", name, "events:orders", "events:"+name, "mq/orders", name,
-	), "127.0.0.1:9414", recipeFreeAddr(t)), dir, "crossmq.yaml")
+	), "127.0.0.1:9414", porttest.Addr(t)), dir, "crossmq.yaml")
 	onMosquitto := mosquittoMQ{mosquittoTools{l, "5"}}.subscribeViews(t, name)
 
 	lab.Output(t, crossmq("check", "-c", "crossmq.yaml"), "")

@@ -6,7 +6,6 @@ import (
 	"context"
 	"fmt"
 	"io/fs"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -18,6 +17,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/crossmq/crossmq/conformance/lab"
+	"github.com/crossmq/crossmq/internal/porttest"
 )
 
 // recipe is a private copy of a folder of examples/, with a name of its own for "demo" and free ports for the fixed ones.
@@ -39,19 +39,12 @@ func recipeRead(t *testing.T, path ...string) string {
 	return string(text)
 }
 
-func recipeFreeAddr(t *testing.T) string {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	mustSucceed(t, err)
-	defer listener.Close()
-	return listener.Addr().String()
-}
-
 func newRecipe(t *testing.T, folder string) recipe {
 	l, root, name := lab.Get(t), recipeRoot(t), lab.Name("recipe")
 	top, err := os.MkdirTemp("", "recipe") // short, since it holds a socket
 	mustSucceed(t, err)
 	t.Cleanup(func() { os.RemoveAll(top) })
-	private := strings.NewReplacer("demo", name, "127.0.0.1:18830", recipeFreeAddr(t), "127.0.0.1:18831", recipeFreeAddr(t))
+	private := strings.NewReplacer("demo", name, "127.0.0.1:18830", porttest.Addr(t), "127.0.0.1:18831", porttest.Addr(t))
 	for _, folder := range []string{folder, "copybook"} {
 		mustSucceed(t, os.Mkdir(filepath.Join(top, folder), 0o755))
 		entries, err := os.ReadDir(filepath.Join(root, "examples", folder))

@@ -183,7 +183,7 @@ func (w reloadKafkaWatch) OnBrokerE2E(_ kgo.BrokerMetadata, _ int16, e kgo.Broke
 
 func reloadAwait(t *testing.T, unmet func() string) {
 	t.Helper()
-	for deadline := time.Now().Add(lab.Patience / 3); unmet() != ""; time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(lab.Patience); unmet() != ""; time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatal(unmet())
 		}

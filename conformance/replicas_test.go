@@ -3,7 +3,6 @@
 package conformance
 
 import (
-	"context"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -13,7 +12,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -59,7 +57,7 @@ func replicaUp(t *testing.T, config, instance, text string) replica {
 func replicaShares(t *testing.T, group string, each int, instances ...string) {
 	t.Helper()
 	client := kafkaClient(t)
-	replicaEventually(t, fmt.Sprint(each, " partitions on each of ", instances), func() bool {
+	eventually(t, fmt.Sprint(each, " partitions on each of ", instances), func() bool {
 		response, err := (&kmsg.DescribeGroupsRequest{Groups: []string{group}}).RequestWith(t.Context(), client)
 		mustSucceed(t, err)
 		g, even := response.Groups[0], 0
@@ -75,38 +73,9 @@ func replicaShares(t *testing.T, group string, each int, instances ...string) {
 	})
 }
 
-func replicaEventually(t *testing.T, what string, done func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(lab.Patience); !done(); time.Sleep(50 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatal("waited in vain for", what)
-		}
-	}
-}
-
 // replicaLoad has franz-go write numbered records to all 12 partitions, a key to each, until stop.
 func replicaLoad(t *testing.T, topic string) (stop func() int) {
-	flowing, cancel := context.WithCancel(t.Context())
-	t.Cleanup(cancel)
-	producer, produced := kafkaClient(t, kgo.DefaultProduceTopic(topic), kgo.RecordPartitioner(kgo.ManualPartitioner())), make(chan int, 1)
-	go func() {
-		n := 0
-		for ; flowing.Err() == nil; time.Sleep(10 * time.Millisecond) {
-			for range 24 {
-				record := kgo.KeyStringRecord(strconv.Itoa(n%12), strconv.Itoa(n/12))
-				record.Partition = int32(n % 12)
-				producer.Produce(t.Context(), record, nil)
-				n++
-			}
-		}
-		produced <- n
-	}()
-	return func() int {
-		cancel()
-		n := <-produced
-		mustSucceed(t, producer.Flush(t.Context()))
-		return n
-	}
+	return kafkaFlow(t, topic, 12, kgo.RecordPartitioner(kgo.ManualPartitioner()))
 }
 
 func TestReplicasShareTwelvePartitions(t *testing.T) {
@@ -193,14 +162,14 @@ func replicaRoute(t *testing.T, source suiteBroker, in string) (config string, r
 	return config + "    set: {via: \"${POD_NAME}\"}\n    max_in_flight: 20\n", target.get(t, out)
 }
 
-// replicaSources are the brokers that share message by message.
-func replicaSources(t *testing.T) []suiteBroker {
-	brokers := slices.DeleteFunc(suiteBrokers(t), func(b suiteBroker) bool { return b.name == "Kafka" || b.name == "MQTT311" })
-	return append(brokers, nativeBroker(t))
+// onReplicaSources runs test on the brokers that share message by message.
+func onReplicaSources(t *testing.T, test func(*testing.T, suiteBroker)) {
+	onEach(t, slices.DeleteFunc(suiteBrokers(t), func(b suiteBroker) bool { return b.name == "Kafka" || b.name == "MQTT311" }), test)
+	onNative(t, test)
 }
 
 func TestReplicasShareQueuesAndSubscriptions(t *testing.T) {
-	onEach(t, replicaSources(t), func(t *testing.T, b suiteBroker) {
+	onReplicaSources(t, func(t *testing.T, b suiteBroker) {
 		in := b.address(t)
 		config, reader := replicaRoute(t, b, in)
 		config += "    replicas: share\n"
@@ -301,7 +270,7 @@ func TestReplicasWithOneInstanceSaySo(t *testing.T) {
 
 // order: strict is enough to have a queue read by one replica.
 func TestReplicasStandBy(t *testing.T) {
-	onEach(t, replicaSources(t), func(t *testing.T, b suiteBroker) {
+	onReplicaSources(t, func(t *testing.T, b suiteBroker) {
 		in := b.address(t)
 		config, reader := replicaRoute(t, b, in)
 		if config += "    order: strict\n"; strings.HasPrefix(b.listener, "mqtt") {
@@ -402,7 +371,7 @@ func TestReplicasLagGrowsWhileTheRouteIsStuck(t *testing.T) {
 	producer := kafkaClient(t, kgo.DefaultProduceTopic(in))
 	for lag := int64(1); lag <= 3; lag++ {
 		mustSucceed(t, producer.ProduceSync(t.Context(), kgo.KeyStringRecord(fmt.Sprint(lag), "")).FirstErr())
-		replicaEventually(t, fmt.Sprint("a lag of ", lag), func() bool { return source.(bridge.Lagger).Lag() == lag })
+		eventually(t, fmt.Sprint("a lag of ", lag), func() bool { return source.(bridge.Lagger).Lag() == lag })
 	}
 }
 

@@ -6,7 +6,6 @@ import (
 	"context"
 	"encoding/binary"
 	"fmt"
-	"net"
 	"slices"
 	"strings"
 	"testing"
@@ -16,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/crossmq/crossmq/conformance/lab"
+	"github.com/crossmq/crossmq/internal/porttest"
 )
 
 func brokerNamed(t *testing.T, name string) suiteBroker {
@@ -100,10 +100,7 @@ func TestArrivalAndDeliveryAreReportedOnce(t *testing.T) {
 	t.Parallel()
 	artemis := brokerNamed(t, "Artemis")
 	from, acks, app := artemis.address(t), artemis.address(t), connectApplication(t, artemis.listener)
-	free, err := net.Listen("tcp", "127.0.0.1:0")
-	mustSucceed(t, err)
-	listener := "amqp://" + free.Addr().String()
-	free.Close()
+	listener := "amqp://" + porttest.Addr(t)
 	bridge := runConnected(t, fmt.Sprintf(`name: %s
 endpoints:
   source: {connect: %q}
@@ -137,7 +134,7 @@ routes:
 
 func TestTimeInTheBridgeCountsAgainstExpiry(t *testing.T) {
 	t.Parallel()
-	const held = 4 * time.Second
+	const held, life = 4 * time.Second, time.Minute
 	for name, left := range map[string]func(note) time.Duration{
 		"MQTT5": func(n note) time.Duration { return time.Duration(n.expiry) * time.Second },
 		"MQTT311": func(n note) time.Duration {
@@ -151,17 +148,21 @@ func TestTimeInTheBridgeCountsAgainstExpiry(t *testing.T) {
 			from, to, app := artemis.address(t), target.address(t), connectApplication(t, artemis.listener)
 			_, inbox := talkMQTT(t, to)
 			proxy.stallAfter(0)
-			bridge := runConnected(t, oneRoute(artemis, from, target, to)+"    store: true\ndata_dir: "+t.TempDir()+"\n")
+			data := t.TempDir()
+			bridge := runConnected(t, oneRoute(artemis, from, target, to)+"    store: true\ndata_dir: "+data+"\n")
+			bridge.WaitLog(`source connected" from=source`, 1)
 			living := func(ttl time.Duration, body string) *amqp.Message {
 				return &amqp.Message{Header: &amqp.MessageHeader{TTL: ttl}, Value: body}
 			}
 			sent := time.Now()
-			app.send(from, living(held-time.Second, "expired"), living(10*time.Second, "alive"))
+			app.send(from, living(held-time.Second, "expired"), living(life, "alive"))
+			eventually(t, "both messages to reach the bridge, where the clock starts", func() bool {
+				return strings.Contains(lab.Crossmq(t, "", "status", "--data-dir", data, "--json"), `"received":2,`)
+			})
 			time.Sleep(held)
 			proxy.resume()
-			// The upper bound allows a second for the way into the bridge, where the clock starts.
 			n := nextNote(t, inbox)
-			if !strings.HasSuffix(n.body, "alive") || left(n) > 11*time.Second-held || left(n) < 9*time.Second-time.Since(sent) {
+			if !strings.HasSuffix(n.body, "alive") || left(n) > life-held+time.Second || left(n) < life-time.Second-time.Since(sent) {
 				t.Errorf("%q came with %v left", n.body[max(0, len(n.body)-7):], left(n))
 			}
 			bridge.Stop()

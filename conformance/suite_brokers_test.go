@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/crossmq/crossmq/conformance/lab"
 )
@@ -64,6 +65,11 @@ func suiteBrokers(t *testing.T) []suiteBroker {
 // onEveryBroker runs test once for each of the lab's brokers, and for a bridge that serves as one.
 func onEveryBroker(t *testing.T, test func(*testing.T, suiteBroker)) {
 	onEach(t, suiteBrokers(t), test)
+	onNative(t, test)
+}
+
+// onNative starts its bridge only when the test's turn has come, since a command's time is limited.
+func onNative(t *testing.T, test func(*testing.T, suiteBroker)) {
 	t.Run("Native", func(t *testing.T) {
 		t.Parallel()
 		test(t, nativeBroker(t))
@@ -125,6 +131,15 @@ func runConnected(t *testing.T, config string) *lab.Process {
 	bridge := lab.Run(t, config)
 	bridge.WaitConnected(1)
 	return bridge
+}
+
+func eventually(t *testing.T, what string, done func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(lab.Patience); !done(); time.Sleep(50 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatal("waited in vain for", what)
+		}
+	}
 }
 
 func mustSucceed(t *testing.T, err error) {

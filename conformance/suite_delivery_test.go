@@ -45,8 +45,9 @@ func expectRecovery(t *testing.T, b, source, target suiteBroker, proxy *faultPro
 	stalled := proxy.stallAfter(midFlow)
 	b.put(t, in, numbered(1, loadSize)...)
 	stalled()
+	stalled = proxy.stallAfter(3 * midFlow)
 	proxy.cut()
-	proxy.stallAfter(3 * midFlow)()
+	stalled()
 	proxy.cut()
 	reader.expectAtLeastOnce(loadSize)
 }
@@ -83,10 +84,12 @@ func TestSuiteDrainRepeatsNothing(t *testing.T) {
 		in, out := b.address(t), b.address(t)
 		target, proxy := b.through(t)
 		config := oneRoute(b, in, target, out)
-		bridge := runConnected(t, config)
+		// The load waits at the source first. A stall that lasted as long as put could pass for a dead connection.
+		runConnected(t, config).Stop()
 		reader := b.get(t, out)
-		stalled := proxy.stallAfter(midFlow)
 		b.put(t, in, numbered(1, loadSize)...)
+		stalled := proxy.stallAfter(midFlow)
+		bridge := lab.Run(t, config)
 		stalled()
 		// The signal comes while a batch is in flight.
 		defer time.AfterFunc(300*time.Millisecond, proxy.resume).Stop()

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/crossmq/crossmq/conformance/lab"
+	"github.com/crossmq/crossmq/internal/porttest"
 )
 
 // faultProxy forwards TCP on loopback, and stalls or cuts it on demand. Stalling
@@ -29,7 +30,7 @@ type faultProxy struct {
 }
 
 func newFaultProxy(t *testing.T, broker string) *faultProxy {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	listener, err := net.Listen("tcp", porttest.Addr(t)) // a test may close it, and listen there again
 	mustSucceed(t, err)
 	p := &faultProxy{t: t, listener: listener}
 	p.resumed = sync.NewCond(&p.mu)

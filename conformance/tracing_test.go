@@ -18,6 +18,7 @@ import (
 	"go.opentelemetry.io/collector/pdata/ptrace/ptraceotlp"
 
 	"github.com/crossmq/crossmq/conformance/lab"
+	"github.com/crossmq/crossmq/internal/porttest"
 )
 
 // tracingContext is a message's traceparent and tracestate.
@@ -189,7 +190,7 @@ func TestTracingThroughListenersDiskAndChannel(t *testing.T) {
 	} {
 		t.Run(protocol, func(t *testing.T) {
 			t.Parallel()
-			app, channel, topic, collector := protocol+"://"+nativeFreeAddr(t), "cmq://"+nativeFreeAddr(t), lab.Name("traced"), newTracingCollector(t)
+			app, channel, topic, collector := protocol+"://"+porttest.Addr(t), "cmq://"+porttest.Addr(t), lab.Name("traced"), newTracingCollector(t)
 			receive := mosquitto5{mosquittoTools{l, "5"}}.awaitTraced(t, topic)
 			file := filepath.Join(t.TempDir(), "gateway.yaml")
 			mustSucceed(t, os.WriteFile(file, fmt.Appendf(nil, `name: %s
@@ -238,7 +239,7 @@ func TestTracingWithTheCollectorDown(t *testing.T) {
 	t.Parallel()
 	l, in, out := lab.Get(t), lab.Name("traced"), lab.Name("traced")
 	broker := suiteBroker{listener: l.Artemis, settings: "dialect=artemis"}
-	bridge := runConnected(t, oneRoute(broker, in, broker, out)+"tracing_sample: 1\ntracing: http://"+newFaultProxy(t, nativeFreeAddr(t)).addr()+"\n")
+	bridge := runConnected(t, oneRoute(broker, in, broker, out)+"tracing_sample: 1\ntracing: http://"+newFaultProxy(t, porttest.Addr(t)).addr()+"\n")
 	got := broker.get(t, out)
 	broker.put(t, in, numbered(1, loadSize)...)
 	got.expectExactly(1, loadSize)

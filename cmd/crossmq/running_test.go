@@ -2,22 +2,13 @@ package main
 
 import (
 	"fmt"
-	"net"
 	"path/filepath"
 	"strings"
 	"testing"
 	"time"
-)
 
-func freeAddress(t *testing.T) string {
-	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer listener.Close()
-	return listener.Addr().String()
-}
+	"github.com/crossmq/crossmq/internal/porttest"
+)
 
 func fails(t *testing.T, want string, args ...string) {
 	t.Helper()
@@ -27,7 +18,7 @@ func fails(t *testing.T, want string, args ...string) {
 
 func TestAHeldRouteShowsWhyAndWhere(t *testing.T) {
 	amqp, _ := brokers(t)
-	dir, address := t.TempDir(), freeAddress(t)
+	dir, address := t.TempDir(), porttest.Addr(t)
 	t.Setenv("XDG_STATE_HOME", dir)
 	path := write(t, dir, "name: n\nadmin: %s\ndrain_timeout: 10ms\nendpoints: {q: {connect: '%s'}}\nroutes: {r: {from: 'q:IN', to: 'q:OUT', convert: {ccsid: 37}}}", address, amqp)
 	fails(t, "no admin token", "status", "-c", path)

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -17,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 
 	"github.com/crossmq/crossmq/config"
+	"github.com/crossmq/crossmq/internal/porttest"
 )
 
 const configuration = `name: demo
@@ -58,8 +58,12 @@ func demo(out io.Writer) error {
 	}
 	defer kafka.Close()
 	at := addresses{kafka: kafka.ListenAddrs()[0]}
-	if err := freePorts(&at.amqp, &at.mqtt); err != nil {
-		return err
+	for _, address := range []*string{&at.amqp, &at.mqtt} {
+		var release func()
+		if *address, release, err = porttest.Reserve(); err != nil {
+			return err
+		}
+		defer release()
 	}
 
 	text, path := fmt.Sprintf(configuration, at.amqp, at.kafka, at.mqtt), filepath.Join(dir, "crossmq.yaml")
@@ -78,16 +82,4 @@ func demo(out io.Writer) error {
 	err = tellStory(ctx, out, at)
 	stop()
 	return errors.Join(err, <-stopped)
-}
-
-func freePorts(addresses ...*string) error {
-	for _, address := range addresses {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			return err
-		}
-		defer listener.Close()
-		*address = listener.Addr().String()
-	}
-	return nil
 }

@@ -3,13 +3,15 @@ package lab
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// CreateTopic makes a Kafka topic. Configs, such as "max.message.bytes", may be nil.
+// CreateTopic makes a Kafka topic, and blocks until its partitions answer.
+// Configs, such as "max.message.bytes", may be nil.
 func (l *Lab) CreateTopic(ctx context.Context, name string, partitions int32, configs map[string]string) error {
 	topic := kmsg.NewCreateTopicsRequestTopic()
 	topic.Topic, topic.NumPartitions, topic.ReplicationFactor = name, partitions, 1
@@ -22,7 +24,32 @@ func (l *Lab) CreateTopic(ctx context.Context, name string, partitions int32, co
 	if err != nil {
 		return err
 	}
-	return kerr.ErrorForCode(response.(*kmsg.CreateTopicsResponse).Topics[0].ErrorCode)
+	if err := kerr.ErrorForCode(response.(*kmsg.CreateTopicsResponse).Topics[0].ErrorCode); err != nil {
+		return err
+	}
+	// That was the controller's answer. The broker learns of the topic a moment later.
+	for deadline := time.Now().Add(Patience); ; time.Sleep(10 * time.Millisecond) {
+		if err := l.partitionsReady(ctx, name, partitions); !kerr.IsRetriable(err) || time.Now().After(deadline) {
+			return err
+		}
+	}
+}
+
+func (l *Lab) partitionsReady(ctx context.Context, name string, partitions int32) error {
+	topic := kmsg.ListOffsetsRequestTopic{Topic: name}
+	for i := range partitions {
+		topic.Partitions = append(topic.Partitions, kmsg.ListOffsetsRequestTopicPartition{Partition: i, CurrentLeaderEpoch: -1, Timestamp: -1})
+	}
+	request := kmsg.NewPtrListOffsetsRequest()
+	request.Topics = append(request.Topics, topic)
+	response, err := l.askKafka(ctx, request)
+	if err != nil {
+		return err
+	}
+	for _, partition := range response.(*kmsg.ListOffsetsResponse).Topics[0].Partitions {
+		err = errors.Join(err, kerr.ErrorForCode(partition.ErrorCode))
+	}
+	return err
 }
 
 // DeleteTopic removes a Kafka topic with its records.
@@ -56,5 +83,5 @@ func (l *Lab) askKafka(ctx context.Context, request kmsg.Request) (kmsg.Response
 		return nil, err
 	}
 	defer client.Close()
-	return client.Request(ctx, request)
+	return client.SeedBrokers()[0].Request(ctx, request)
 }
