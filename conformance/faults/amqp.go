@@ -15,15 +15,15 @@ const clientTimeout = 4 * time.Second
 
 // amqpClient is go-amqp.
 type amqpClient struct {
-	addr, queue string
-	token       tokenFile
+	entrance
+	queue string
 	// name, if set, is that of the container and its receiving link. By it a listener knows a subscriber that returns.
 	name string
 }
 
 // session lasts until ctx ends.
 func (c amqpClient) session(ctx context.Context) (*amqp.Session, error) {
-	socket, err := dial(ctx, c.addr)
+	socket, err := c.connection(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -32,6 +32,8 @@ func (c amqpClient) session(ctx context.Context) (*amqp.Session, error) {
 	options := &amqp.ConnOptions{ContainerID: c.name, SASLType: amqp.SASLTypeAnonymous(), IdleTimeout: clientTimeout}
 	if c.token != "" {
 		options.SASLType = amqp.SASLTypePlain(c.token.login())
+	} else if c.tls != nil {
+		options.SASLType = amqp.SASLTypeExternal("")
 	}
 	conn, err := amqp.NewConn(opening, socket, options)
 	if err != nil {

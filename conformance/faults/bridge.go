@@ -19,11 +19,16 @@ import (
 	"github.com/crossmq/crossmq/conformance/lab"
 )
 
-const adminToken = "for-the-fault-suite-on-loopback"
+const (
+	adminToken = "for-the-fault-suite-on-loopback"
+	// adminVariable gives each process its own admin address, so that two can run and reload on one file.
+	adminVariable = "CROSSMQ_FAULTS_ADMIN"
+)
 
 // bridge runs the binary on BASE.yaml, time after time, with its log in BASE.log. One goroutine uses it.
 type bridge struct {
 	binary, base string
+	admin        string // the address for the next start
 	judge        *judge.Judge
 	*process     // the latest
 }
@@ -48,7 +53,8 @@ func (b *bridge) startAs(p *process) error {
 	}
 	p.cmd, p.exited = exec.Command(b.binary, "run", "-c", b.base+".yaml"), make(chan struct{})
 	p.cmd.Stdout, p.cmd.Stderr = log, log
-	p.cmd.Env = append(os.Environ(), "GODEBUG=gctrace=1", "CROSSMQ_ADMIN_TOKEN="+adminToken, clockVariable+"="+b.base+".clock")
+	p.cmd.Env = append(os.Environ(), "GODEBUG=gctrace=1", "CROSSMQ_ADMIN_TOKEN="+adminToken,
+		adminVariable+"="+b.admin, clockVariable+"="+b.base+".clock")
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	if err := p.cmd.Start(); err != nil {
 		return err
@@ -104,9 +110,23 @@ func (b *bridge) stop() {
 }
 
 // log returns what was logged since the latest start.
-func (b *bridge) log() string {
+func (b *bridge) log() string { return b.logSince(b.logFrom) }
+
+func (b *bridge) logSince(offset int64) string {
 	text, _ := os.ReadFile(b.base + ".log")
-	return string(text[min(b.logFrom, int64(len(text))):])
+	return string(text[min(offset, int64(len(text))):])
+}
+
+// expect returns a function that reports whether the pattern has been logged since this call.
+func (b *bridge) expect(pattern *regexp.Regexp) func() bool {
+	before := int64(len(b.logSince(0)))
+	return func() bool { return pattern.MatchString(b.logSince(before)) }
+}
+
+// inState reports whether the metrics show the route so.
+func (b *bridge) inState(state string) bool {
+	metrics, _ := scrape(b.admin) // no answer shows no state
+	return regexp.MustCompile(`(?m)^crossmq_route_state\{.*route="main".*state="` + state + `".*\} 1$`).Match(metrics)
 }
 
 func (b *bridge) awaitLog(ctx context.Context, text string, times int) error {
@@ -156,9 +176,9 @@ func scrape(admin string) ([]byte, error) {
 }
 
 // usage returns what the process holds, and the most memory that it ever did.
-func (b *bridge) usage(admin string) (now judge.Usage, peakKiB int, err error) {
+func (b *bridge) usage() (now judge.Usage, peakKiB int, err error) {
 	proc := fmt.Sprintf("/proc/%d/", b.cmd.Process.Pid)
-	metrics, metricsErr := scrape(admin)
+	metrics, metricsErr := scrape(b.admin)
 	status, statusErr := os.ReadFile(proc + "status")
 	descriptors, descriptorsErr := os.ReadDir(proc + "fd")
 	err = errors.Join(metricsErr, statusErr, descriptorsErr)

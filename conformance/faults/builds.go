@@ -53,7 +53,6 @@ func (s *suite) ordinaryTrials() ([]*trial, error) {
 	if len(chosen) == 0 {
 		return nil, errors.New("no scenario matches")
 	}
-	s.reloads = slices.ContainsFunc(kinds, func(f *fault) bool { return f.name == "reload" })
 	for i := range chosen {
 		chosen[i].modelled = chosen[i].modelled && s.soak == 0 // the disk's model would keep every write
 	}
@@ -78,6 +77,7 @@ func (s *suite) ordinaryTrials() ([]*trial, error) {
 
 // bugTrials returns a trial for each planted bug, which ends as soon as the checker sees what that bug does.
 func (s *suite) bugTrials(ctx context.Context) ([]*trial, error) {
+	s.reloads = 0
 	var trials []*trial
 	for _, bug := range variant.Bugs() {
 		c := scenario{from: cmqApp, to: farBridge, store: bug.Store, once: bug.ExactlyOnce, modelled: bug.Store}

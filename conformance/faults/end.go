@@ -35,6 +35,8 @@ const (
 	cmqApp   peer = "cmq-app"
 )
 
+func (p peer) isApp() bool { return strings.HasSuffix(string(p), "-app") }
+
 // brokers returns the peer's names in the rig.
 func (p peer) brokers() []string {
 	return map[peer][]string{kafka: lab.KafkaNodes(), artemis: {lab.Artemis}, rabbitmq: {lab.RabbitMQ}, mosquitto: {lab.Mosquitto}}[p]
@@ -65,16 +67,17 @@ type client interface {
 // end is an endpoint of the bridge, with its peer. The link lies between the two.
 type end struct {
 	client
-	peer              peer
-	name              string
-	settings, address string
-	link              *link
-	credentials       string             // the file of its token or certificate
-	signer            ed25519.PrivateKey // of the tokens that its listener takes
-	far               *bridge            // of a farBridge
+	peer                   peer
+	name                   string
+	settings, address      string
+	link                   *link
+	token                  tokenFile          // of the link's client, which is the bridge unless the end listens
+	clientCert, serverCert string             // the files of that client's identity, and of crossmq's if that is the server
+	signer                 ed25519.PrivateKey // of the tokens that its listener takes
+	far                    *bridge            // of a farBridge
 }
 
-func (e *end) listens() bool { return strings.HasPrefix(e.settings, "listen") }
+func (e *end) listens() bool { return e.peer.isApp() }
 
 // answers returns the direction that acknowledgements take. Upstream leads from the client to the server.
 func (e *end) answers() stream.Direction {
@@ -86,63 +89,68 @@ func (e *end) answers() stream.Direction {
 
 // newEnd makes the peer's queue or topic, and the link to it. All is undone when the trial ends.
 func (t *trial) newEnd(ctx context.Context, name string, p peer) (*end, error) {
-	e := &end{peer: p, name: name, address: t.judge.Tag + "-" + name, credentials: filepath.Join(t.dir, name+".secret")}
+	base := filepath.Join(t.dir, name)
+	e := &end{
+		peer: p, name: name, address: t.judge.Tag + "-" + name,
+		token: tokenFile(base + ".token"), clientCert: base + "-client.pem", serverCert: base + "-server.pem",
+	}
+	err := errors.Join(t.issue(e.clientCert, lab.ClientName, longLife), t.issue(e.serverCert, lab.ServerName, longLife))
+	if err != nil {
+		return nil, err
+	}
 	proxy := t.ports.take()
 	upstreams := map[string]string{}
-	connect := func(scheme, plain, mutualTLS, settings string) error {
-		if upstreams[proxy] = lab.Addr(plain); !t.tls || mutualTLS == "" {
-			e.settings = fmt.Sprintf("connect: '%s://%s', %s", scheme, proxy, settings)
-			return nil
+	connect := func(scheme, plain, mutualTLS, settings string) {
+		if upstreams[proxy] = lab.Addr(plain); t.tls {
+			upstreams[proxy] = lab.Addr(mutualTLS)
 		}
-		upstreams[proxy] = lab.Addr(mutualTLS)
-		e.settings = fmt.Sprintf("connect: '%ss://%s', tls: {ca: %q, cert: %q}, %s", scheme, proxy, t.rig.CA, e.credentials, settings)
-		return copyFile(t.rig.ClientIdentity(false), e.credentials)
+		e.settings = "connect: " + t.url(scheme, proxy, e.clientCert) + ", " + settings
 	}
-	listen := func(scheme, settings string) {
+	listen := func(scheme, settings string) (app entrance, err error) {
 		upstreams[proxy] = t.ports.take()
-		e.settings = fmt.Sprintf("listen: '%s://%s', %s", scheme, upstreams[proxy], settings)
-	}
-	var (
-		token tokenFile
-		jwt   string
-		err   error
-	)
-	if t.tokens {
-		token = tokenFile(e.credentials)
-		if jwt, err = e.demandTokens(); err != nil {
-			return nil, err
+		e.settings = "listen: " + t.url(scheme, upstreams[proxy], e.serverCert) + ", " + settings
+		if app, err = t.entrance(proxy, e.clientCert); err != nil || !t.tokens {
+			return app, err
 		}
+		app.token = e.token
+		return app, e.demandTokens()
 	}
+	var app entrance
 	switch p {
 	case kafka:
 		err = t.prepareKafka(ctx, e, upstreams)
 	case artemis:
-		e.client = amqpClient{addr: lab.Addr(t.rig.Artemis), queue: e.address}
-		err = connect("amqp", t.rig.Artemis, t.rig.ArtemisMTLS, "dialect: artemis")
+		e.client = amqpClient{entrance: entrance{addr: lab.Addr(t.rig.Artemis)}, queue: e.address}
+		connect("amqp", t.rig.Artemis, t.rig.ArtemisMTLS, "dialect: artemis")
 	case rabbitmq:
-		e.client = amqpClient{addr: lab.Addr(t.rig.RabbitMQ), queue: "/queues/" + e.address}
-		err = errors.Join(connect("amqp", t.rig.RabbitMQ, "", "dialect: auto"), t.insist(ctx, func() error {
+		e.client = amqpClient{entrance: entrance{addr: lab.Addr(t.rig.RabbitMQ)}, queue: "/queues/" + e.address}
+		connect("amqp", t.rig.RabbitMQ, t.rig.RabbitMQTLS, "dialect: auto")
+		err = t.insist(ctx, func() error {
 			return t.rig.DeclareQueue(ctx, e.address, map[string]any{"x-single-active-consumer": true})
-		}))
+		})
 		t.atEnd(func() { _ = t.rig.DeleteQueue(ctx, e.address) }) // the rig's data goes in the end anyway
 	case mosquitto:
-		e.client = mqttClient{addr: lab.Addr(t.rig.MQTT), topic: e.address}
-		err = connect("mqtt", t.rig.MQTT, t.rig.MQTTMTLS, fmt.Sprintf("client_id: %s, qos: %d", e.address, max(1, t.qos)))
+		e.client = mqttClient{entrance: entrance{addr: lab.Addr(t.rig.MQTT)}, topic: e.address}
+		connect("mqtt", t.rig.MQTT, t.rig.MQTTMTLS, fmt.Sprintf("client_id: %s, qos: %d", e.address, max(1, t.qos)))
+		if t.mqtt311 {
+			e.settings += ", version: 3.1.1"
+		}
 	case farBridge:
 		far := t.ports.take()
-		err = errors.Join(connect("cmq", "cmq://"+far, "", ""), t.startFarBridge(ctx, e, far))
+		connect("cmq", "cmq://"+far, "cmqs://"+far, "")
+		err = t.startFarBridge(ctx, e, far)
 	case amqpApp:
-		e.client = amqpClient{addr: proxy, queue: e.address, token: token, name: e.address}
-		listen("amqp", jwt)
+		app, err = listen("amqp", "")
+		e.client = amqpClient{entrance: app, queue: e.address, name: e.address}
 	case mqttApp:
-		e.client = mqttClient{addr: proxy, topic: e.address, token: token}
-		listen("mqtt", jwt)
+		app, err = listen("mqtt", "")
+		e.client = mqttClient{entrance: app, topic: e.address}
 	case kafkaApp:
-		e.client = newKafkaApp(proxy, e.address)
-		listen("kafka", fmt.Sprintf("advertise: '%s'", proxy))
+		app, err = listen("kafka", fmt.Sprintf("advertise: '%s', ", proxy))
+		e.client = newKafkaApp(app, e.address)
 	case cmqApp:
-		e.client = nativeClient{addr: proxy, queue: e.address, token: token}
-		listen("cmq", jwt)
+		app, err = listen("cmq", "")
+		e.client = nativeClient{entrance: app, queue: e.address}
 	}
 	if err != nil {
 		return nil, err
@@ -164,29 +172,12 @@ func (t *trial) insist(ctx context.Context, request func() error) (err error) {
 	return err
 }
 
-// dial returns a connection that is closed when ctx ends.
-func dial(ctx context.Context, addr string) (net.Conn, error) {
-	conn, err := new(net.Dialer).DialContext(ctx, "tcp", addr)
-	if err == nil {
-		context.AfterFunc(ctx, func() { _ = conn.Close() })
-	}
-	return conn, err
-}
-
 // replaceFile never lets a reader see a part of the text.
 func replaceFile(path, text string) error {
 	if err := os.WriteFile(path+".new", []byte(text), 0o600); err != nil {
 		return err
 	}
 	return os.Rename(path+".new", path)
-}
-
-func copyFile(from, to string) error {
-	text, err := os.ReadFile(from)
-	if err != nil {
-		return err
-	}
-	return replaceFile(to, string(text))
 }
 
 // ports hands out loopback addresses from below those of the lab and of outgoing connections, so that nothing takes
@@ -243,16 +234,20 @@ func (t *trial) startFarBridge(ctx context.Context, e *end, addr string) error {
 	if e.name != source {
 		in, out = out, in
 	}
-	client := nativeClient{addr: addr, queue: "checker"}
+	checker, err := t.entrance(addr, filepath.Join(t.rig.Dir, "tls", lab.ClientName+".pem"))
+	if err != nil {
+		return err
+	}
+	client := nativeClient{entrance: checker, queue: "checker"}
 	if t.once {
 		client.read = map[string]uint64{}
 	}
 	e.client = client
-	e.far = &bridge{binary: t.plain(), base: filepath.Join(t.dir, "far-"+e.name), judge: t.judge}
-	config := strings.NewReplacer("ADDR", addr, "IN", in, "OUT", out, "DELIVERY", t.delivery(), "NAME", e.name).Replace(`name: far
+	e.far = &bridge{binary: t.plain(), base: filepath.Join(t.dir, "far-"+e.name), judge: t.judge.Judge}
+	config := strings.NewReplacer("URL", t.url("cmq", addr, e.serverCert), "IN", in, "OUT", out, "DELIVERY", t.delivery(), "NAME", e.name).Replace(`name: far
 data_dir: far-NAME.data
 endpoints:
-  app: {listen: "cmq://ADDR"}
+  app: {listen: URL}
 routes:
   in: {from: "app:IN", to: "local:q", delivery: DELIVERY}
   out: {from: "local:q", to: "app:OUT"}

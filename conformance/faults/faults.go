@@ -5,7 +5,6 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -35,9 +34,16 @@ func (f *fault) straggles() bool {
 	return slices.Contains([]string{"paused-instance", "one-way-silence", "slow-link", "rebalance"}, f.name)
 }
 
-// onLink reports whether the fault strikes the connections of either end.
-func (f *fault) onLink() bool {
-	return slices.Contains([]string{"reset", "half-open", "one-way-silence", "lost-acks", "slow-link", "expired-login"}, f.name)
+// turns returns how often the fault must strike to have met each end that it can.
+func (f *fault) turns(s scenario) int {
+	atEachEnd := []string{
+		"reset", "half-open", "one-way-silence", "lost-acks", "slow-link",
+		"expired-token", "expired-login", "expired-client-certificate", "expired-server-certificate",
+	}
+	if slices.Contains(atEachEnd, f.name) {
+		return 1 + len(s.targets())
+	}
+	return 1
 }
 
 func allFaults() []*fault {
@@ -51,7 +57,7 @@ func allFaults() []*fault {
 		{"kill-in-recovery", 3, true, always, (*trial).killInRecovery},
 		{"stop", 1, true, always, (*trial).stop},
 		{"paused-instance", 2, true, always, (*trial).pauseAndReplace},
-		{"reload", 2, false, always, (*trial).reloadRoute},
+		{"reload", 2, false, always, func(t *trial, _ context.Context) error { return t.reload() }},
 		{"clock-jump", 3, false, func(s scenario) bool { return s.modelled }, (*trial).jumpClock},
 
 		{"power-loss", 8, true, onDisk, (*trial).losePower},
@@ -79,47 +85,14 @@ func allFaults() []*fault {
 		{"session-takeover", 4, false, func(s scenario) bool { return s.from == mosquitto || s.to == mqttApp }, (*trial).takeSessionOver},
 		{"expired-token", 1, false, with(kafka), (*trial).expireToken},
 		{"expired-login", 2, false, func(s scenario) bool { return s.tokens }, (*trial).expireLogin},
-		{"expired-certificate", 3, false, func(s scenario) bool { return s.tls }, (*trial).expireCertificate},
+		{"expired-client-certificate", 2, false, func(s scenario) bool { return s.tls }, (*trial).expireClientCertificate},
+		{"expired-server-certificate", 2, false, func(s scenario) bool { return s.serverCanExpire(s.from) || s.serverCanExpire(s.to) }, (*trial).expireServerCertificate},
 
 		{"exit-crash", 3, false, hasExit, exitMust("crash")},
 		{"exit-hang", 2, false, hasExit, exitMust("hang")},
 		{"exit-lie", 3, false, hasExit, exitMust("lie")},
 		{"dead-letters-down", 3, false, func(s scenario) bool { return s.dead }, (*trial).shutDeadLetters},
 	}
-}
-
-// linger lets a fault last for so many milliseconds. One time in four, the bridge reloads in the middle.
-func (t *trial) linger(ctx context.Context, low, high int) error {
-	half, reloads := t.millis(low, high)/2, t.random.IntN(4) == 0
-	err := sleep(ctx, half)
-	if reloads && t.reloads {
-		t.note("  with a reload")
-		t.midFault.Add(1)
-		err = errors.Join(err, t.reload())
-	}
-	return errors.Join(err, sleep(ctx, half))
-}
-
-func (t *trial) reload() error {
-	t.edition++
-	err := t.configure()
-	t.bridge.signal(syscall.SIGHUP)
-	return err
-}
-
-// reloadRoute also waits for the bridge to say that it did. Traffic may not stand still for that.
-func (t *trial) reloadRoute(ctx context.Context) error {
-	reloads := func() int { return strings.Count(t.bridge.log(), "restarted=[main") }
-	before := reloads()
-	if err := t.reload(); err != nil {
-		return err
-	}
-	deadline := time.Now().Add(lab.Patience)
-	err := t.await(ctx, "SIGHUP", func() bool { return reloads() > before || time.Now().After(deadline) })
-	if err == nil && reloads() == before {
-		return errors.New("the route was not restarted")
-	}
-	return err
 }
 
 // endOf picks one of the ends whose peer is among these.
@@ -134,7 +107,10 @@ func (t *trial) pick(ends []*end) *end {
 	return e
 }
 
-func (t *trial) anyEnd() *end { return t.pick(t.ends[:2]) }
+// routeEnds returns the source and the targets.
+func (t *trial) routeEnds() []*end { return t.ends[:1+len(t.targets())] }
+
+func (t *trial) anyEnd() *end { return t.pick(t.routeEnds()) }
 
 func (t *trial) anyDirection() stream.Direction {
 	d := stream.Direction(t.random.IntN(int(stream.NumDirections)))
@@ -142,35 +118,49 @@ func (t *trial) anyDirection() stream.Direction {
 	return d
 }
 
-func (t *trial) kill(context.Context) error {
+// kill first has the target's answers go missing if there is to be a reload, so that this is still draining the route.
+func (t *trial) kill(ctx context.Context) error {
+	if !t.reloading.wanted {
+		t.bridge.kill()
+		return t.bridge.start()
+	}
+	e := t.ends[1]
+	err := errors.Join(t.afflict(ctx, e.link, e.unanswered()), t.beginReload(ctx))
 	t.bridge.kill()
-	return t.bridge.start()
+	return errors.Join(err, e.link.reset(), t.startAgain(ctx))
 }
 
 func (t *trial) killInRecovery(ctx context.Context) error {
 	err := t.kill(ctx)
 	for range t.between(1, 4) {
-		err = errors.Join(err, sleep(ctx, t.millis(1, 300)), t.kill(ctx))
+		err = errors.Join(err, sleep(ctx, t.millis(1, 300)))
+		t.bridge.kill()
+		err = errors.Join(err, t.startAgain(ctx))
 	}
 	return err
 }
 
-func (t *trial) stop(context.Context) error {
+func (t *trial) stop(ctx context.Context) error {
+	err := t.beginReload(ctx)
 	t.bridge.stop()
-	return t.bridge.start()
+	return errors.Join(err, t.startAgain(ctx))
 }
 
 // pauseAndReplace wakes a bridge after its replacement has started. That one must refuse to run if the first holds a
-// port or a data directory; else the two contend until the first is killed.
+// port or a data directory; else the two contend until the first is killed. Any reload is the first one's, as it wakes.
 func (t *trial) pauseAndReplace(ctx context.Context) error {
 	old, replacement := t.bridge.process, new(process)
 	old.mayExit.Store(true) // it may learn that it has been replaced
 	old.signal(syscall.SIGSTOP)
 	replacement.mayExit.Store(true)
-	t.admin = t.ports.take()
-	err := errors.Join(t.configure(), t.bridge.startAs(replacement), sleep(ctx, t.millis(1000, 2500)))
+	var err error
+	if t.reloading.wanted {
+		err = t.reload()
+	}
+	t.bridge.admin = t.ports.take()
+	err = errors.Join(err, t.bridge.startAs(replacement), sleep(ctx, t.millis(1000, 2500)))
 	old.signal(syscall.SIGCONT)
-	err = errors.Join(err, sleep(ctx, t.millis(200, 1200)))
+	err = errors.Join(err, t.until(ctx, errNotRestarted.Error(), t.reloaded), sleep(ctx, t.millis(200, 1200)))
 	if t.hasDataDir() || t.ends[0].listens() || t.ends[1].listens() {
 		if t.hasDataDir() && !eventually(ctx, hopeless, func() bool { return !replacement.running() }) {
 			t.judge.Violate(judge.Misbehaved, "two bridges ran on one data directory")
@@ -186,31 +176,35 @@ func (t *trial) pauseAndReplace(ctx context.Context) error {
 
 // jumpClock sets the bridge's wall clock wrong by up to two days, and then right again.
 func (t *trial) jumpClock(ctx context.Context) error {
-	seconds := strconv.Itoa(t.between(-48*3600, 48*3600))
-	t.note("  by %s s", seconds)
-	file := t.bridge.base + ".clock"
-	return errors.Join(replaceFile(file, seconds), t.linger(ctx, 500, 1500), replaceFile(file, "0"))
+	skew := time.Duration(t.between(-48*3600, 48*3600)) * time.Second
+	t.note("  by %s", skew)
+	return errors.Join(t.skewClock(skew), t.linger(ctx, 500, 1500), t.skewClock(0))
+}
+
+func (t *trial) skewClock(by time.Duration) error {
+	return replaceFile(t.bridge.base+".clock", strconv.Itoa(int(by.Seconds())))
 }
 
 // losePower first has a backlog build up, every other time, since what was delivered cannot be lost.
 func (t *trial) losePower(ctx context.Context) error {
 	if t.struck["power-loss"]%2 == 1 {
-		return t.cutPower()
+		return t.cutPower(ctx)
 	}
 	link := t.ends[1].link
 	link.shut()
 	backlog := t.judge.Tally().Sent + 100
 	t.feed.burst(300)
-	return errors.Join(t.until(ctx, "no backlog was taken", func() bool { return t.judge.Tally().Acked >= backlog }), t.cutPower(), link.open())
+	return errors.Join(t.until(ctx, "no backlog was taken", func() bool { return t.judge.Tally().Acked >= backlog }), t.cutPower(ctx), link.open())
 }
 
-func (t *trial) cutPower() error {
+func (t *trial) cutPower(ctx context.Context) error {
+	reloadErr := t.beginReload(ctx)
 	t.bridge.kill()
 	changed, err := t.disk.PowerLoss(t.random.Uint64())
 	if t.note("  changed %d files", changed); changed > 0 {
 		t.discards.Add(1)
 	}
-	return errors.Join(err, t.bridge.start())
+	return errors.Join(reloadErr, err, t.startAgain(ctx))
 }
 
 func (t *trial) refuseWrites(ctx context.Context, set func(bool) error) error {
@@ -228,7 +222,7 @@ func (t *trial) failSync(ctx context.Context) error {
 	if err := t.recover(ctx, "failed-sync"); err != nil {
 		return err
 	}
-	return t.cutPower()
+	return t.cutPower(ctx)
 }
 
 // damage harms a backlog at rest. The bridge must name the place, and lose no other message after a salvage.
@@ -261,6 +255,9 @@ func (t *trial) damage(ctx context.Context, harm func(seed uint64) (disk.Damage,
 	}
 	if t.until(ctx, "", func() bool { return damage.Reported(t.bridge.log()) }) != nil {
 		t.judge.Violate(judge.Misbehaved, "the log does not name the damage in %s at %d", damage.File, damage.Offset)
+	}
+	if err := t.reloadThrough(ctx); err != nil {
+		return err
 	}
 	if err := damage.Salvage(t.binary, t.bridge.base+".yaml"); err != nil {
 		t.judge.Violate(judge.Misbehaved, "salvage: %v", err)
@@ -327,11 +324,14 @@ func (t *trial) silence(ctx context.Context) error {
 	return errors.Join(t.afflict(ctx, link, w), t.linger(ctx, 300, 10_000))
 }
 
-func (t *trial) loseAcks(ctx context.Context) error {
-	var w weather
-	e := t.anyEnd()
+func (e *end) unanswered() (w weather) {
 	w.drop[e.answers()] = true
-	return errors.Join(t.afflict(ctx, e.link, w), t.linger(ctx, 200, 900), e.link.reset())
+	return w
+}
+
+func (t *trial) loseAcks(ctx context.Context) error {
+	e := t.anyEnd()
+	return errors.Join(t.afflict(ctx, e.link, e.unanswered()), t.linger(ctx, 200, 900), e.link.reset())
 }
 
 func (t *trial) slowDown(ctx context.Context) error {
@@ -371,7 +371,7 @@ func (t *trial) rebalance(ctx context.Context) error {
 }
 
 func (t *trial) abortTransaction(ctx context.Context) error {
-	open := t.millis(50, 500)
+	open := func() error { return t.linger(ctx, 50, 500) }
 	return t.insist(ctx, func() error { return t.kafkaSource().abort(ctx, t.judge.Aborted(), open) })
 }
 
@@ -389,7 +389,7 @@ func (t *trial) outrunRetention(ctx context.Context) error {
 	if err := errors.Join(
 		t.until(ctx, "nothing was sent", func() bool { return t.judge.Tally().Acked >= unread }),
 		t.insist(ctx, func() error { return t.kafkaSource().trim(ctx, excuse) }),
-		t.bridge.start(),
+		t.startAgain(ctx),
 	); err != nil {
 		return err
 	}
@@ -410,27 +410,8 @@ func (t *trial) takeSessionOver(ctx context.Context) error {
 		c = t.ends[1].client
 		id = c.(mqttClient).readerID()
 	}
-	held := t.millis(10, 500)
+	held := func() error { return t.linger(ctx, 10, 500) }
 	return t.insist(ctx, func() error { return c.(mqttClient).usurp(ctx, id, held) })
-}
-
-// expireToken lets the token of live connections run out before a new one is there.
-func (t *trial) expireToken(ctx context.Context) error {
-	e := t.endOf(kafka)
-	return errors.Join(writeToken(e.credentials, 2*time.Second), e.link.reset(), t.linger(ctx, 3000, 4000), writeToken(e.credentials, 24*time.Hour))
-}
-
-func (t *trial) expireCertificate(ctx context.Context) error {
-	e := t.endOf(artemis, mosquitto)
-	install := func(expired bool) error {
-		defer t.bridge.signal(syscall.SIGHUP)
-		return copyFile(t.rig.ClientIdentity(expired), e.credentials)
-	}
-	refusals := func() int { return strings.Count(t.bridge.log(), "remote error: tls") }
-	before := refusals()
-	return errors.Join(install(true), t.until(ctx, "the broker did not refuse the certificate", func() bool {
-		return errors.Join(e.link.reset(), sleep(ctx, time.Second)) == nil && refusals() > before
-	}), install(false))
 }
 
 func exitMust(order string) func(*trial, context.Context) error {
@@ -443,8 +424,6 @@ func exitMust(order string) func(*trial, context.Context) error {
 	}
 }
 
-var targetDownPattern = regexp.MustCompile(`(?m)^crossmq_route_state\{.*route="main".*state="target_down".*\} 1$`)
-
 // shutDeadLetters lasts until a letter has made its way through any backlog, and holds the route up.
 func (t *trial) shutDeadLetters(ctx context.Context) error {
 	link := t.ends[2].link
@@ -452,7 +431,6 @@ func (t *trial) shutDeadLetters(ctx context.Context) error {
 	t.feed.burst(judge.Period)
 	return errors.Join(t.until(ctx, "no dead letter had to wait", func() bool {
 		time.Sleep(10 * tick) // a scrape takes its toll
-		metrics, _ := scrape(t.admin)
-		return targetDownPattern.Match(metrics)
+		return t.bridge.inState("target_down")
 	}), t.linger(ctx, 500, 2000), link.open())
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"os"
@@ -51,7 +52,7 @@ func TestAFullRunHasEveryFaultInEveryScenario(t *testing.T) {
 				times[f]++
 			}
 			for _, f := range kinds {
-				if f.weight > 0 && f.suits(a.scenario) && (times[f] == 0 || f.onLink() && times[f] < 2) {
+				if f.weight > 0 && f.suits(a.scenario) && times[f] < f.turns(a.scenario) {
 					t.Fatalf("seed %d deals %s %d times to %s", seed, f.name, times[f], a.name())
 				}
 			}
@@ -59,15 +60,39 @@ func TestAFullRunHasEveryFaultInEveryScenario(t *testing.T) {
 	}
 }
 
-func TestEveryPeerIsAtEachEnd(t *testing.T) {
+func TestEveryPeerMeetsEachKindOfFault(t *testing.T) {
 	for _, p := range []peer{kafka, artemis, rabbitmq, mosquitto, farBridge, amqpApp, mqttApp, kafkaApp, cmqApp} {
-		for _, store := range []bool{false, true} {
-			from := slices.ContainsFunc(scenarios(), func(s scenario) bool { return s.from == p && s.store == store })
-			to := slices.ContainsFunc(scenarios(), func(s scenario) bool { return s.to == p && s.store == store })
-			if !from || !to && p != kafkaApp { // no route can send to that listener
-				t.Errorf("%s with store %t: a source %t, a target %t", p, store, from, to)
+		want := func(what string, is func(scenario) bool) {
+			if !slices.ContainsFunc(scenarios(), is) {
+				t.Errorf("no scenario has %s %s", p, what)
 			}
 		}
+		atEachEnd := func(what string, is func(scenario) bool) {
+			want("as its source "+what, func(s scenario) bool { return s.from == p && is(s) })
+			if p != kafkaApp { // no route can send to that listener
+				want("as its target "+what, func(s scenario) bool { return s.to == p && is(s) })
+			}
+		}
+		atEachEnd("on a disk that can fail", func(s scenario) bool { return s.store && s.modelled })
+		want("with a server certificate that can expire", func(s scenario) bool { return (s.from == p || s.to == p) && s.serverCanExpire(p) })
+		for _, store := range []bool{false, true} {
+			with := fmt.Sprint("with store ", store)
+			atEachEnd(with, func(s scenario) bool { return s.store == store })
+			want("over TLS "+with, func(s scenario) bool { return (s.from == p || s.to == p) && s.tls && s.store == store })
+		}
+		if p.isApp() {
+			want("with tokens", func(s scenario) bool { return s.has(p) && s.tokens })
+		}
+	}
+}
+
+func TestScenariosHaveTheirOwnNames(t *testing.T) {
+	named := map[string]bool{}
+	for _, s := range scenarios() {
+		if named[s.name()] {
+			t.Errorf("two scenarios would share the folder %s", s.name())
+		}
+		named[s.name()] = true
 	}
 }
 
@@ -105,7 +130,7 @@ func TestWeather(t *testing.T) {
 		}
 	}
 	connect := func() (client, server net.Conn) {
-		client, err := dial(t.Context(), l.proxies[0].Listen)
+		client, err := entrance{addr: l.proxies[0].Listen}.connection(t.Context())
 		must(err)
 		server, err = listener.Accept()
 		must(err)

@@ -17,7 +17,7 @@ const (
 
 // feed paces the sender.
 type feed struct {
-	*judge.Judge
+	*judge.Panel
 
 	mu      sync.Mutex
 	rate    float64 // messages a second

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"slices"
@@ -13,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
 
 	"github.com/crossmq/crossmq/conformance/faults/judge"
 	"github.com/crossmq/crossmq/conformance/lab"
@@ -33,22 +33,30 @@ type kafkaClient struct {
 	ends  [partitions]int64 // the offsets that follow the messages up to acked
 }
 
-func newKafkaApp(addr, topic string) *kafkaClient {
-	return &kafkaClient{topic: topic, partitions: 1, began: time.Now(), options: []kgo.Opt{
-		kgo.SeedBrokers(addr), kgo.ProduceRequestTimeout(clientTimeout / 2), kgo.RequestTimeoutOverhead(clientTimeout / 2),
-	}}
+func newKafkaApp(e entrance, topic string) *kafkaClient {
+	options := []kgo.Opt{kgo.SeedBrokers(e.addr), kgo.ProduceRequestTimeout(clientTimeout / 2), kgo.RequestTimeoutOverhead(clientTimeout / 2)}
+	if e.tls != nil {
+		options = append(options, kgo.DialTLSConfig(e.tls), kgo.DialTimeout(clientTimeout))
+	}
+	if e.token != "" {
+		options = append(options, kgo.SASL(plain.Plain(func(context.Context) (plain.Auth, error) {
+			user, token := e.token.login()
+			return plain.Auth{User: user, Pass: token}, nil
+		})))
+	}
+	return &kafkaClient{topic: topic, partitions: 1, began: time.Now(), options: options}
 }
 
 // prepareKafka makes the end's topic, and takes a lane for its link.
 func (t *trial) prepareKafka(ctx context.Context, e *end, upstreams map[string]string) error {
-	lane := <-t.lanes
-	t.atEnd(func() { t.lanes <- lane })
+	lane := <-t.lanes[t.tls]
+	t.atEnd(func() { t.lanes[t.tls] <- lane })
 	var seeds []string
 	for _, node := range t.rig.Nodes {
 		advertised := lab.Addr(node.Lanes[lane].Advertised)
 		upstreams[advertised], seeds = lab.Addr(node.Lanes[lane].Listen), append(seeds, advertised)
 	}
-	e.settings = fmt.Sprintf("connect: 'kafka://%s', token_file: %q, group: %s", strings.Join(seeds, ","), e.credentials, e.address)
+	e.settings = fmt.Sprintf("connect: %s, token_file: %q, group: %s", t.url("kafka", strings.Join(seeds, ","), e.clientCert), e.token, e.address)
 	c := &kafkaClient{options: []kgo.Opt{t.rig.KafkaSeeds()}, topic: e.address, partitions: partitions, began: time.Now()}
 	e.client = c
 	t.atEnd(func() {
@@ -56,14 +64,7 @@ func (t *trial) prepareKafka(ctx context.Context, e *end, upstreams map[string]s
 		request.Topics = []kmsg.DeleteTopicsRequestTopic{{Topic: &c.topic}}
 		_, _ = ask[*kmsg.DeleteTopicsResponse](ctx, c, request) // the rig's data goes in the end anyway
 	})
-	return errors.Join(writeToken(e.credentials, 24*time.Hour), t.insist(ctx, func() error { return c.create(ctx) }))
-}
-
-// writeToken writes an unsigned JWT.
-func writeToken(path string, life time.Duration) error {
-	encode, now := base64.RawURLEncoding.EncodeToString, time.Now()
-	claims := fmt.Appendf(nil, `{"sub":"bridge","iat":%d,"exp":%d}`, now.Unix()-1, now.Add(life).Unix())
-	return replaceFile(path, encode([]byte(`{"alg":"none"}`))+"."+encode(claims)+".")
+	return errors.Join(e.writeKafkaToken(longLife), t.insist(ctx, func() error { return c.create(ctx) }))
 }
 
 func (c *kafkaClient) open(more ...kgo.Opt) (*kgo.Client, error) {
@@ -203,7 +204,7 @@ func (c *kafkaClient) intrude(ctx context.Context, linger func() error) error {
 }
 
 // abort writes m to every partition in a transaction, leaves that open for a while, and rolls it back.
-func (c *kafkaClient) abort(ctx context.Context, m judge.Message, d time.Duration) error {
+func (c *kafkaClient) abort(ctx context.Context, m judge.Message, linger func() error) error {
 	client, err := c.open(kgo.TransactionalID(c.topic))
 	if err != nil {
 		return err
@@ -215,7 +216,7 @@ func (c *kafkaClient) abort(ctx context.Context, m judge.Message, d time.Duratio
 	if err := client.ProduceSync(ctx, c.record(0, m), c.record(1, m), c.record(2, m)).FirstErr(); err != nil {
 		return err
 	}
-	return errors.Join(sleep(ctx, d), client.EndTransaction(ctx, kgo.TryAbort))
+	return errors.Join(linger(), client.EndTransaction(ctx, kgo.TryAbort))
 }
 
 // trim deletes every acknowledged record, as retention would. It first tells excuse the last one's number.

@@ -53,13 +53,12 @@ type suite struct {
 	seed             uint64
 	scenarios, kinds *regexp.Regexp
 	out              string
-	reloads          bool // whether they may come in the middle of other faults
+	reloads          int // one fault in so many has one in the middle
 
 	rig      *lab.Rig
 	outages  map[peer]*outage
-	lanes    chan int
+	lanes    map[bool]chan int // those of Kafka that are free, by whether they have TLS
 	ports    ports
-	midFault atomic.Int64 // counts those reloads
 	discards atomic.Int64 // counts the losses of power that found something unsynced
 }
 
@@ -87,6 +86,7 @@ func run(ctx context.Context) error {
 	flag.DurationVar(&given.soak, "soak", 0, "keep each bridge running for this long, and judge whether its memory is flat (default: by size)")
 	flag.StringVar(&given.pattern, "scenarios", "", "a regular expression for the scenarios' names (default: by size)")
 	kinds := flag.String("kinds", "", "a regular expression for the faults' names")
+	flag.IntVar(&s.reloads, "reloads", 4, "one fault in so many has a reload in the middle; 0 for none")
 	flag.StringVar(&s.out, "out", "", "where to make the folder for logs (default: .lab/faults)")
 	keep := flag.Bool("keep", false, "leave the brokers running, for the next run or for make lab-down")
 	flag.Parse()
@@ -157,9 +157,9 @@ func (s *suite) settle(name string, given size, kinds string) (err error) {
 func (s *suite) runAll(ctx context.Context, trials []*trial) error {
 	debug.SetGCPercent(400) // leaves more of the machine to what is under test
 	toxics.Register("weather", new(weatherToxic))
-	s.outages, s.lanes = map[peer]*outage{}, make(chan int, lab.KafkaLanes)
-	for lane := range lab.KafkaLanes {
-		s.lanes <- lane
+	s.outages, s.lanes = map[peer]*outage{}, map[bool]chan int{false: make(chan int, lab.KafkaLanes), true: make(chan int, lab.KafkaTLSLanes)}
+	for i, lane := range s.rig.Nodes[0].Lanes {
+		s.lanes[lane.TLS] <- i
 	}
 	var brokers []string
 	for _, p := range []peer{kafka, artemis, rabbitmq, mosquitto} {

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"math"
 	"net"
-	"time"
 
 	"github.com/eclipse/paho.golang/packets"
 	"github.com/eclipse/paho.golang/paho"
@@ -18,15 +17,15 @@ import (
 
 // mqttClient is Paho, on MQTT 5 at QoS 1.
 type mqttClient struct {
-	addr, topic string
-	token       tokenFile
+	entrance
+	topic string
 }
 
 var errDisconnected = errors.New("the MQTT connection ended")
 
 // connect resumes the session of that id, and cancels the returned context when the connection ends.
 func (c mqttClient) connect(ctx context.Context, id string, config paho.ClientConfig) (*paho.Client, context.Context, error) {
-	conn, err := dial(ctx, c.addr)
+	conn, err := c.connection(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -107,12 +106,11 @@ func (c mqttClient) consume(ctx context.Context, subscribed func(), see func(jud
 }
 
 // usurp takes a session over for a while, and acknowledges nothing.
-func (c mqttClient) usurp(ctx context.Context, id string, d time.Duration) error {
+func (c mqttClient) usurp(ctx context.Context, id string, linger func() error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	_, connected, err := c.connect(ctx, id, paho.ClientConfig{EnableManualAcknowledgment: true})
-	if err == nil {
-		_ = sleep(connected, d) // the owner may take it back sooner
+	if _, _, err := c.connect(ctx, id, paho.ClientConfig{EnableManualAcknowledgment: true}); err != nil {
+		return err
 	}
-	return err
+	return linger() // the owner may take it back sooner
 }

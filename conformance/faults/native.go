@@ -12,8 +12,8 @@ import (
 
 // nativeClient is crossmq's own, since the protocol has no other.
 type nativeClient struct {
-	addr, queue string
-	token       tokenFile
+	entrance
+	queue string
 	// read, unless nil, holds the last position of each stream of the queue. With it the reader leaves out what comes
 	// again through its own lost acknowledgements, and still sees a message that the queue has twice.
 	read map[string]uint64
@@ -22,7 +22,11 @@ type nativeClient struct {
 // dial returns a client that is closed when ctx ends.
 func (c nativeClient) dial(ctx context.Context, reconnect cmq.Reconnect) (*cmq.Client, error) {
 	user, password := c.token.login()
-	client, err := cmq.Dial(ctx, "cmq://"+c.addr, cmq.Options{User: user, Password: password, Reconnect: reconnect})
+	scheme := "cmq://"
+	if c.tls != nil {
+		scheme = "cmqs://"
+	}
+	client, err := cmq.Dial(ctx, scheme+c.addr, cmq.Options{TLS: c.tls, User: user, Password: password, Reconnect: reconnect})
 	if err == nil {
 		context.AfterFunc(ctx, func() { _ = client.Close(ctx) })
 	}

@@ -65,13 +65,14 @@ func (s *suite) report(w io.Writer, trials []*trial, took time.Duration) error {
 			tally.Excused, r.worst.Seconds(), r.peak.MemoryKiB>>10, r.peak.Goroutines, r.peak.Descriptors, verdict)
 	}
 	fmt.Fprintln(table, "\nScenario\tFaults\tMessages\tRepeats\tDead letters\tDestroyed\tWorst recovery\tPeak memory\tGoroutines\tDescriptors\tResult")
-	total, sum := result{struck: map[string]int{}}, judge.Tally{}
+	total, sum := result{struck: map[string]int{}, withReload: map[string]int{}}, judge.Tally{}
 	var failed []*trial
 	for _, t := range trials {
 		tally := t.judge.Tally()
 		row(filepath.Base(t.dir), t.result, tally, t.verdict())
 		for name, n := range t.struck {
 			total.struck[name] += n
+			total.withReload[name] += t.withReload[name]
 		}
 		total.worst, total.peak = max(total.worst, t.worst), total.peak.Max(t.peak)
 		sum.Acked, sum.Repeats, sum.DeadLetters, sum.Excused = sum.Acked+tally.Acked, sum.Repeats+tally.Repeats, sum.DeadLetters+tally.DeadLetters, sum.Excused+tally.Excused
@@ -81,11 +82,10 @@ func (s *suite) report(w io.Writer, trials []*trial, took time.Duration) error {
 	}
 	row("All", total, sum, fmt.Sprintf("%d of %d passed in %s", len(trials)-len(failed), len(trials), took.Round(time.Second)))
 
-	fmt.Fprintln(table, "\nFault\tTimes")
+	fmt.Fprintln(table, "\nFault\tTimes\tWith a reload")
 	for _, name := range slices.Sorted(maps.Keys(total.struck)) {
-		fmt.Fprintf(table, "%s\t%d\n", name, total.struck[name])
+		fmt.Fprintf(table, "%s\t%d\t%d\n", name, total.struck[name], total.withReload[name])
 	}
-	fmt.Fprintf(table, "(with a reload in the middle)\t%d\n", s.midFault.Load())
 	fmt.Fprintf(table, "(losses of power that changed a file)\t%d\n", s.discards.Load())
 	if s.soak > 0 {
 		fmt.Fprintln(table, "\nFirst half, second half\tResident, KiB\tLive heap, KiB\tGoroutines\tDescriptors")

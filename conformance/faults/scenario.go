@@ -10,11 +10,13 @@ import (
 // scenario is one route under test.
 type scenario struct {
 	from, to    peer
+	also        peer // a second target
 	store, once bool
 	exit        bool // a message exit stamps each message, and drops or spoils some
 	dead        bool // some messages are too large, and go to a dead-letter queue on Artemis
-	tls         bool // Artemis and Mosquitto want a client certificate
-	tokens      bool // both ends are listeners that want a token; a native producer would keep its first one
+	tls         bool // on each link, with a client certificate
+	tokens      bool // the listeners want one; a native producer would keep its first
+	mqtt311     bool // the connectors speak that, and so carry only bodies
 	// modelled runs a build whose disk and clock can be made to fail.
 	modelled bool
 	order    string // of the route, unless it is the default
@@ -24,30 +26,34 @@ type scenario struct {
 // scenarios has each peer as a source and as a target, with and without a store, and under exactly-once where it can be.
 func scenarios() []scenario {
 	return []scenario{
-		{from: kafka, to: artemis, tls: true},
-		{from: artemis, to: rabbitmq, modelled: true},
+		{from: kafka, to: artemis, tls: true, modelled: true},
+		{from: artemis, to: rabbitmq, modelled: true, tls: true},
 		{from: rabbitmq, to: mosquitto, dead: true},
 		{from: mosquitto, to: kafka, tls: true},
-		{from: farBridge, to: amqpApp},
+		{from: farBridge, to: amqpApp, tls: true},
 		{from: amqpApp, to: mqttApp, tokens: true},
-		{from: mqttApp, to: cmqApp, dead: true},
-		{from: kafkaApp, to: farBridge},
+		{from: mqttApp, to: cmqApp, dead: true, tls: true},
+		{from: kafkaApp, to: farBridge, tokens: true},
 		{from: cmqApp, to: kafka},
 		{from: mqttApp, to: amqpApp, tokens: true},
 		{from: amqpApp, to: mosquitto, qos: 2, modelled: true},
 		{from: mqttApp, to: farBridge, order: "strict", modelled: true},
-		{from: kafkaApp, to: mosquitto, order: "key", modelled: true},
+		{from: kafkaApp, to: mosquitto, order: "key", modelled: true, tls: true},
+		{from: mosquitto, to: mosquitto, mqtt311: true},
+		{from: artemis, to: farBridge, also: mosquitto},
 
 		{from: kafka, to: cmqApp, store: true, exit: true, dead: true},
-		{from: artemis, to: mqttApp, store: true},
-		{from: rabbitmq, to: amqpApp, store: true, modelled: true},
+		{from: artemis, to: mqttApp, store: true, modelled: true, tls: true},
+		{from: rabbitmq, to: amqpApp, store: true, modelled: true, tls: true},
 		{from: mosquitto, to: rabbitmq, store: true, exit: true, dead: true},
-		{from: farBridge, to: mosquitto, store: true, modelled: true},
+		{from: farBridge, to: mosquitto, store: true, modelled: true, tls: true},
 		{from: amqpApp, to: kafka, store: true, modelled: true},
 		{from: mqttApp, to: artemis, store: true, modelled: true},
-		{from: kafkaApp, to: kafka, store: true},
-		{from: cmqApp, to: farBridge, store: true, modelled: true},
-		{from: mqttApp, to: cmqApp, store: true, tokens: true},
+		{from: kafkaApp, to: kafka, store: true, tls: true},
+		{from: cmqApp, to: farBridge, store: true, modelled: true, tls: true},
+		{from: mqttApp, to: cmqApp, store: true, tokens: true, modelled: true},
+		{from: amqpApp, to: rabbitmq, store: true, tokens: true, modelled: true},
+		{from: mosquitto, to: mosquitto, store: true, mqtt311: true},
 
 		{from: kafka, to: kafka, once: true},
 		{from: kafka, to: artemis, once: true},
@@ -61,12 +67,16 @@ func scenarios() []scenario {
 		{from: mosquitto, to: artemis, once: true, store: true, modelled: true},
 		{from: amqpApp, to: farBridge, once: true, store: true},
 		{from: mqttApp, to: kafka, once: true, store: true},
-		{from: kafkaApp, to: farBridge, once: true, store: true, modelled: true},
+		{from: kafkaApp, to: farBridge, once: true, store: true, modelled: true, tokens: true},
+		{from: kafka, to: kafka, also: farBridge, once: true, store: true},
 	}
 }
 
 func (s scenario) name() string {
 	parts := []string{string(s.from) + "-to-" + string(s.to)}
+	if s.also != "" {
+		parts[0] += "-and-" + string(s.also)
+	}
 	if s.store {
 		parts = append(parts, "store")
 	}
@@ -75,6 +85,9 @@ func (s scenario) name() string {
 	}
 	if s.order != "" {
 		parts = append(parts, s.order)
+	}
+	if s.mqtt311 {
+		parts = append(parts, "v311")
 	}
 	if s.qos != 0 {
 		parts = append(parts, "qos"+strconv.Itoa(s.qos))
@@ -92,11 +105,20 @@ func (s scenario) delivery() string {
 // hasDataDir is true too for the exit's dead letters, and for the state of a named channel.
 func (s scenario) hasDataDir() bool { return s.store || s.exit || s.once && s.from == cmqApp }
 
-func (s scenario) peers() []peer {
-	if s.dead {
-		return []peer{s.from, s.to, artemis}
+func (s scenario) targets() []peer {
+	if s.also != "" {
+		return []peer{s.to, s.also}
 	}
-	return []peer{s.from, s.to}
+	return []peer{s.to}
+}
+
+// peers returns the source, the targets and any for dead letters.
+func (s scenario) peers() []peer {
+	all := append([]peer{s.from}, s.targets()...)
+	if s.dead {
+		return append(all, artemis)
+	}
+	return all
 }
 
 func (s scenario) has(p peer) bool { return slices.Contains(s.peers(), p) }
@@ -127,7 +149,7 @@ func deal(seed uint64, chosen []scenario, kinds []*fault, faults int, messages u
 	random, shares := rand.New(rand.NewPCG(seed, 0)), 0
 	var all []*assignment
 	for _, s := range chosen {
-		a := &assignment{scenario: s, random: rand.New(rand.NewPCG(seed, random.Uint64())), firstTurn: random.IntN(2)}
+		a := &assignment{scenario: s, random: rand.New(rand.NewPCG(seed, random.Uint64())), firstTurn: random.IntN(6)}
 		for _, f := range kinds {
 			if f.suits(s) {
 				a.deck = append(a.deck, slices.Repeat([]*fault{f}, f.weight)...)
@@ -177,13 +199,10 @@ func deal(seed uint64, chosen []scenario, kinds []*fault, faults int, messages u
 	return all
 }
 
-// lacks returns the faults that must be added for each kind in the deck to strike, at both ends if it is on a link.
+// lacks returns the faults that must be added for each kind in the deck to strike, at each end if it is on a link.
 func (a *assignment) lacks() (faults []*fault) {
 	for _, f := range slices.Compact(slices.Clone(a.deck)) {
-		wanted := 1
-		if f.onLink() {
-			wanted = 2
-		}
+		wanted := f.turns(a.scenario)
 		for _, given := range a.faults {
 			if given == f {
 				wanted--

@@ -30,6 +30,7 @@ const (
 const (
 	source      = "source"
 	target      = "target"
+	second      = "second" // target
 	deadLetters = "dead"
 )
 
@@ -42,15 +43,15 @@ type trial struct {
 	dir, binary string
 	expected    string // the violation that a planted bug must cause
 
-	judge   *judge.Judge
-	feed    *feed
-	bridge  *bridge
-	disk    *disk.Disk // if modelled
-	ends    []*end     // the source, the target and any for dead letters
-	admin   string
-	edition int // of the configuration
-	turn    int // picks the end that a fault strikes, so that each kind takes them in turn
-	undo    []func()
+	judge     *judge.Panel
+	feed      *feed
+	bridge    *bridge
+	disk      *disk.Disk // if modelled
+	ends      []*end     // the source, the targets and any for dead letters
+	reloading reloading
+	edition   int // of the configuration
+	turn      int // picks the end that a fault strikes, so that each kind takes them in turn
+	undo      []func()
 
 	history *os.File
 	began   time.Time
@@ -60,6 +61,7 @@ type trial struct {
 // result is what a trial reports.
 type result struct {
 	struck      map[string]int
+	withReload  map[string]int // those of them that met one
 	worst       time.Duration
 	peak        judge.Usage
 	samples     []judge.Usage
@@ -74,13 +76,13 @@ func (t *trial) note(format string, args ...any) {
 }
 
 func (t *trial) run(ctx context.Context) {
-	t.began, t.struck = time.Now(), map[string]int{}
-	script := judge.Script{Tag: lab.Name("f"), Streams: 1, Once: t.once, Exit: t.exit, Oversize: t.dead, Expiry: t.from == kafka}
+	t.began, t.struck, t.withReload = time.Now(), map[string]int{}, map[string]int{}
+	script := judge.Script{Tag: lab.Name("f"), Streams: 1, Once: t.once, Bare: t.mqtt311, Exit: t.exit, Oversize: t.dead, Expiry: t.from == kafka}
 	if t.from == kafka || t.to == kafka {
 		script.Streams = partitions
 	}
-	t.judge = judge.New(script)
-	t.feed = &feed{Judge: t.judge}
+	t.judge = judge.NewPanel(script, len(t.targets()))
+	t.feed = &feed{Panel: t.judge}
 	defer func() {
 		for _, f := range slices.Backward(t.undo) {
 			f()
@@ -112,8 +114,9 @@ func (t *trial) prepare(ctx context.Context) (err error) {
 		return err
 	}
 	t.atEnd(func() { _ = t.history.Close() })
+	names := append([]string{source, target, second}[:1+len(t.targets())], deadLetters)
 	for i, p := range t.peers() {
-		e, err := t.newEnd(ctx, []string{source, target, deadLetters}[i], p)
+		e, err := t.newEnd(ctx, names[i], p)
 		if err != nil {
 			return err
 		}
@@ -124,8 +127,7 @@ func (t *trial) prepare(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	t.admin = t.ports.take()
-	t.bridge = &bridge{binary: t.binary, base: filepath.Join(t.dir, "bridge"), judge: t.judge}
+	t.bridge = &bridge{binary: t.binary, base: filepath.Join(t.dir, "bridge"), admin: t.ports.take(), judge: t.judge.Judge}
 	t.atEnd(t.bridge.kill)
 	if err := errors.Join(t.configure(), t.bridge.start()); err != nil {
 		return err
@@ -149,7 +151,7 @@ func (t *trial) configure() error {
 		return err
 	}
 	line(true, "name: %s", t.judge.Tag)
-	line(true, "admin: %s", t.admin)
+	line(true, "admin: ${%s}", adminVariable)
 	line(t.hasDataDir(), "data_dir: bridge.data\nquota: 32 MiB") // so that segments come and go
 	line(t.exit, "exits: {stamp: {command: [%q, exit], data: %s, timeout: 3s}}", self, t.judge.Tag)
 	line(true, "endpoints:")
@@ -161,10 +163,15 @@ func (t *trial) configure() error {
 		line(true, "  %s: {%s%s}", e.name, strings.TrimSuffix(e.settings, ", "), limit)
 	}
 	place := func(i int) string { return t.ends[i].name + ":" + t.ends[i].address }
-	line(true, "routes:\n  main:\n    from: %s\n    to: %s", place(0), place(1))
-	line(true, "    delivery: %s\n    store: %t\n    max_in_flight: %d", t.delivery(), t.store, 2048-t.edition%2)
+	var to []string
+	for i := range t.targets() {
+		to = append(to, "'"+place(1+i)+"'")
+	}
+	line(true, "routes:\n  main:\n    from: %s\n    to: [%s]", place(0), strings.Join(to, ", "))
+	line(true, "    delivery: %s\n    store: %t\n    max_in_flight: %d", t.delivery(), t.store, 2048-t.edition%100)
 	line(t.to == kafka && t.from != kafka, "    key: ${field:%s}", streamField)
 	line(t.order != "", "    order: %s", t.order)
+	line(t.mqtt311, "    accept_loss: true")
 	line(t.exit, "    exits: [stamp]")
 	if t.dead {
 		line(true, "    dead_letter: %s", place(2))
@@ -196,7 +203,7 @@ func (t *trial) startClients(ctx context.Context) error {
 			}
 		})
 	}
-	for _, e := range t.ends[1:] {
+	for i, e := range t.ends[1:] {
 		ready := make(chan error)
 		subscribed := sync.OnceFunc(func() { close(ready) })
 		keep("reader of "+e.name, func(ctx context.Context) error {
@@ -204,9 +211,9 @@ func (t *trial) startClients(ctx context.Context) error {
 				return e.consume(ctx, subscribed, t.judge.DeadLetter)
 			}
 			if e.peer == artemis { // which has no positions to tell a redelivery by
-				t.judge.Rereading()
+				t.judge.Targets[i].Rereading()
 			}
-			return e.consume(ctx, subscribed, t.judge.Delivered)
+			return e.consume(ctx, subscribed, t.judge.Targets[i].Delivered)
 		})
 		waiting, giveUp := context.WithTimeoutCause(ctx, 4*time.Minute, errors.New("the reader could not subscribe"))
 		err := outcome(waiting, ready)
@@ -261,25 +268,42 @@ func (t *trial) strike(ctx context.Context, f *fault) error {
 	time.Sleep(t.millis(0, 20))
 	t.note("%s", f.name)
 	t.turn = t.firstTurn + t.struck[f.name]
+	t.reloading = reloading{wanted: t.reloads > 0 && t.random.IntN(t.reloads) == 0}
 	if err := f.strike(t, ctx); err != nil {
 		return fmt.Errorf("%s: %w", f.name, err)
 	}
 	t.struck[f.name]++
 	err := t.recover(ctx, f.name)
+	if t.reloading.seen {
+		t.withReload[f.name]++
+	}
 	if f.straggles() {
 		t.judge.Straggled()
 	}
 	return err
 }
 
-// recover waits for the messages that are sent after this moment, and then takes the bridge's measure.
+// recover waits for the end of any reload and for the messages that are sent after that. It then takes the bridge's measure.
 func (t *trial) recover(ctx context.Context, cause string) error {
-	mark := t.judge.Tally().Sent + 2*t.judge.Streams
-	t.feed.burst(2 * partitions) // the feed waits for its backlog, which the fault may have destroyed
-	if err := t.await(ctx, cause, func() bool { return t.judge.Reached(mark) }); err != nil {
+	var mark uint64
+	began := time.Now()
+	err := t.await(ctx, cause, func() bool {
+		if mark == 0 && t.reloaded() {
+			mark = t.judge.Tally().Sent + 2*t.judge.Streams
+			t.feed.burst(2 * partitions) // the feed waits for its backlog, which the fault may have destroyed
+		}
+		if mark == 0 { // traffic that flows would keep this waiting for ever
+			return time.Since(began) > 2*hopeless
+		}
+		return t.judge.Reached(mark)
+	})
+	if err != nil {
 		return err
 	}
-	usage, peak, err := t.bridge.usage(t.admin)
+	if mark == 0 {
+		return errNotRestarted
+	}
+	usage, peak, err := t.bridge.usage()
 	if err != nil {
 		t.judge.Violate(judge.Misbehaved, "after %s the bridge cannot be measured: %v", cause, err)
 		return nil

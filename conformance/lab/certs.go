@@ -1,15 +1,18 @@
 package lab
 
 import (
+	"crypto"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
+	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
 	"errors"
 	"net"
 	"path/filepath"
+	"slices"
 	"time"
 )
 
@@ -18,14 +21,15 @@ import (
 const (
 	ServerName = "lab-broker"
 	ClientName = "lab-client"
-
-	expiredName = "lab-expired"
 )
 
 type identity struct {
-	cert *x509.Certificate
-	key  *ecdsa.PrivateKey
+	cert            *x509.Certificate
+	key             crypto.PrivateKey
+	certPEM, keyPEM []byte
 }
+
+func (id *identity) pem() []byte { return slices.Concat(id.keyPEM, id.certPEM) }
 
 func (p *plan) issueCertificates() error {
 	dir := filepath.Join(p.Dir, "tls")
@@ -38,17 +42,34 @@ func (p *plan) issueCertificates() error {
 	_, otherErr := issue(dir, "other-ca", nil)
 	_, serverErr := issue(dir, ServerName, ca)
 	_, clientErr := issue(dir, ClientName, ca)
-	_, expiredErr := issueUntil(dir, expiredName, ca, time.Now().Add(-time.Minute))
-	return errors.Join(otherErr, serverErr, clientErr, expiredErr)
+	return errors.Join(otherErr, serverErr, clientErr)
 }
 
 // issue writes NAME.crt, NAME.key and, for Java, both together as NAME.pem.
 // Without a signer it makes an authority.
 func issue(dir, name string, signer *identity) (*identity, error) {
-	return issueUntil(dir, name, signer, time.Now().AddDate(1, 0, 0))
+	id, err := certify(name, signer, time.Now().AddDate(1, 0, 0))
+	if err != nil {
+		return nil, err
+	}
+	base := filepath.Join(dir, name)
+	return id, errors.Join(writeFile(base+".crt", id.certPEM), writeFile(base+".key", id.keyPEM), writeFile(base+".pem", id.pem()))
 }
 
-func issueUntil(dir, name string, signer *identity, expiry time.Time) (*identity, error) {
+// Issue returns a new key and certificate for ServerName or ClientName as one PEM text, signed by the rig's authority.
+func (r *Rig) Issue(name string, expiry time.Time) ([]byte, error) {
+	ca, err := tls.LoadX509KeyPair(r.CA, filepath.Join(r.Dir, "tls", "ca.key"))
+	if err != nil {
+		return nil, err
+	}
+	id, err := certify(name, &identity{cert: ca.Leaf, key: ca.PrivateKey}, expiry)
+	if err != nil {
+		return nil, err
+	}
+	return id.pem(), nil
+}
+
+func certify(name string, signer *identity, expiry time.Time) (*identity, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return nil, err
@@ -63,7 +84,7 @@ func issueUntil(dir, name string, signer *identity, expiry time.Time) (*identity
 	switch {
 	case signer == nil:
 		cert.IsCA, cert.KeyUsage = true, x509.KeyUsageCertSign
-		signer = &identity{cert, key}
+		signer = &identity{cert: cert, key: key}
 	case name == ServerName:
 		cert.DNSNames, cert.IPAddresses = []string{name, "localhost"}, []net.IP{net.IPv4(127, 0, 0, 1)}
 	}
@@ -80,10 +101,5 @@ func issueUntil(dir, name string, signer *identity, expiry time.Time) (*identity
 	}
 	certPEM := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
 	keyPEM := pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER})
-	base := filepath.Join(dir, name)
-	return &identity{cert, key}, errors.Join(
-		writeFile(base+".crt", certPEM),
-		writeFile(base+".key", keyPEM),
-		writeFile(base+".pem", append(keyPEM, certPEM...)),
-	)
+	return &identity{cert, key, certPEM, keyPEM}, nil
 }

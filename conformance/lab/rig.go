@@ -20,8 +20,11 @@ import (
 
 const rigFolder = "rig"
 
-// KafkaLanes is the number of lanes that each node of a Rig has.
-const KafkaLanes = 16
+// Each node of a Rig has so many lanes without TLS, and so many more with it.
+const (
+	KafkaLanes    = 16
+	KafkaTLSLanes = 3
+)
 
 // The names of a Rig's brokers, beside KafkaNodes.
 const (
@@ -45,12 +48,15 @@ type Rig struct {
 type KafkaNode struct {
 	ID                int
 	Plain, Controller string
-	Lanes             [KafkaLanes]Lane
+	Lanes             [KafkaLanes + KafkaTLSLanes]Lane
 }
 
 // Lane is a listener that sends its clients to another address, where the user puts a proxy. It takes SASL OAUTHBEARER
 // with an unsigned token.
-type Lane struct{ Listen, Advertised string }
+type Lane struct {
+	Listen, Advertised string
+	TLS                bool // and a client certificate
+}
 
 // OpenRig blocks until no other process has the rig. It starts no broker, and takes over any that were left running.
 func OpenRig(ctx context.Context) (*Rig, error) {
@@ -85,6 +91,7 @@ func (r *Rig) prepare(ctx context.Context) error {
 		node.ID = i + 1
 		ports = append(ports, variable{"", &node.Plain, "kafka"}, variable{"", &node.Controller, "tcp"})
 		for j := range node.Lanes {
+			node.Lanes[j].TLS = j >= KafkaLanes
 			ports = append(ports, variable{"", &node.Lanes[j].Listen, "kafka"}, variable{"", &node.Lanes[j].Advertised, "kafka"})
 		}
 	}
@@ -123,14 +130,6 @@ func (r *Rig) Close() error { return errors.Join(wipe(r.Dir), r.Leave()) }
 
 // Leave gives the rig up with its brokers running, for the next OpenRig or for Down.
 func (r *Rig) Leave() error { return r.held.Close() }
-
-// ClientIdentity returns the path of a PEM file with a client's key and certificate, which is valid or has expired.
-func (r *Rig) ClientIdentity(expired bool) string {
-	if expired {
-		return filepath.Join(r.Dir, "tls", expiredName+".pem")
-	}
-	return filepath.Join(r.Dir, "tls", ClientName+".pem")
-}
 
 // KafkaSeeds is the option that leads a client to the cluster by no proxy.
 func (r *Rig) KafkaSeeds() kgo.Opt {

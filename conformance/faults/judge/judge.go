@@ -187,7 +187,7 @@ func (j *Judge) identify(m Message) uint64 {
 	}
 	if want := j.Message(n); !bytes.Equal(m.Body, want.Body) {
 		j.violate(Altered, "message %d has another body", n)
-	} else if m.ID != want.ID || m.Stream != want.Stream || m.Note != want.Note {
+	} else if !j.Bare && (m.ID != want.ID || m.Stream != want.Stream || m.Note != want.Note) {
 		j.violate(Altered, "message %d has the headers %q, %q and %q", n, m.ID, m.Stream, m.Note)
 	}
 	return n

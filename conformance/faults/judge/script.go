@@ -35,6 +35,8 @@ type Script struct {
 	Streams uint64
 	// Once forbids repeats.
 	Once bool
+	// Bare says that the route carries only bodies.
+	Bare bool
 	// Exit, Oversize and Expiry say which rules the route has.
 	Exit, Oversize, Expiry bool
 }

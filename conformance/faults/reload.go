@@ -1,0 +1,92 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"regexp"
+	"syscall"
+	"time"
+)
+
+var (
+	errNotRestarted = errors.New("a reload did not restart the route")
+	restartPattern  = regexp.MustCompile(`restarted=\[main`)
+)
+
+// reloading is what a trial knows of reloads during its present fault.
+type reloading struct {
+	wanted bool // one is to come in the middle of the fault
+	seen   bool // one restarted the route, or was cut short while it did
+
+	// The last one, until it is seen to have ended:
+	in   *process
+	done func() bool
+}
+
+// reload changes the route and signals the bridge, which must be far enough along to take that. It does not wait.
+func (t *trial) reload() error {
+	t.note("  with a reload")
+	t.edition++
+	t.reloading.in, t.reloading.done = t.bridge.process, t.bridge.expect(restartPattern)
+	err := t.configure()
+	t.bridge.signal(syscall.SIGHUP)
+	return err
+}
+
+// reloaded reports whether no reload is under way.
+func (t *trial) reloaded() bool {
+	r := &t.reloading
+	if r.in != nil && r.in.running() {
+		if !r.done() {
+			return false
+		}
+		r.seen = true
+	}
+	r.in = nil
+	return true
+}
+
+// linger lets a fault last for so many milliseconds, with any reload in the middle.
+func (t *trial) linger(ctx context.Context, low, high int) error {
+	half := t.millis(low, high) / 2
+	err := sleep(ctx, half)
+	if t.reloading.wanted {
+		err = errors.Join(err, t.reload())
+	}
+	return errors.Join(err, sleep(ctx, half))
+}
+
+// reloadThrough waits for the end of any reload.
+func (t *trial) reloadThrough(ctx context.Context) error {
+	if !t.reloading.wanted {
+		return nil
+	}
+	return errors.Join(t.reload(), t.until(ctx, errNotRestarted.Error(), t.reloaded))
+}
+
+// beginReload returns while any reload drains the route, unless that is over before it can be seen.
+func (t *trial) beginReload(ctx context.Context) error {
+	if !t.reloading.wanted {
+		return nil
+	}
+	return errors.Join(t.reload(), t.until(ctx, errNotRestarted.Error(), func() bool {
+		if t.bridge.inState("starting") && !t.reloading.done() {
+			t.note("  which is cut short")
+			t.reloading.seen = true
+			return true
+		}
+		time.Sleep(tick) // a scrape takes its toll
+		return t.reloaded()
+	}))
+}
+
+// startAgain starts the bridge, and has any reload meet its recovery.
+func (t *trial) startAgain(ctx context.Context) error {
+	if err := t.bridge.start(); err != nil || !t.reloading.wanted {
+		return err
+	}
+	if err := t.bridge.awaitLog(ctx, "admin address is open", 1); err != nil { // any earlier, SIGHUP could end it
+		return err
+	}
+	return t.reload()
+}
