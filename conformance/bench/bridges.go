@@ -24,14 +24,15 @@ const (
 
 // bridge is a program under test.
 type bridge struct {
-	name    string
-	role    role
-	command []string // the configuration file's path follows; nil for no bridge
-	env     []string
-	config  func(*trial) string
-	prepare func(context.Context, *trial) error // if set, it runs just before config and the program
-	broker  process                             // with no bridge, what is measured in its place
-	warm    int                                 // the size of a plain round that is not counted, for a compiler at run time
+	name     string
+	role     role
+	command  []string // the configuration file's path follows; nil for no bridge
+	env      []string
+	converts bool // it can do the work of +convert and +copybook
+	config   func(*trial) string
+	prepare  func(context.Context, *trial) error // if set, it runs just before config and the program
+	broker   process                             // with no bridge, what is measured in its place
+	warm     int                                 // the size of a plain round that is not counted, for a compiler at run time
 }
 
 func (b bridge) warmUp(c cell) int {

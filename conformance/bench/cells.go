@@ -90,9 +90,12 @@ func (c cell) only(protocol string) bool {
 	return c.from.protocol == protocol && c.to.protocol == protocol
 }
 
-// forPeers is the job less what no peer has. A broker, whose cost is not counted, stands in for each listener.
-func (c cell) forPeers() cell {
-	c.from.listener, c.to.listener, c.store, c.once, c.form = false, false, false, false, asIs
+// forPeer is the job less what a peer lacks. A broker, whose cost is not counted, stands in for each listener.
+func (c cell) forPeer(b bridge) cell {
+	c.from.listener, c.to.listener, c.store, c.once = false, false, false, false
+	if !b.converts {
+		c.form = asIs
+	}
 	return c
 }
 

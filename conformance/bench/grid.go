@@ -52,6 +52,7 @@ type grid struct {
 	made      map[int]bridge // by index in peers
 	unbridged map[cell]turn  // many cells share a broker
 	failures  []error
+	warmFor   int // the largest round that Kafka has had
 }
 
 // run goes on past a turn that fails, so that a long run is not lost to one. Only the end of ctx stops it.
@@ -69,6 +70,11 @@ func (g *grid) run(ctx context.Context, cells []cell) (outcomes []outcome) {
 
 func (g *grid) runCell(ctx context.Context, c cell) []turn {
 	n := c.messages(g.messages)
+	if c.has(kafka) && n > g.warmFor {
+		// The first turn of a size is slower, whoever takes it. A failure shows again in the turn that counts.
+		g.warmFor = n
+		_, _ = measure(ctx, g.lab, g.crossmq, c, n, g.repeats, "")
+	}
 	turns := []turn{g.take(ctx, g.crossmq, c, n)}
 	if c.once {
 		usual, b := c, g.crossmq
@@ -93,7 +99,7 @@ func (g *grid) runCell(ctx context.Context, c cell) []turn {
 		if !c.paced {
 			share = max(min(n, 20), n/p.slowness(c))
 		}
-		turns = append(turns, g.take(ctx, b, c.forPeers(), share))
+		turns = append(turns, g.take(ctx, b, c.forPeer(b), share))
 	}
 	if g.peerList != "none" && !c.paced {
 		turns = append(turns, g.withNoBridge(ctx, c))
@@ -102,11 +108,12 @@ func (g *grid) runCell(ctx context.Context, c cell) []turn {
 }
 
 // withNoBridge is the slower of two rates: our client's from the source's broker, and from client to client through the
-// target's. It has no TLS and no delay.
+// target's. It has no TLS and no delay, and its reader need not acknowledge. Each rate is measured once for all the cells
+// that share it. For the native protocol the broker is a crossmq.
 func (g *grid) withNoBridge(ctx context.Context, c cell) (slower turn) {
 	for i, protocol := range []string{c.from.protocol, c.to.protocol} {
 		e := end{protocol: protocol}
-		direct := cell{name: protocol, from: e, to: e, shape: c.forPeers().shape, live: c.live || i == 1}
+		direct := cell{name: protocol, from: e, to: e, shape: c.forPeer(bridge{}).shape, live: c.live || i == 1}
 		t, known := g.unbridged[direct]
 		if !known {
 			t = g.take(ctx, bridge{name: "No bridge", role: ceiling}, direct, direct.messages(g.messages))
@@ -129,7 +136,7 @@ func (g *grid) take(ctx context.Context, b bridge, c cell, n int) turn {
 	}
 	rounds, err := measure(ctx, g.lab, b, c, n, g.repeats, profiles)
 	t := summarize(b, rounds, err)
-	if err == nil && b.role <= atLeastOnce {
+	if err == nil && (b.role <= atLeastOnce || b.role == floor) {
 		t.failure = t.intact(c.shape, n*g.repeats)
 	}
 	fmt.Fprintf(os.Stderr, "%-26s %-22s %8.1f µs %8.0f/s  (%.1f s)\n", c.name, b.name, t.cost, t.rate, time.Since(start).Seconds())

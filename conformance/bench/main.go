@@ -28,6 +28,7 @@ type options struct {
 	profiles, chart, backlogCell string
 	repeats, messages, backlog   int
 	native, requests, operations int
+	binary                       string
 	list                         bool
 }
 
@@ -41,6 +42,7 @@ func main() {
 	flag.IntVar(&o.messages, "messages", 20_000, "messages in a plain round; kafka-kafka and cmq-cmq take five times as many")
 	flag.StringVar(&o.profiles, "profile", "", "a `folder` in which perf leaves CELL.perf, a CPU profile of crossmq")
 	flag.StringVar(&o.chart, "chart", "bin/performance.svg", "the chart's `file`; paths start at the top of the checkout")
+	flag.StringVar(&o.binary, "binary", "", "the `file` of the crossmq to measure (default: one built from the checkout)")
 	flag.IntVar(&o.backlog, "backlog", 1_000_000, "messages in the memory test")
 	flag.StringVar(&o.backlogCell, "backlog-cell", "kafka-kafka", "the cell of the memory test")
 	flag.IntVar(&o.native, "native", 1_000_000, "messages in a run of the native protocol beside nats-server")
@@ -89,7 +91,7 @@ func run(ctx context.Context, o options) error {
 		}
 		return nil
 	}
-	for _, path := range []*string{&o.chart, &o.profiles} {
+	for _, path := range []*string{&o.chart, &o.profiles, &o.binary} {
 		if *path != "" && !filepath.IsAbs(*path) {
 			*path = filepath.Join(root, *path)
 		}
@@ -98,9 +100,11 @@ func run(ctx context.Context, o options) error {
 	if err != nil {
 		return err
 	}
-	binary, err := lab.Binary()
-	if err != nil {
-		return err
+	binary := o.binary
+	if binary == "" {
+		if binary, err = lab.Binary(); err != nil {
+			return err
+		}
 	}
 	bridges := []bridge{crossmq(binary)}
 	if os.Getenv("BENTO") == "" {

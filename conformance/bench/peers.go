@@ -32,18 +32,32 @@ func peers() []peer {
 	bentoAs := func(mode bentoMode) func(context.Context, *lab.Lab, options) (bridge, error) {
 		return func(context.Context, *lab.Lab, options) (bridge, error) { return bento(mode), nil }
 	}
+	bentoBy := func(divisor int) func(cell) int {
+		return func(c cell) int {
+			if c.form != asIs {
+				return 10 * divisor
+			}
+			return divisor
+		}
+	}
 	roundTrips := func(c cell) int {
 		if c.delay {
 			return 400
 		}
 		return 10
 	}
+	halfUnlessDelayed := func(c cell) int {
+		if c.delay { // what is fetched ahead would be most of a short round
+			return 1
+		}
+		return 2
+	}
 	listener := func(protocol string) func(cell) bool {
 		return func(c cell) bool { return c.only(protocol) && c.from.listener && c.to.listener && !c.tls }
 	}
 	return []peer{
-		{"bento", bentoDoes, false, by(1), bentoAs(batched)},
-		{"bento", bentoDoes, false, by(2), bentoAs(oneCore)},
+		{"bento", bentoDoes, false, bentoBy(1), bentoAs(batched)},
+		{"bento", bentoDoes, false, bentoBy(2), bentoAs(oneCore)},
 		{"bento", func(c cell) bool { return bentoDoes(c) && !c.paced && c.to.protocol != kafka }, false, roundTrips, bentoAs(ordered)},
 		{"bento", func(c cell) bool { return bentoDoes(c) && c.paced && c.has(kafka) }, false, by(1), bentoAs(unbatched)},
 		{"camel", func(c cell) bool { return !c.has(native) && !c.has(mqtt) && !c.tls }, true, by(2), camel},
@@ -51,7 +65,8 @@ func peers() []peer {
 		{"mosquitto", listener(mqtt), false, by(1), labBroker("Mosquitto", lab.Mosquitto)},
 		{"rabbitmq", func(c cell) bool { return c.only(amqp1) && !listener(amqp1)(c) && !c.tls }, true, by(4), shovel},
 		{"rabbitmq", listener(amqp1), false, by(1), labBroker("RabbitMQ", lab.RabbitMQ)},
-		{"bare", func(c cell) bool { return !c.has(native) && !c.listens() && !c.tls && c.routes*c.partitions == 1 }, true, by(1), bareLoop},
+		{"bare", func(c cell) bool { return !c.listens() && !c.paced }, false, by(1), bareLoop("Bare loop")},
+		{"bare", func(c cell) bool { return !c.listens() }, false, halfUnlessDelayed, bareLoop("Bare loop, one core", "GOMAXPROCS=1")},
 	}
 }
 
@@ -71,104 +86,6 @@ func labBroker(name, daemon string) func(context.Context, *lab.Lab, options) (br
 
 // batchSize is the most messages that a peer takes at once: as many as it is given, or about a megabyte.
 func batchSize(c cell, most int) int { return max(1, min(most, 1<<20/c.size)) }
-
-type bentoMode string
-
-const (
-	batched   bentoMode = "Bento"            // the highest rate
-	oneCore   bentoMode = "Bento, one core"  // the same with GOMAXPROCS=1, which often takes less CPU
-	ordered   bentoMode = "Bento, in order"  // where batched has many messages in flight
-	unbatched bentoMode = "Bento, unbatched" // the least latency
-)
-
-func bento(mode bentoMode) bridge {
-	config := func(t *trial) string {
-		exit := ""
-		if t.cell.exit {
-			exit = ", processors: [{subprocess: {name: cat, max_buffer: 8388608}}]"
-		}
-		return fmt.Sprintf("http: {enabled: false}\nlogger: {level: warn}\npipeline: {threads: 1%s}\ninput: {%s}\noutput: {%s}\n", exit, mode.input(t), mode.output(t))
-	}
-	env := []string{"GOGC=400"}
-	if mode == oneCore || mode == ordered {
-		env = append(env, "GOMAXPROCS=1")
-	}
-	return bridge{name: string(mode), role: translator, command: []string{os.Getenv("BENTO"), "-c"}, env: env, config: config}
-}
-
-func (m bentoMode) batching(c cell) string {
-	switch {
-	case m == unbatched:
-		return ""
-	case c.to.protocol != kafka:
-		return fmt.Sprintf(", batching: {count: %d, period: 1ms}", batchSize(c, 100))
-	case c.delay: // only one batch is in flight
-		return fmt.Sprintf(", batching: {count: %d, period: 5ms}", batchSize(c, 1000))
-	}
-	return fmt.Sprintf(", batching: {count: %d, period: 5ms}", batchSize(c, 500))
-}
-
-func bentoServer(t *trial, p place) string {
-	security, scheme := "", "tcp"
-	if p.secure() {
-		identity := ""
-		if p.protocol == kafka {
-			identity = fmt.Sprintf("{cert_file: %q, key_file: %q}", t.lab.ClientCert, t.lab.ClientKey)
-		}
-		security, scheme = fmt.Sprintf(", tls: {enabled: true, root_cas_file: %q, client_certs: [%s]}", t.lab.CA, identity), "ssl"
-	}
-	return map[string]string{
-		mqtt:  fmt.Sprintf(`mqtt: {urls: ["%s://%s"]`, scheme, lab.Addr(p.url)),
-		amqp1: fmt.Sprintf(`amqp_1: {urls: [%q], sasl: {mechanism: anonymous}`, p.url),
-		kafka: fmt.Sprintf(`kafka_franz: {seed_brokers: [%q]`, lab.Addr(p.url)),
-	}[p.protocol] + security
-}
-
-func (m bentoMode) input(t *trial) string {
-	server, topics := bentoServer(t, t.from), strings.Join(t.cell.addresses(t.in), ", ")
-	switch t.from.protocol {
-	case mqtt:
-		return fmt.Sprintf("%s, topics: [%s], client_id: %s, clean_session: false}", server, topics, t.in)
-	case amqp1:
-		return fmt.Sprintf("%s, source_address: %s, credit: %d}", server, rabbitQueues+t.in, 4*batchSize(t.cell, 512))
-	}
-	return fmt.Sprintf("%s, topics: [%s], consumer_group: %s, checkpoint_limit: %d%s}", server, topics, t.in, 16*batchSize(t.cell, 512), m.batching(t.cell))
-}
-
-func (m bentoMode) output(t *trial) string {
-	c, server, topic := t.cell, bentoServer(t, t.to), t.out
-	if c.routes > 1 { // one pipeline serves them all
-		topic = fmt.Sprintf(`'%s${! @%s_topic.slice(%d) }'`, t.out, t.from.protocol, len(t.in))
-	}
-	inFlight := 64
-	if m == ordered || m != unbatched && t.to.protocol == kafka {
-		inFlight = 1
-	} else if c.delay {
-		inFlight = 1000
-	}
-	server += fmt.Sprintf(", max_in_flight: %d", inFlight)
-	switch t.to.protocol {
-	case mqtt:
-		return fmt.Sprintf("%s, topic: %s, client_id: %s}", server, topic, t.out)
-	case amqp1:
-		if t.from.protocol == kafka && c.properties > 0 { // its other inputs do not read ours
-			var properties []string
-			for name := range c.headers(1) {
-				properties = append(properties, fmt.Sprintf(`%q: @%[1]s`, name))
-			}
-			server += fmt.Sprintf(", application_properties_map: 'root = {%s}'", strings.Join(properties, ", "))
-		}
-		// Metadata that is not excluded becomes annotations, which RabbitMQ refuses.
-		return fmt.Sprintf(`%s, target_address: %s, metadata: {exclude_prefixes: [""]}}`, server, rabbitQueues+t.out)
-	}
-	if c.partitions > 1 {
-		server += ", key: '${! @kafka_key }'"
-	}
-	if t.from.protocol != kafka { // or the input has made the batches
-		server += m.batching(c)
-	}
-	return fmt.Sprintf("%s, topic: %s, metadata: {include_prefixes: [h]}, compression: none, max_message_bytes: 8MB}", server, topic)
-}
 
 // camel never waits for one message's answer before it takes the next, which gives up at-least-once on all but Kafka to Kafka.
 func camel(ctx context.Context, _ *lab.Lab, o options) (bridge, error) {
@@ -259,13 +176,4 @@ exec rabbitmq-server`
 		"RABBITMQ_NODENAME=shovel@localhost", "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS=-start_epmd false +S 1 +sbwt none +sbwtdcpu none +sbwtdio none",
 	}
 	return bridge{name: "RabbitMQ's shovel", role: sameKind, command: []string{"sh", "-c", script}, env: env, config: config, warm: o.messages / 10}, cmp.Or(err1, err2)
-}
-
-// bareLoop is the program in ./bare.
-func bareLoop(ctx context.Context, _ *lab.Lab, _ options) (bridge, error) {
-	program, err := build(ctx, "conformance", "./bench/bare", "bench-bare")
-	config := func(t *trial) string {
-		return fmt.Sprintln(t.from.url, t.in, t.to.url, t.out, batchSize(t.cell, 500))
-	}
-	return bridge{name: "Bare loop", role: floor, command: []string{program}, env: []string{"GOGC=400"}, config: config}, err
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"slices"
+	"strings"
 )
 
 // verdict says how a figure stands to its target. The worse come first.
@@ -71,36 +72,77 @@ func (o outcome) judge() (all []comparison) {
 			all = append(all, c)
 		}
 	}
-	cost := func(t turn) float64 { return t.cost }
 	onCPU, found := against(cpuMeasure, cost, 0.5, translator, sameKind)
 	if c, translated := against(cpuMeasure, cost, 0.25, translator); translated && o.plain() {
 		if onCPU = c; c.verdict == missed && c.ratio() <= 1.0/3 {
 			onCPU.verdict, onCPU.note = nearEnough, "within a third"
 		}
-		add(against(ownCPUMeasure, cost, 0.5, sameKind))
-	}
-	if bare, ran := against("", cost, 1.3, floor); ran && found {
-		if onCPU.note = fmt.Sprintf("%.2f of the bare loop", bare.ratio()); onCPU.verdict == missed && bare.verdict == met {
-			onCPU.verdict = nearEnough
-		}
+		own, found := against(ownCPUMeasure, cost, 0.5, sameKind)
+		add(o.besideLoop(own), found)
 	}
 	if !found {
 		onCPU = comparison{subject: o.name, measure: cpuMeasure, ours: ours.cost, verdict: unjudged, note: "no peer ran"}
 		if o.has(native) {
 			onCPU.note = "no peer speaks the native protocol"
+			if _, ran := o.best(cost, floor); ran {
+				onCPU.verdict = missed // unless it is near the loop
+			}
 		}
 	}
-	add(onCPU, true)
+	add(o.besideLoop(onCPU).noting(o.unlike()), true)
 	if o.paced {
 		add(against(p99Measure, func(t turn) float64 { return t.p99 }, 1, translator, sameKind))
 	} else {
-		add(o.judgeRate())
+		onRate, found := o.judgeRate()
+		add(o.besideLoop(onRate), found)
 	}
 	add(against(memoryMeasure, func(t turn) float64 { return t.peakMiB }, 1, translator))
 	usual, found := against(onceMeasure, func(t turn) float64 { return t.rate }, 0.8, atLeastOnce)
 	usual.atLeast = true
 	add(usual.judged(), found)
 	return all
+}
+
+func cost(t turn) float64     { return t.cost }
+func slowness(t turn) float64 { return -t.rate }
+
+// besideLoop notes how a rate or a CPU time stands to the bare loop's. A miss that is within 30% of it is near enough.
+func (o outcome) besideLoop(c comparison) comparison {
+	loop, ran := o.best(cost, floor)
+	ratio := c.ours / loop.cost
+	near := ratio <= 1.3
+	if c.atLeast {
+		loop, ran = o.best(slowness, floor)
+		ratio = c.ours / loop.rate
+		near = ratio >= 0.7
+	}
+	if !ran {
+		return c
+	}
+	if near && c.verdict == missed {
+		c.verdict = nearEnough
+	}
+	return c.noting(fmt.Sprintf("%.2f of the bare loop", ratio))
+}
+
+func (c comparison) noting(note string) comparison {
+	c.note = strings.Trim(c.note+"; "+note, "; ")
+	return c
+}
+
+// unlike says how the others' work differs from crossmq's.
+func (c cell) unlike() string {
+	switch {
+	case c.store:
+		return "no other stores"
+	case c.once:
+		return "the others deliver at least once"
+	case c.exit:
+		return "Bento's exit is cat, and the loop has none"
+	case c.form != asIs:
+		return "Bento converts only printable ASCII, in Bloblang"
+	}
+	return ""
 }
 
 // judgeRate wants twice the fastest peer that kept order, or 85% of the rate with no bridge. It shows the nearer of the two.
@@ -111,9 +153,12 @@ func (o outcome) judgeRate() (nearer comparison, found bool) {
 		bound float64
 		roles []role
 	}{{2, []role{translator, sameKind}}, {0.85, []role{ceiling}}} {
-		rival, ran := inOrder.best(func(t turn) float64 { return -t.rate }, way.roles...)
+		rival, ran := inOrder.best(slowness, way.roles...)
 		if !ran {
 			continue
+		}
+		if loop, _ := inOrder.best(slowness, floor); rival.role == ceiling && loop.rate > rival.rate {
+			rival.name, rival.rate = "No bridge, as the loop shows", loop.rate // our clients were the limit, not the brokers
 		}
 		c := comparison{subject: o.name, measure: rateMeasure, rival: rival.name, ours: o.turns[0].rate, theirs: rival.rate, bound: way.bound, atLeast: true}.judged()
 		if found {

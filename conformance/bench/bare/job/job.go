@@ -1,0 +1,21 @@
+// Package job is what the benchmark tells the bare loop.
+package job
+
+// Job is one cell's work.
+type Job struct {
+	From, To End
+	Batch    int // messages that are worth sending at once
+	// Franz has Kafka read and written by franz-go, not by one connection of kafka-go's, which serves a single
+	// partition and has one request under way.
+	Franz bool
+	// CCSID, if set, is that of the bodies, which become UTF-8 or, with the text of a Copybook, JSON.
+	CCSID    int
+	Copybook string
+}
+
+// End is a server, with an address for each route.
+type End struct {
+	Protocol, Host string
+	Addresses      []string
+	CA, Cert, Key  string // files, for TLS
+}

@@ -1,0 +1,42 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+
+	"github.com/crossmq/crossmq/conformance/bench/bare/job"
+	"github.com/crossmq/crossmq/conformance/lab"
+)
+
+// bareLoop is the program in ./bare. One core often takes less CPU, and all cores carry more.
+func bareLoop(name string, env ...string) func(context.Context, *lab.Lab, options) (bridge, error) {
+	return func(ctx context.Context, _ *lab.Lab, _ options) (bridge, error) {
+		program, err := build(ctx, "conformance", "./bench/bare", "bench-bare")
+		return bridge{name: name, role: floor, command: []string{program}, env: append(env, "GOGC=400"), converts: true, config: loopConfig}, err
+	}
+}
+
+func loopConfig(t *trial) string {
+	c := t.cell
+	j := job.Job{From: t.loopEnd(t.from, t.in), To: t.loopEnd(t.to, t.to.inlet+t.out), Batch: batchSize(c, 1000)}
+	// kafka-go takes less CPU for lone messages and for large ones.
+	j.Franz = !c.paced && c.size < 64<<10 || c.delay || c.routes*c.partitions > 1
+	if c.form != asIs {
+		j.CCSID = 37
+	}
+	if c.form == record {
+		j.Copybook = recordCopybook
+	}
+	text, _ := json.Marshal(j) // it has only text and numbers
+	return string(text)
+}
+
+func (t *trial) loopEnd(p place, base string) job.End {
+	e := job.End{Protocol: p.protocol, Host: lab.Addr(p.url), Addresses: t.cell.addresses(base)}
+	if p.secure() {
+		if e.CA = t.lab.CA; p.protocol == kafka {
+			e.Cert, e.Key = t.lab.ClientCert, t.lab.ClientKey
+		}
+	}
+	return e
+}
