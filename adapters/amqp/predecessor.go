@@ -13,7 +13,7 @@ import (
 // A broker may keep a source's last connection, with its unsettled messages, long after we have lost it. To read on
 // meanwhile would put later messages first. So a source claims its id at the broker, and waits until it gets it.
 
-var errPredecessor = errors.New("the broker still has another connection of this source, which may hold earlier messages")
+var errPredecessor = errors.New("the broker still has another connection of this bridge, which may hold earlier messages")
 
 // returnTime lets a broker put a lost connection's messages back. Artemis and RabbitMQ free its claim first.
 const returnTime = 200 * time.Millisecond
@@ -21,6 +21,12 @@ const returnTime = 200 * time.Millisecond
 // needsClaim is false where no message comes back, and for replicas, which compete in any case.
 func needsClaim(sub bridge.Subscription) bool {
 	return sub.Instance == "" && !sub.Temporary && !sub.AtMostOnce
+}
+
+// writesAlone reports whether a sink must claim its id too. Artemis looks a duplicate id up and records it in two
+// steps, so it takes both copies if a replaced connection and its successor send a message at the same moment.
+func (e *endpoint) writesAlone(p bridge.Publication) bool {
+	return p.ExactlyOnce && e.options.Dialect == artemis
 }
 
 // afterPredecessor calls open until it fails with anything but errPredecessor, or ctx ends.
