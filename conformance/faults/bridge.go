@@ -123,9 +123,19 @@ func (b *bridge) expect(pattern *regexp.Regexp) func() bool {
 	return func() bool { return pattern.MatchString(b.logSince(before)) }
 }
 
+// expectTrouble is like expect, and also looks at the status.
+func (b *bridge) expectTrouble(cause *regexp.Regexp) func() bool {
+	logged := b.expect(cause)
+	return func() bool {
+		time.Sleep(5 * tick)    // asking takes its toll
+		status, _ := b.status() // no answer names no cause
+		return cause.Match(status) || logged()
+	}
+}
+
 // inState reports whether the metrics show the route so.
 func (b *bridge) inState(state string) bool {
-	metrics, _ := scrape(b.admin) // no answer shows no state
+	metrics, _ := b.metrics() // no answer shows no state
 	return regexp.MustCompile(`(?m)^crossmq_route_state\{.*route="main".*state="` + state + `".*\} 1$`).Match(metrics)
 }
 
@@ -160,8 +170,15 @@ func (b *bridge) counts(route string) map[string]uint64 {
 	return counts
 }
 
-func scrape(admin string) ([]byte, error) {
-	request, err := http.NewRequest(http.MethodGet, "http://"+admin+"/metrics", nil)
+func (b *bridge) metrics() ([]byte, error) { return b.ask(http.MethodGet, "/metrics", "") }
+
+// status names the present cause of any trouble. The log does so only once in 10 s for a target.
+func (b *bridge) status() ([]byte, error) {
+	return b.ask(http.MethodPost, "/api/command", `{"Name": "status"}`)
+}
+
+func (b *bridge) ask(method, path, body string) ([]byte, error) {
+	request, err := http.NewRequest(method, "http://"+b.admin+path, strings.NewReader(body))
 	if err != nil {
 		return nil, err
 	}
@@ -178,7 +195,7 @@ func scrape(admin string) ([]byte, error) {
 // usage returns what the process holds, and the most memory that it ever did.
 func (b *bridge) usage() (now judge.Usage, peakKiB int, err error) {
 	proc := fmt.Sprintf("/proc/%d/", b.cmd.Process.Pid)
-	metrics, metricsErr := scrape(b.admin)
+	metrics, metricsErr := b.metrics()
 	status, statusErr := os.ReadFile(proc + "status")
 	descriptors, descriptorsErr := os.ReadDir(proc + "fd")
 	err = errors.Join(metricsErr, statusErr, descriptorsErr)

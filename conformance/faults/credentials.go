@@ -25,7 +25,7 @@ const (
 	pastAllCertificates = 400 * 24 * time.Hour
 )
 
-// What the bridge logs when it refuses a credential, or a peer refuses the bridge's.
+// What the bridge says when it refuses a credential, or a peer refuses the bridge's.
 var (
 	refusesToken         = regexp.MustCompile(`token is expired`)
 	refusesCertificate   = regexp.MustCompile(`certificate has expired`)
@@ -79,7 +79,7 @@ func (e *end) writeKafkaToken(life time.Duration) error {
 
 // outlive lets a token run out under the connections that logged in with it, and renews it once it has been refused.
 func (t *trial) outlive(ctx context.Context, e *end, grant func(life time.Duration) error, refusal *regexp.Regexp) error {
-	refused := t.bridge.expect(refusal)
+	refused := t.bridge.expectTrouble(refusal)
 	return errors.Join(grant(shortLife), e.link.reset(),
 		t.until(ctx, "the token was not refused", refused), t.linger(ctx, 10, 300), grant(longLife))
 }
@@ -136,7 +136,7 @@ func (t *trial) certifier(path, name string, holder *bridge) func(life time.Dura
 
 // lapse lets a certificate run out, and renews it once it has been refused. Only a new connection looks at it.
 func (t *trial) lapse(ctx context.Context, e *end, grant func(life time.Duration) error, refusal *regexp.Regexp) error {
-	refused := t.bridge.expect(refusal)
+	refused := t.bridge.expectTrouble(refusal)
 	return errors.Join(grant(shortLife), sleep(ctx, shortLife), t.until(ctx, "the certificate was not refused", func() bool {
 		return e.link.reset() == nil && eventually(ctx, 2*time.Second, refused)
 	}), t.linger(ctx, 10, 300), grant(longLife))

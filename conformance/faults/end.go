@@ -143,7 +143,11 @@ func (t *trial) newEnd(ctx context.Context, name string, p peer) (*end, error) {
 		app, err = listen("amqp", "")
 		e.client = amqpClient{entrance: app, queue: e.address, name: e.address}
 	case mqttApp:
-		app, err = listen("mqtt", "")
+		limit := ""
+		if t.store && t.modelled {
+			limit = "max_queued: 100, " // so that the backlog of an absent subscriber reaches the route's queue
+		}
+		app, err = listen("mqtt", limit)
 		e.client = mqttClient{entrance: app, topic: e.address}
 	case kafkaApp:
 		app, err = listen("kafka", fmt.Sprintf("advertise: '%s', ", proxy))
