@@ -2,7 +2,6 @@ package netx
 
 import (
 	"net"
-	"sync"
 	"syscall"
 	"time"
 	"unsafe"
@@ -28,11 +27,7 @@ const (
 // else that we do with it, so while the stream is busy the kernel is told to collect them. A quiet stream, or one
 // of questions and answers, is read at once.
 type gathering struct {
-	*net.TCPConn
-	raw syscall.RawConn
-
-	in, out transfer
-	writing sync.Mutex // guards out
+	*socket
 
 	drained  bool // the last read took all there was
 	full     int  // reads in a row that did not
@@ -44,23 +39,12 @@ type gathering struct {
 }
 
 func gather(conn *net.TCPConn) net.Conn {
-	raw, err := conn.SyscallConn()
-	if err != nil {
+	s, ok := light(conn).(*socket)
+	if !ok {
 		return conn
 	}
-	g := &gathering{TCPConn: conn, raw: raw}
-	g.in.init(syscall.SYS_READ)
-	g.out.init(syscall.SYS_WRITE)
-	return g
-}
-
-func (g *gathering) Write(p []byte) (int, error) {
-	if len(p) == 0 || len(p) > 4*chunk {
-		return g.TCPConn.Write(p)
-	}
-	g.writing.Lock()
-	defer g.writing.Unlock()
-	return g.out.run("write", g.raw.Write, p)
+	s.in.acknowledges = true
+	return &gathering{socket: s}
 }
 
 func (g *gathering) read(p []byte) (int, error) {
@@ -124,7 +108,9 @@ func (g *gathering) prepare(fd uintptr) {
 		}
 		g.gathered = 0
 		acknowledge(fd)
-		nap(fd)
+		if nap(); waiting(fd) >= 2*chunk { // so fast a stream needs no gathering, and a nap may hold it up
+			g.stop(fd)
+		}
 	}
 }
 
@@ -133,17 +119,6 @@ func (g *gathering) stop(fd uintptr) {
 	if g.on = false; g.gathered > 0 {
 		g.streak = -restReads
 	}
-}
-
-// nap waits for the socket's low-water mark, or napTime.
-func nap(fd uintptr) {
-	const pollIn = 1
-	poll := struct {
-		fd              int32
-		events, revents int16
-	}{fd: int32(fd), events: pollIn}
-	timeout := syscall.NsecToTimespec(int64(napTime))
-	_, _, _ = syscall.Syscall6(syscall.SYS_PPOLL, uintptr(unsafe.Pointer(&poll)), 1, uintptr(unsafe.Pointer(&timeout)), 0, 0, 0)
 }
 
 // waiting returns how many bytes can be read.

@@ -4,4 +4,5 @@ package netx
 
 import "net"
 
+func light(conn *net.TCPConn) net.Conn  { return conn }
 func gather(conn *net.TCPConn) net.Conn { return conn }

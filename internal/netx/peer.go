@@ -31,8 +31,14 @@ func (p Peer) Dial(ctx context.Context, address string) (net.Conn, error) {
 	return p.dial(ctx, address, func(conn *net.TCPConn) net.Conn { return conn })
 }
 
-// DialGathering is Dial for a peer that sends many small packets. On Linux, reads from a busy stream wait up to
-// 200 µs for more to arrive. One goroutine may read at a time.
+// DialLight is Dial for short questions and answers. On Linux they then wake no other thread, which at a low rate is
+// much of their cost. One goroutine may read at a time.
+func (p Peer) DialLight(ctx context.Context, address string) (net.Conn, error) {
+	return p.dial(ctx, address, light)
+}
+
+// DialGathering is DialLight for a peer that sends many small packets. On Linux, reads from a busy stream wait up to
+// 200 µs for more to arrive.
 func (p Peer) DialGathering(ctx context.Context, address string) (net.Conn, error) {
 	return p.dial(ctx, address, gather)
 }

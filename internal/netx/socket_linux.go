@@ -4,17 +4,55 @@ import (
 	"io"
 	"net"
 	"os"
+	"sync"
 	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
 
+// socket is a TCP connection whose short reads and writes are transfers. One goroutine may read at a time.
+type socket struct {
+	*net.TCPConn
+	raw syscall.RawConn
+
+	in, out transfer
+	writing sync.Mutex // guards out
+}
+
+func light(conn *net.TCPConn) net.Conn {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return conn
+	}
+	s := &socket{TCPConn: conn, raw: raw}
+	s.in.init(syscall.SYS_READ)
+	s.out.init(syscall.SYS_WRITE)
+	return s
+}
+
+func (s *socket) Read(p []byte) (int, error) {
+	if len(p) == 0 || len(p) > chunk {
+		return s.TCPConn.Read(p)
+	}
+	return s.in.run("read", s.raw.Read, p)
+}
+
+func (s *socket) Write(p []byte) (int, error) {
+	if len(p) == 0 || len(p) > 4*chunk {
+		return s.TCPConn.Write(p)
+	}
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	return s.out.run("write", s.raw.Write, p)
+}
+
 // transfer makes one direction's reads or writes, one at a time, without telling Go's scheduler. The socket never
 // blocks, and telling it wakes the runtime's monitor thread, which then polls every 20 µs: a tenth of our CPU time.
 type transfer struct {
-	trap uintptr
-	try  func(fd uintptr) (done bool)
+	trap         uintptr
+	try          func(fd uintptr) (done bool)
+	acknowledges bool // before it waits for input
 
 	bytes []byte
 	n     int
@@ -30,7 +68,7 @@ func (t *transfer) call(fd uintptr) (done bool) {
 		case syscall.EINTR:
 			continue
 		case syscall.EAGAIN:
-			if t.trap == syscall.SYS_READ {
+			if t.acknowledges {
 				acknowledge(fd)
 			}
 			return false
