@@ -133,12 +133,6 @@ func (b *bridge) expectTrouble(cause *regexp.Regexp) func() bool {
 	}
 }
 
-// inState reports whether the metrics show the route so.
-func (b *bridge) inState(state string) bool {
-	metrics, _ := b.metrics() // no answer shows no state
-	return regexp.MustCompile(`(?m)^crossmq_route_state\{.*route="main".*state="` + state + `".*\} 1$`).Match(metrics)
-}
-
 func (b *bridge) awaitLog(ctx context.Context, text string, times int) error {
 	for deadline := time.Now().Add(4 * time.Minute); strings.Count(b.log(), text) < times; {
 		if !b.running() || time.Now().After(deadline) || sleep(ctx, tick) != nil {

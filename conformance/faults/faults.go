@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -424,6 +425,8 @@ func exitMust(order string) func(*trial, context.Context) error {
 	}
 }
 
+var targetDownPattern = regexp.MustCompile(`(?m)^crossmq_route_state\{.*route="main".*state="target_down".*\} 1$`)
+
 // shutDeadLetters lasts until a letter has made its way through any backlog, and holds the route up.
 func (t *trial) shutDeadLetters(ctx context.Context) error {
 	link := t.ends[2].link
@@ -431,6 +434,7 @@ func (t *trial) shutDeadLetters(ctx context.Context) error {
 	t.feed.burst(judge.Period)
 	return errors.Join(t.until(ctx, "no dead letter had to wait", func() bool {
 		time.Sleep(10 * tick) // a scrape takes its toll
-		return t.bridge.inState("target_down")
+		metrics, _ := t.bridge.metrics()
+		return targetDownPattern.Match(metrics)
 	}), t.linger(ctx, 500, 2000), link.open())
 }

@@ -13,11 +13,15 @@ import (
 const (
 	tick       = 20 * time.Millisecond
 	maxBacklog = 20_000 // messages that are sent and not yet seen
+	trickle    = 50     // messages a second, which are enough for a fault to meet
 )
 
 // feed paces the sender.
 type feed struct {
 	*judge.Panel
+	// enough, unless 0, is the number past which the rate is a trickle at most. On a slow machine faults take longer,
+	// and more messages would make them slower still.
+	enough uint64
 
 	mu      sync.Mutex
 	rate    float64 // messages a second
@@ -46,8 +50,12 @@ func (f *feed) limit() uint64 {
 	defer f.mu.Unlock()
 	now := time.Now()
 	passed := t.Delivered + t.Excused + t.Missing + t.Sent/judge.Period*4 // four in a period may go elsewhere
+	rate := f.rate
+	if f.enough > 0 && f.allowed >= float64(f.enough) {
+		rate = min(rate, trickle)
+	}
 	if room := float64(min(passed, t.Acked)+maxBacklog) - f.allowed; room > 0 {
-		f.allowed += min(room, f.rate*now.Sub(f.updated).Seconds())
+		f.allowed += min(room, rate*now.Sub(f.updated).Seconds())
 	}
 	f.updated = now
 	return uint64(f.allowed)

@@ -59,6 +59,7 @@ type suite struct {
 	outages  map[peer]*outage
 	lanes    map[bool]chan int // those of Kafka that are free, by whether they have TLS
 	ports    ports
+	cutShort atomic.Int64 // counts the reloads that had not ended when their bridge was made to
 	discards atomic.Int64 // counts the losses of power that found something unsynced
 }
 

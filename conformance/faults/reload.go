@@ -5,7 +5,6 @@ import (
 	"errors"
 	"regexp"
 	"syscall"
-	"time"
 )
 
 var (
@@ -16,7 +15,7 @@ var (
 // reloading is what a trial knows of reloads during its present fault.
 type reloading struct {
 	wanted bool // one is to come in the middle of the fault
-	seen   bool // one restarted the route, or was cut short while it did
+	seen   bool // one has restarted the route
 
 	// The last one, until it is seen to have ended:
 	in   *process
@@ -64,20 +63,18 @@ func (t *trial) reloadThrough(ctx context.Context) error {
 	return errors.Join(t.reload(), t.until(ctx, errNotRestarted.Error(), t.reloaded))
 }
 
-// beginReload returns while any reload drains the route, unless that is over before it can be seen.
+// beginReload gives any reload a few milliseconds, after which the caller ends the bridge. A route with messages that
+// it cannot deliver is then still draining.
 func (t *trial) beginReload(ctx context.Context) error {
 	if !t.reloading.wanted {
 		return nil
 	}
-	return errors.Join(t.reload(), t.until(ctx, errNotRestarted.Error(), func() bool {
-		if t.bridge.inState("starting") && !t.reloading.done() {
-			t.note("  which is cut short")
-			t.reloading.seen = true
-			return true
-		}
-		time.Sleep(tick) // a scrape takes its toll
-		return t.reloaded()
-	}))
+	err := errors.Join(t.reload(), sleep(ctx, t.millis(1, 1<<t.between(2, 8))))
+	if !t.reloaded() {
+		t.note("  which is cut short")
+		t.cutShort.Add(1)
+	}
+	return err
 }
 
 // startAgain starts the bridge, and has any reload meet its recovery.

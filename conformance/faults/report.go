@@ -86,6 +86,7 @@ func (s *suite) report(w io.Writer, trials []*trial, took time.Duration) error {
 	for _, name := range slices.Sorted(maps.Keys(total.struck)) {
 		fmt.Fprintf(table, "%s\t%d\t%d\n", name, total.struck[name], total.withReload[name])
 	}
+	fmt.Fprintf(table, "(reloads that a kill or a stop cut short)\t%d\n", s.cutShort.Load())
 	fmt.Fprintf(table, "(losses of power that changed a file)\t%d\n", s.discards.Load())
 	if s.soak > 0 {
 		fmt.Fprintln(table, "\nFirst half, second half\tResident, KiB\tLive heap, KiB\tGoroutines\tDescriptors")

@@ -83,6 +83,9 @@ func (t *trial) run(ctx context.Context) {
 	}
 	t.judge = judge.NewPanel(script, len(t.targets()))
 	t.feed = &feed{Panel: t.judge}
+	if t.soak == 0 {
+		t.feed.enough = t.messages
+	}
 	defer func() {
 		for _, f := range slices.Backward(t.undo) {
 			f()
@@ -252,7 +255,7 @@ func (t *trial) endure(ctx context.Context) error {
 // rate spreads the messages over the faults.
 func (t *trial) rate() float64 {
 	lasts := max(t.soak, time.Duration(max(1, len(t.faults)))*faultPace)
-	return max(50, float64(t.messages)/lasts.Seconds())
+	return max(trickle, float64(t.messages)/lasts.Seconds())
 }
 
 func (t *trial) shows(kind string) bool {
