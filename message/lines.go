@@ -49,11 +49,14 @@ func (r *LineReader) Read() ([]Message, error) {
 
 func (r *LineReader) readLine() ([]byte, error) {
 	var line []byte
-	for len(line) <= MaxLine {
+	for {
 		part, err := r.in.ReadSlice('\n')
-		if line = append(line, part...); !errors.Is(err, bufio.ErrBufferFull) {
+		line = append(line, part...)
+		if len(line) > MaxLine && len(bytes.TrimSuffix(bytes.TrimSuffix(line, []byte("\n")), []byte("\r"))) > MaxLine {
+			return nil, fmt.Errorf("line %d is longer than %d bytes", r.line, MaxLine)
+		}
+		if !errors.Is(err, bufio.ErrBufferFull) {
 			return line, err
 		}
 	}
-	return nil, fmt.Errorf("line %d is longer than %d bytes", r.line, MaxLine)
 }
