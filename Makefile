@@ -7,7 +7,7 @@ VULN_VERSION := v1.10.0
 GOVULNCHECK  ?= $(TOOLS)/govulncheck-$(VULN_VERSION)
 FUZZTIME     ?= 10m
 
-.PHONY: build demo test lint lab lab-down conformance faults bench fuzz vuln growth
+.PHONY: build demo test lint lab lab-down conformance faults bench fuzz vuln growth limits
 
 # Without the tag, go-plugin's gRPC links HTML templates, and an idle bridge takes 3 MiB more.
 build:
@@ -68,3 +68,7 @@ $(TOOLS)/govulncheck-$(VULN_VERSION):
 
 growth:
 	go -C conformance run ./faults/growth $(GROWTHFLAGS)
+
+# These need no broker, but 16 GiB of memory.
+limits:
+	go -C conformance test -tags lab,limits -count=1 -timeout 30m -run '^TestLarge' $(TESTFLAGS) .

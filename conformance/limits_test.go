@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -31,14 +32,15 @@ import (
 
 const (
 	limitsMemoryMiB = 512
-	limitsRefusal   = 10 * time.Second // the longest that a refusal may take on a busy machine
+	limitsPatience  = 10 * time.Minute
+	limitsRefusal   = 10 * time.Second // the longest that a refusal may take, so tests that time one are not parallel
 )
 
 // limitsCommand returns crossmq in a folder, unable to get more than so much memory.
 func limitsCommand(t *testing.T, dir string, capMiB int, args ...string) *exec.Cmd {
 	binary, err := lab.Binary()
 	mustSucceed(t, err)
-	ctx, cancel := context.WithTimeout(t.Context(), lab.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), limitsPatience)
 	t.Cleanup(cancel)
 	cmd := exec.CommandContext(ctx, "sh", append([]string{"-c", `ulimit -d "$0" && exec "$@"`, strconv.Itoa(capMiB << 10), binary}, args...)...)
 	cmd.Dir = dir
@@ -79,7 +81,6 @@ func limitsSample(line string) limitsInput {
 }
 
 func TestLimitsOfFilesAndCommands(t *testing.T) {
-	t.Parallel()
 	const amqpPeer, mqttPeer = "connect: 'amqp://127.0.0.1'", "connect: 'mqtt://127.0.0.1'"
 	repeat, plain := strings.Repeat, limitsTarget(amqpPeer, "q")
 	withConfig := func(config string) limitsInput { return limitsInput{args: "check", config: config} }
@@ -157,9 +158,30 @@ type limitsClient struct {
 	address string
 }
 
-// Each listener stores what it gets at the address "in". A refusal shows in the client's error or in the log.
+// limitsBridge is `crossmq run` in a folder of its own, under a cap on its memory.
+type limitsBridge struct {
+	*lab.Process
+	cmd *exec.Cmd
+	dir string
+}
+
+func limitsRun(t *testing.T, dir string, capMiB int, config string) limitsBridge {
+	mustSucceed(t, os.WriteFile(filepath.Join(dir, "crossmq.yaml"), []byte("name: n\ndata_dir: data\n"+config), 0o600))
+	cmd := limitsCommand(t, dir, capMiB, "run")
+	bridge := lab.Start(t, cmd)
+	bridge.WaitConnected(1)
+	return limitsBridge{bridge, cmd, dir}
+}
+
+// limitsListener stores what it gets at the address "in".
+func limitsListener(t *testing.T, scheme, settings string, capMiB int) (_ limitsBridge, address string) {
+	address = porttest.Addr(t)
+	config := fmt.Sprintf("endpoints: {e: {listen: '%s://%s', %s}}\nroutes: {r: {from: 'e:in', to: 'local:kept'}}", scheme, address, settings)
+	return limitsRun(t, t.TempDir(), capMiB, config), address
+}
+
+// A refusal shows in the client's error or in the log.
 func TestLimitsOfListeners(t *testing.T) {
-	t.Parallel()
 	const small, over = "max_message_size: 1MiB", 200 << 20
 	for _, c := range []struct {
 		name, scheme, settings string
@@ -180,6 +202,7 @@ func TestLimitsOfListeners(t *testing.T) {
 		{name: "a user name", scheme: "mqtt", settings: limitsUser(t, 256), under: 256, over: 30_000, refusal: "bad user name", try: limitsClient.userName},
 		{name: "max_subscriptions", scheme: "amqp", under: 1000, over: 10_000, refusal: "max_subscriptions", try: limitsClient.amqpConsumers},
 		{name: "sessions", scheme: "amqp", under: 4096, over: 60_000, refusal: "4095", try: limitsClient.amqpSessions},
+		{name: "links", scheme: "amqp", under: 16_384, over: 200_000, refusal: "16384", try: limitsClient.amqpProducers},
 		{name: "max_durable_subscriptions", scheme: "cmq", settings: "max_durable_subscriptions: 50", under: 50, over: 5000, refusal: "max_durable_subscriptions", try: limitsClient.durables},
 		{name: "max_subscriptions", scheme: "mqtt", under: 1000, over: 20_000, refusal: "refused", try: limitsMQTTFilters(8)},
 		{name: "bytes of a session's filters", scheme: "mqtt", under: 120, over: 900, refusal: "refused", try: limitsMQTTFilters(1000)},
@@ -188,11 +211,7 @@ func TestLimitsOfListeners(t *testing.T) {
 		{name: "topics of a Metadata request", scheme: "kafka", under: 2048, over: 5000, refusal: "2048", try: limitsClient.kafkaTopics},
 	} {
 		t.Run(c.scheme+"/"+c.name, func(t *testing.T) {
-			dir, address := t.TempDir(), porttest.Addr(t)
-			mustSucceed(t, os.WriteFile(filepath.Join(dir, "crossmq.yaml"), fmt.Appendf(nil,
-				"name: n\ndata_dir: data\nendpoints: {e: {listen: '%s://%s', %s}}\nroutes: {r: {from: 'e:in', to: 'local:kept'}}\n", c.scheme, address, c.settings), 0o600))
-			bridge := lab.Start(t, limitsCommand(t, dir, cmp.Or(c.capMiB, limitsMemoryMiB/2), "run"))
-			bridge.WaitConnected(1)
+			bridge, address := limitsListener(t, c.scheme, c.settings, cmp.Or(c.capMiB, limitsMemoryMiB/2))
 			try := func(n int, patience time.Duration) error {
 				ctx, cancel := context.WithTimeout(t.Context(), patience)
 				defer cancel()
@@ -211,10 +230,66 @@ func TestLimitsOfListeners(t *testing.T) {
 			if bridge.Stop(); !strings.Contains(refusal.Error()+bridge.Log(), c.refusal) {
 				t.Errorf("the refusal does not say %q: %v", c.refusal, refusal)
 			}
-			list := lab.Output(t, limitsCommand(t, dir, 1024, "queue", "list", "--json", "--verify"), "")
+			list := lab.Output(t, limitsCommand(t, bridge.dir, 1024, "queue", "list", "--json", "--verify"), "")
 			if c.stores && !strings.Contains(list, `"name":"kept","messages":2,`) {
 				t.Errorf("the queues are %s", list)
 			}
+		})
+	}
+}
+
+func TestLimitsOfConnectionsThatHaveNotLoggedIn(t *testing.T) {
+	t.Parallel()
+	const limit, over = 1024, 4000 // the kernel holds 4,096 more
+	for scheme, send := range map[string]func(limitsClient, int) error{
+		"cmq": limitsClient.nativeBody, "amqp": limitsClient.amqpBody, "mqtt": limitsClient.mqttBody, "kafka": limitsClient.kafkaBody,
+	} {
+		t.Run(scheme, func(t *testing.T) {
+			bridge, address := limitsListener(t, scheme, "handshake_timeout: 10m", limitsMemoryMiB/2)
+			sockets := func() (n int) {
+				paths, err := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", bridge.cmd.Process.Pid))
+				mustSucceed(t, err)
+				for _, path := range paths {
+					if target, _ := os.Readlink(path); strings.HasPrefix(target, "socket:") {
+						n++
+					}
+				}
+				return n
+			}
+			var silent []net.Conn
+			hangUp := func() {
+				for _, conn := range silent {
+					conn.Close()
+				}
+			}
+			defer hangUp()
+			connect := func(total int) {
+				for len(silent) < total {
+					conn, err := net.DialTimeout("tcp", address, lab.Patience)
+					mustSucceed(t, err)
+					silent = append(silent, conn)
+				}
+			}
+			ctx, cancel := context.WithTimeout(t.Context(), lab.Patience)
+			defer cancel()
+			client := limitsClient{ctx, address}
+
+			connect(limit - 1)
+			mustSucceed(t, send(client, 1))
+			connect(over)
+			sent := make(chan error, 1)
+			go func() { sent <- send(client, 1) }()
+			eventually(t, "every place to be taken", func() bool { return sockets() > limit })
+			select {
+			case err := <-sent:
+				t.Fatalf("a new client did not wait: %v", err)
+			case <-time.After(200 * time.Millisecond):
+			}
+			const listening = 2 // the listener, and the socket for commands
+			eventually(t, "no more than the limit to be open", func() bool { return sockets() == limit+listening })
+			hangUp()
+			mustSucceed(t, <-sent)
+			bridge.Stop()
 		})
 	}
 }
@@ -299,6 +374,20 @@ func (c limitsClient) amqpConsumers(n int) error {
 			_, err = session.NewReceiver(c.ctx, fmt.Sprint("topic://t", i), nil)
 		}
 		return err
+	})
+}
+
+func (c limitsClient) amqpProducers(n int) error {
+	return c.amqp(func(_ *amqp.Conn, session *amqp.Session) error {
+		attaching, ctx := errgroup.WithContext(c.ctx)
+		attaching.SetLimit(32)
+		for i := 0; i < n && ctx.Err() == nil; i++ {
+			attaching.Go(func() error {
+				_, err := session.NewSender(c.ctx, "in", nil)
+				return err
+			})
+		}
+		return attaching.Wait()
 	})
 }
 
