@@ -74,7 +74,7 @@ func TestEveryPeerMeetsEachKindOfFault(t *testing.T) {
 			}
 		}
 		atEachEnd("on a disk that can fail", func(s scenario) bool { return s.store && s.modelled })
-		want("with a server certificate that can expire", func(s scenario) bool { return (s.from == p || s.to == p) && s.serverCanExpire(p) })
+		atEachEnd("with certificates that can expire", func(s scenario) bool { return s.serverCanExpire(p) })
 		for _, store := range []bool{false, true} {
 			with := fmt.Sprint("with store ", store)
 			atEachEnd(with, func(s scenario) bool { return s.store == store })

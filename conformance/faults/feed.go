@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -22,6 +23,8 @@ type feed struct {
 	// enough, unless 0, is the number past which the rate is a trickle at most. On a slow machine faults take longer,
 	// and more messages would make them slower still.
 	enough uint64
+	// window, unless 0, lowers the sender's own.
+	window int
 
 	mu      sync.Mutex
 	rate    float64 // messages a second
@@ -72,7 +75,7 @@ func (f *feed) resume(ctx context.Context, window int, send sender) error {
 // sendFrom keeps up to window messages in flight, until one fails or ctx ends.
 func (f *feed) sendFrom(ctx context.Context, first uint64, window int, send sender) error {
 	group, ctx := errgroup.WithContext(ctx)
-	pending := make(chan func() error, window)
+	pending := make(chan func() error, min(window, cmp.Or(f.window, window)))
 	group.Go(func() error {
 		defer close(pending)
 		for n, limit := first, f.limit(); ctx.Err() == nil; n++ {

@@ -83,6 +83,9 @@ func (t *trial) run(ctx context.Context) {
 	}
 	t.judge = judge.NewPanel(script, len(t.targets()))
 	t.feed = &feed{Panel: t.judge}
+	if t.order != "" {
+		t.feed.window = 32 // each takes a round trip, so on a busy machine a long resend would pass for a standstill
+	}
 	if t.soak == 0 {
 		t.feed.enough = t.messages
 	}
