@@ -30,27 +30,30 @@ func (c *Converter) common(dst, src []byte) (written, read int) {
 	}
 }
 
-// bytesToUTF8 takes eight characters at a time, so that where the next ones are never waits for a look-up.
+// notUTF8 stands in tables.utf8 for a byte that is no character. Its length is more than any eight characters have.
+const notUTF8 = 32 << 24
+
+// bytesToUTF8 takes eight characters at a time, with no branch for an accent. Each store overwrites the last one's excess.
 func (t *tables) bytesToUTF8(dst, src []byte) (n, at int) {
-	const step, room = 8, 8*3 + 1
+	const step, most, room = 8, 31, 31 + 4
 	n = t.direct.translate(dst, src)
 	for at = n; at+step <= len(src) && n+room <= len(dst); at += step {
-		s, d := (*[step]byte)(src[at:at+step]), (*[room]byte)(dst[n:n+room])
-		b0, b1, b2, b3 := t.direct[s[0]], t.direct[s[1]], t.direct[s[2]], t.direct[s[3]]
-		d[0], d[1], d[2], d[3] = byte(b0), byte(b1), byte(b2), byte(b3)
-		b4, b5, b6, b7 := t.direct[s[4]], t.direct[s[5]], t.direct[s[6]], t.direct[s[7]]
-		d[4], d[5], d[6], d[7] = byte(b4), byte(b5), byte(b6), byte(b7)
-		if b0|b1|b2|b3|b4|b5|b6|b7 < indirect {
-			n += step
-			continue
-		}
-		size := uint32(0)
-		for _, b := range s {
+		s, d, size := (*[step]byte)(src[at:at+step]), (*[room]byte)(dst[n:n+room]), uint32(0)
+		put := func(b byte) {
 			char := t.utf8[b]
-			binary.LittleEndian.PutUint32(d[size:], char)
-			if size += char >> 24; char == 0 {
-				return n, at
-			}
+			binary.LittleEndian.PutUint32(d[size&most:], char)
+			size += char >> 24
+		}
+		put(s[0])
+		put(s[1])
+		put(s[2])
+		put(s[3])
+		put(s[4])
+		put(s[5])
+		put(s[6])
+		put(s[7])
+		if size > most {
+			break
 		}
 		n += int(size)
 	}

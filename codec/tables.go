@@ -21,7 +21,7 @@ type tables struct {
 	fromWide, toWide   *wideTable
 	direct             directTable
 	chars              [256]rune   // of the source's single bytes
-	utf8               [256]uint32 // each of chars in UTF-8, with its length in the top byte; or zero
+	utf8               [256]uint32 // each of chars in UTF-8, with its length in the top byte; or notUTF8
 	encoder                        // of a target that is not Unicode
 	substitute         rune
 }
@@ -79,6 +79,7 @@ func newTables(from, to *page, newline Newline) *tables {
 		}
 	}
 	for b, r := range t.chars {
+		t.utf8[b] = notUTF8
 		if r != noChar && r <= 0xFFFF {
 			var char [4]byte
 			char[3] = byte(utf8.EncodeRune(char[:], r))
