@@ -1,10 +1,12 @@
 package bridge
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
 	"strconv"
+	"sync"
 
 	"github.com/crossmq/crossmq/codec"
 	"github.com/crossmq/crossmq/codec/copybook"
@@ -132,9 +134,8 @@ func (c Conversion) fromRecord(in message.Body, from codec.Charset) (body messag
 		return body, 0, err
 	}
 	if c.To == "json" {
-		const growth = 4 // names take more room than most fields
 		body.Kind = message.TextBody
-		body.Data, substituted, err = records.AppendJSON(make([]byte, 0, min(growth*len(in.Data), len(in.Data)+4096)), in.Data)
+		body.Data, substituted, err = toJSON(records, in.Data)
 		return body, substituted, err
 	}
 	ccsid := cmp.Or(int(c.CCSID), from.CCSID)
@@ -145,6 +146,22 @@ func (c Conversion) fromRecord(in message.Body, from codec.Charset) (body messag
 	body = message.Body{Kind: message.BytesBody, CCSID: int32(ccsid), Encoding: int32(target.Encoding())}
 	body.Data, substituted, err = records.Recode(in.Data, target)
 	return body, substituted, err
+}
+
+type scratch [64 << 10]byte
+
+var scratches = sync.Pool{New: func() any { return new(scratch) }}
+
+// toJSON writes in scratch memory and copies the result, which costs less than a guess at its size.
+func toJSON(records *copybook.Codec, record []byte) (object []byte, substituted int, err error) {
+	const growth = 4 // names take more room than most fields
+	if growth*len(record) > len(scratch{}) {
+		return records.AppendJSON(make([]byte, 0, len(record)), record)
+	}
+	room := scratches.Get().(*scratch)
+	defer scratches.Put(room)
+	object, substituted, err = records.AppendJSON(room[:0], record)
+	return bytes.Clone(object), substituted, err
 }
 
 func (c Conversion) applyPCF(m *message.Message) (*message.Message, int, *message.Fault) {
