@@ -16,6 +16,9 @@ import (
 const (
 	// highestFloor leaves a bridge with a full window well under 64 MiB.
 	highestFloor = 28 << 20
+	// usualFloor is enough until collections come as often as every hurry.
+	usualFloor = 21 << 20
+	hurry      = 60 * time.Millisecond
 	// rest is the time between collections at which more room saves nothing worth having.
 	rest = 5 * time.Second
 )
@@ -69,7 +72,8 @@ func backstop(percent int) int64 {
 func paceAfterCollection(last reading) { runtime.AddCleanup(new([64]byte), pace, last) }
 
 func floor(allocated uint64, elapsed time.Duration) uint64 {
-	return uint64(min(float64(allocated)*float64(rest)/float64(max(elapsed, 1)), highestFloor))
+	rate := float64(allocated) / float64(max(elapsed, 1))
+	return uint64(max(min(rate*float64(rest), usualFloor), min(rate*float64(hurry), highestFloor)))
 }
 
 func percent(floor, live uint64) int {

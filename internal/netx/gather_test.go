@@ -2,6 +2,7 @@ package netx_test
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"io"
 	"math/rand/v2"
@@ -14,7 +15,12 @@ import (
 )
 
 // After each burst the peer waits for an answer, so a reader left waiting for more would hang.
-func TestGatheringDeliversEveryBurst(t *testing.T) {
+func TestEveryBurstIsDelivered(t *testing.T) {
+	t.Run("gathering", func(t *testing.T) { deliverBursts(t, netx.Peer{}.DialGathering) })
+	t.Run("light", func(t *testing.T) { deliverBursts(t, netx.Peer{}.DialLight) })
+}
+
+func deliverBursts(t *testing.T, dial func(context.Context, string) (net.Conn, error)) {
 	r := rand.New(rand.NewPCG(1, 2))
 	bursts := make([]int, 300)
 	for i := range bursts {
@@ -29,7 +35,7 @@ func TestGatheringDeliversEveryBurst(t *testing.T) {
 		}
 		_, _ = conn.Read(make([]byte, 1))
 	})
-	conn, err := netx.Peer{}.DialGathering(t.Context(), address)
+	conn, err := dial(t.Context(), address)
 	must(t, err)
 	defer conn.Close()
 	must(t, conn.SetDeadline(time.Now().Add(30*time.Second)))
