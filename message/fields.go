@@ -1,6 +1,9 @@
 package message
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+)
 
 // Field is a named value.
 type Field struct {
@@ -57,16 +60,20 @@ func (fs Fields) size() int {
 
 // Slab hands out many short lists from few allocations. The zero Slab is ready; it serves one goroutine.
 type Slab struct {
-	free   Fields
-	pinned int
+	free     Fields
+	pinned   int
+	expected int // 0 if it was not told
 }
+
+// Expect starts afresh, for about n fields. A slab that is one of many then holds no more than its batch needs.
+func (s *Slab) Expect(n int) { *s = Slab{expected: n} }
 
 // Pin says that the next lists point into that many bytes. Lists of one allocation keep one another's bytes alive,
 // so the slab starts another before that comes to much.
 func (s *Slab) Pin(bytes int) {
 	const most = 1 << 20
 	if s.pinned += bytes; s.pinned > most {
-		*s = Slab{}
+		s.Expect(s.expected)
 	}
 }
 
@@ -87,7 +94,7 @@ func (s *Slab) take(spare Fields, n int) Fields {
 	case s == nil:
 		return make(Fields, n)
 	case n > len(s.free):
-		s.free, s.pinned = make(Fields, max(n, chunk)), 0
+		s.free, s.pinned = make(Fields, max(n, min(cmp.Or(s.expected, chunk), chunk))), 0
 	}
 	kept := s.free[:n:n]
 	s.free = s.free[n:]

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/internal/netx"
@@ -28,6 +29,8 @@ type endpoint struct {
 	subscribed sync.Map
 	// lessons holds, by client id, the lesson of a sink's last connection.
 	lessons sync.Map
+	// busySources is kept by their allowances.
+	busySources atomic.Int64
 
 	mu sync.Mutex
 	// Who uses a client_id that was set by hand: the source of this address or, if there is none, this sink.

@@ -1,6 +1,7 @@
 package mqtt
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -113,9 +114,9 @@ var errTooLarge = errors.New("the packet is too large")
 
 // packetReader cuts a stream into packets. It never reuses the bytes, so messages can keep views of them.
 type packetReader struct {
-	from io.Reader
-	// limit, if set, is the longest packet. Such a reader is one of many, so its buffer follows the traffic.
-	limit  int
+	from   io.Reader
+	limit  int    // if set, the longest packet
+	share  int    // if set, the most that is worth reading at once
 	recent int    // about twice the size of a read
 	unread []byte // its spare capacity takes the next read
 	batch  []packet
@@ -137,7 +138,8 @@ func (r *packetReader) next() ([]packet, error) {
 			// Grow with what has arrived, not with what the length claims.
 			r.unread = append(make([]byte, 0, have+max(r.chunk(), min(missing, 3*have))), r.unread...)
 		}
-		n, err := r.from.Read(r.unread[len(r.unread):cap(r.unread)])
+		room := r.unread[len(r.unread):cap(r.unread)]
+		n, err := r.from.Read(room[:min(len(room), max(missing, cmp.Or(r.share, len(room))))])
 		if n == 0 && err != nil {
 			return nil, err
 		}
@@ -145,11 +147,9 @@ func (r *packetReader) next() ([]packet, error) {
 	}
 }
 
+// chunk is the size of a new buffer. It follows the traffic, since a reader may be one of many.
 func (r *packetReader) chunk() int {
-	if r.limit == 0 {
-		return readChunk
-	}
-	return min(max(idleChunk, 4*r.recent), readChunk, r.limit)
+	return min(max(idleChunk, 4*r.recent), cmp.Or(r.limit, readChunk), cmp.Or(r.share, readChunk), readChunk)
 }
 
 // rest gives up a large buffer that is empty.

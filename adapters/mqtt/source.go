@@ -27,10 +27,11 @@ type source struct {
 	conn     *conn
 	bridge.Subscription
 	filters
-	clientID string
-	keep     bool   // the session outlasts the connection
-	ready    signal // the subscription is in place, or evidently was already
-	arrived  signal
+	clientID  string
+	keep      bool   // the session outlasts the connection
+	ready     signal // the subscription is in place, or evidently was already
+	arrived   signal
+	allowance *allowance
 	// Whether a message has come with the identifier of our shared subscription, and one without.
 	viaShare, viaPlain atomic.Bool
 
@@ -65,6 +66,7 @@ type delivery struct {
 
 // debt is an acknowledgement that is not sent yet.
 type debt struct {
+	size    uint32 // as the allowance has counted it
 	id      uint16
 	qos     byte
 	skipped bool // the engine never saw the message, so it is paid with the one before it
@@ -77,6 +79,7 @@ func (e *endpoint) OpenSource(ctx context.Context, sub bridge.Subscription) (bri
 	sub.Window, sub.WindowBytes, sub.Log = max(sub.Window, 1), max(sub.WindowBytes, 1), cmp.Or(sub.Log, slog.Default())
 	s := &source{endpoint: e, Subscription: sub, filters: e.filtersFor(sub), clientID: e.sourceID(sub), ready: newSignal(), arrived: newSignal()}
 	s.room.L, s.decoder.PayloadOnly = &s.mu, !e.v5
+	s.allowance = newAllowance(&e.busySources, sub.WindowBytes)
 	s.keep = !sub.Temporary && !e.options.CleanSession
 	c, granted, err := e.connect(ctx, hello{s.clientID, s.keep, uint16(min(sub.Window, math.MaxUint16)), e.options.KeepAlive})
 	if err != nil {
@@ -96,21 +99,26 @@ func (e *endpoint) OpenSource(ctx context.Context, sub bridge.Subscription) (bri
 
 // handle runs on the connection's reader.
 func (s *source) handle(batch []packet) error {
-	completions, err := s.enqueue(batch)
+	completions, bytes, err := s.enqueue(batch)
+	joined := s.allowance.take(bytes)
 	s.arrived.raise()
 	if len(completions) > 0 {
 		_ = s.conn.write(completions) // the next read meets the same failure
 	}
+	if err != nil {
+		return err
+	}
+	s.conn.in.share = s.allowance.wait(joined)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for err == nil && (len(s.queue) >= s.Window || s.queuedBytes >= s.WindowBytes) && !s.syncing && !s.closing {
+	for (len(s.queue) >= s.Window || s.queuedBytes >= s.WindowBytes) && !s.syncing && !s.closing {
 		s.ready.raise() // a resumed session's backlog may come before the SUBACK
 		s.room.Wait()
 	}
-	return err
+	return nil
 }
 
-func (s *source) enqueue(batch []packet) (completions []byte, err error) {
+func (s *source) enqueue(batch []packet) (completions []byte, bytes int, err error) {
 	now := time.Now().UnixMilli()
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -120,14 +128,17 @@ func (s *source) enqueue(batch []packet) (completions []byte, err error) {
 		case p.kind() == packets.PUBLISH:
 			d := delivery{at: now, retained: p.retained(), debt: debt{qos: p.qos()}}
 			if d.topic, d.id, d.content, err = p.publish(); err != nil || len(d.topic) == 0 { // we allow no alias
-				return nil, p.unexpected()
+				return nil, bytes, p.unexpected()
 			}
-			s.arrivals++
+			if !s.AtMostOnce { // or Receive would wait for a pong that the reader is kept from
+				d.size = uint32(len(p.body))
+			}
+			s.arrivals, bytes = s.arrivals+1, bytes+int(d.size)
 			s.queue, s.queuedBytes = append(s.queue, d), s.queuedBytes+len(p.body)
 		case p.kind() == packets.PUBREL:
 			release, err := p.ack()
 			if err != nil {
-				return nil, err
+				return nil, bytes, err
 			}
 			completions = appendAck(completions, packets.PUBCOMP, release.id)
 		case p.kind() == packets.SUBACK:
@@ -138,10 +149,10 @@ func (s *source) enqueue(batch []packet) (completions []byte, err error) {
 			err = p.unexpected()
 		}
 		if err != nil {
-			return nil, err
+			return nil, bytes, err
 		}
 	}
-	return completions, nil
+	return completions, bytes, nil
 }
 
 func (s *source) Receive(ctx context.Context) ([]message.Message, error) {
@@ -187,6 +198,7 @@ func (s *source) decode(deliveries []delivery) []message.Message {
 		return nil
 	}
 	batch := make([]message.Message, 0, len(deliveries))
+	s.decoder.Expect(len(deliveries))
 	for i := range deliveries {
 		d := &deliveries[i]
 		if d.skipped = !s.admits(d); !d.skipped {
@@ -239,14 +251,14 @@ func (s *source) Settle(n int) {
 // so the broker sends an unsettled message again, as at QoS 1.
 func (s *source) pay(n int) {
 	s.acks = s.acks[:0]
-	paid := 0
+	paid, bytes := 0, 0
 	for _, d := range s.owed {
 		if !d.skipped {
 			if n--; n < 0 {
 				break
 			}
 		}
-		paid++
+		paid, bytes = paid+1, bytes+int(d.size)
 		switch d.qos {
 		case 1:
 			s.acks = appendAck(s.acks, packets.PUBACK, d.id)
@@ -254,7 +266,9 @@ func (s *source) pay(n int) {
 			s.acks = appendAck(s.acks, packets.PUBREC, d.id)
 		}
 	}
-	s.owed = s.owed[paid:]
+	if s.owed = s.owed[paid:]; bytes > 0 {
+		s.allowance.settle(bytes)
+	}
 	if len(s.acks) > 0 {
 		_ = s.conn.write(s.acks) // the reader meets the same failure, and Receive reports it
 	}
@@ -265,7 +279,10 @@ func (s *source) Close(ctx context.Context) error {
 	return s.conn.close(ctx)
 }
 
-func (s *source) stopQueueing() { s.set(&s.closing, true) }
+func (s *source) stopQueueing() {
+	s.set(&s.closing, true)
+	s.allowance.release()
+}
 
 // set changes one of the flags that the reader waits on.
 func (s *source) set(flag *bool, on bool) {

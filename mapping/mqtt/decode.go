@@ -40,6 +40,11 @@ type natives struct {
 
 func (n *natives) has(id byte) bool { return n.seen&(1<<id) != 0 }
 
+// Expect says how many messages come next, so that they share no memory with earlier ones, and take no more than they need.
+func (d *Decoder) Expect(messages int) {
+	d.slab.Expect(messages * max(1, len(d.headers)+len(d.properties)))
+}
+
 // Decode maps what follows the topic and packet identifier in a PUBLISH that arrived at now, in Unix milliseconds.
 // The message keeps views of content. If content is malformed, the message has a Fault.
 func (d *Decoder) Decode(content []byte, retain bool, now int64) message.Message {

@@ -1,0 +1,100 @@
+package mqtt
+
+import (
+	"math"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// leastShare is how many unsettled bytes make a source busy, and the fewest that it is held to.
+	leastShare = 8 << 10
+	// stall is how long a busy source may go with nothing settled before it is left out of the sharing.
+	stall = 250 * time.Millisecond
+)
+
+// allowance has the sources of an endpoint that are busy at the same time share one window's worth of memory, so that
+// a backlog on a hundred routes waits at the broker. A source that is alone, or stalled, reads as far as its own window.
+type allowance struct {
+	busy  *atomic.Int64 // of the endpoint's sources
+	whole int
+
+	mu               sync.Mutex
+	changed          sync.Cond
+	unsettled        int
+	counted, stalled bool
+	watch            *time.Timer // runs while it is counted
+}
+
+func newAllowance(busy *atomic.Int64, windowBytes int) *allowance {
+	const overhead = 4 // a message that is under way is also decoded, encoded and kept account of
+	a := &allowance{busy: busy, whole: windowBytes / overhead}
+	a.changed.L = &a.mu
+	a.watch = time.AfterFunc(math.MaxInt64, a.release)
+	a.watch.Stop()
+	return a
+}
+
+// take counts bytes that have arrived, and reports whether they made the source busy.
+func (a *allowance) take(bytes int) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.unsettled += bytes
+	return a.recount()
+}
+
+// settle gives bytes back.
+func (a *allowance) settle(bytes int) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.unsettled, a.stalled = a.unsettled-bytes, false
+	if a.recount(); a.counted {
+		a.watch.Reset(stall)
+	}
+	a.changed.Signal()
+}
+
+// release lifts the limit until more is settled, which may take later messages.
+func (a *allowance) release() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.stalled = true
+	a.recount()
+	a.changed.Signal()
+}
+
+func (a *allowance) recount() (joined bool) {
+	busy := a.unsettled >= leastShare && !a.stalled
+	switch {
+	case busy == a.counted:
+		return false
+	case busy:
+		a.busy.Add(1)
+		a.watch.Reset(stall)
+	default:
+		a.busy.Add(-1)
+		a.watch.Stop()
+	}
+	a.counted = busy
+	return busy
+}
+
+// wait blocks while the source has more than its share, and returns that. It serves one goroutine.
+func (a *allowance) wait(joined bool) (share int) {
+	if joined {
+		runtime.Gosched() // for those whose backlogs came at the same moment to be counted too
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for ; ; a.changed.Wait() {
+		sharing := int(a.busy.Load())
+		if sharing < 2 || a.stalled {
+			return math.MaxInt
+		}
+		if share = max(a.whole/sharing, leastShare); a.unsettled < share {
+			return share
+		}
+	}
+}

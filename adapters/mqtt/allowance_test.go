@@ -1,0 +1,52 @@
+package mqtt
+
+import (
+	"math"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+const testWindow = 8 << 20
+
+func twoBusySources() (first, second *allowance, busy *atomic.Int64) {
+	busy = new(atomic.Int64)
+	first, second = newAllowance(busy, testWindow), newAllowance(busy, testWindow)
+	first.take(testWindow)
+	second.take(leastShare)
+	return first, second, busy
+}
+
+func TestBusySourcesShareAWindow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		first, second, busy := twoBusySources()
+		start := time.Now()
+		if share := second.wait(false); share != second.whole/2 || time.Since(start) > 0 {
+			t.Errorf("a source within its share got %d bytes after %v", share, time.Since(start))
+		}
+		time.AfterFunc(stall/2, func() { first.settle(testWindow - leastShare) })
+		if first.wait(false); time.Since(start) != stall/2 {
+			t.Errorf("a source past its share went on after %v, not when it was settled", time.Since(start))
+		}
+		first.settle(leastShare)
+		if second.release(); busy.Load() != 0 {
+			t.Errorf("%d sources are left busy", busy.Load())
+		}
+	})
+}
+
+// A held key, or a consumer that acknowledges late, may need later messages before any is settled.
+func TestAStalledSourceReadsOnAndHoldsNoOtherBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		first, second, _ := twoBusySources()
+		start := time.Now()
+		time.AfterFunc(stall/2, func() { second.settle(0) })
+		if share := first.wait(false); share != math.MaxInt || time.Since(start) != stall {
+			t.Errorf("the stalled source got %d bytes after %v", share, time.Since(start))
+		}
+		if share := second.wait(second.take(testWindow)); share != math.MaxInt || time.Since(start) != stall {
+			t.Errorf("the other got %d bytes after %v", share, time.Since(start))
+		}
+	})
+}
