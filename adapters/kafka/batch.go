@@ -57,8 +57,13 @@ func (b batch) seq(offset int64) uint64 {
 	return uint64(max(0, b.int32(leaderEpochAt)))<<32 + uint64(offset) + 1
 }
 
-func (b batch) checksum() uint32 {
-	return crc32.Checksum(b[attributesAt:], crc32.MakeTable(crc32.Castagnoli))
+func (b batch) checksum() uint32 { return checksumOf(b[attributesAt:]) }
+
+func checksumOf(pieces ...[]byte) (sum uint32) {
+	for _, piece := range pieces {
+		sum = crc32.Update(sum, crc32.MakeTable(crc32.Castagnoli), piece)
+	}
+	return sum
 }
 
 // identity is what a broker knows an idempotent producer by.
@@ -77,9 +82,9 @@ type batchWriter struct {
 }
 
 // append adds a batch of the chosen records, at least one. The same arguments give the same batch.
-func (w *batchWriter) append(dst []byte, from *author, sequence int32, records []mapping.Record, chosen []int) ([]byte, error) {
-	start := len(dst)
-	dst = append(dst, make([]byte, batchHeaderLen)...)
+func (w *batchWriter) append(to *outgoing, from *author, sequence int32, records []mapping.Record, chosen []int) error {
+	start := len(to.own)
+	dst := append(to.own, make([]byte, batchHeaderLen)...)
 	first := records[chosen[0]].Timestamp
 	latest := first
 	for n, i := range chosen {
@@ -89,17 +94,24 @@ func (w *batchWriter) append(dst []byte, from *author, sequence int32, records [
 		dst = append(dst, 0) // attributes
 		dst = binary.AppendVarint(dst, r.Timestamp-first)
 		dst = binary.AppendVarint(dst, int64(n))
-		dst = r.Append(dst)
+		if len(r.Value) < worthLending || w.codec != uncompressed {
+			dst = r.Append(dst)
+			continue
+		}
+		var at int
+		dst, at = r.AppendAround(dst)
+		to.loans = append(to.loans, loan{at, r.Value})
 	}
 	if w.codec != uncompressed {
 		compressed, err := w.compress(w.compressed, dst[start+batchHeaderLen:])
 		if err != nil {
-			return dst[:start], err
+			return err
 		}
 		dst, w.compressed = append(dst[:start+batchHeaderLen], compressed...), reusable(compressed)
 	}
+	to.own = dst
 	b, order := batch(dst[start:]), binary.BigEndian
-	order.PutUint32(b[lengthAt:], uint32(len(b)-leaderEpochAt))
+	order.PutUint32(b[lengthAt:], uint32(to.sizeSince(start)-leaderEpochAt))
 	order.PutUint32(b[leaderEpochAt:], ^uint32(0))
 	b[magicAt] = batchMagic
 	order.PutUint16(b[attributesAt:], uint16(w.codec))
@@ -113,6 +125,6 @@ func (w *batchWriter) append(dst []byte, from *author, sequence int32, records [
 	order.PutUint16(b[epochAt:], uint16(from.epoch))
 	order.PutUint32(b[sequenceAt:], uint32(sequence))
 	order.PutUint32(b[countAt:], uint32(len(chosen)))
-	order.PutUint32(b[checksumAt:], b.checksum())
-	return dst, nil
+	order.PutUint32(b[checksumAt:], checksumOf(to.since(start+attributesAt)...))
+	return nil
 }

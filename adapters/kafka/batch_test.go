@@ -37,8 +37,9 @@ func encodeBatch(t testing.TB, c codec, offset int64, messages []message.Message
 	}
 	z, err := newCompressor(c)
 	must(t, err)
-	b, err := (&batchWriter{compressor: z}).append(nil, &author{}, 0, records, chosen)
-	must(t, err)
+	var request outgoing
+	must(t, (&batchWriter{compressor: z}).append(&request, &author{}, 0, records, chosen))
+	b := bytes.Join(request.since(0), nil)
 	binary.BigEndian.PutUint64(b, uint64(offset))
 	return b
 }
@@ -248,7 +249,7 @@ func BenchmarkRelay(b *testing.B) {
 	u := unpacker{maxCount: maxReceived, maxBytes: fetchBytes}
 	var encoder mapping.Encoder
 	var writer batchWriter
-	var request []byte
+	var request outgoing
 	records, chosen := make([]mapping.Record, count), make([]int, count)
 	b.ReportAllocs()
 	for b.Loop() {
@@ -260,8 +261,8 @@ func BenchmarkRelay(b *testing.B) {
 			records[i], err = encoder.Encode(&messages[i], 0)
 		}
 		must(b, err)
-		request, err = writer.append(request[:0], &author{}, 0, records, chosen)
-		must(b, err)
+		request.cut(0)
+		must(b, writer.append(&request, &author{}, 0, records, chosen))
 	}
 	b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*count), "ns/message")
 }

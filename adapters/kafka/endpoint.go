@@ -38,6 +38,8 @@ type endpoint struct {
 	outage atomic.Pointer[time.Time]
 	// unleft holds, by election, the id of a member that could not say that it was leaving.
 	unleft sync.Map
+	// requests holds each *outgoing between writes, so that many sinks need few.
+	requests sync.Pool
 }
 
 // New checks the settings and returns the endpoint, without connecting.
@@ -60,7 +62,7 @@ func New(peer netx.Peer, o Options) (bridge.Endpoint, error) {
 	if err := checkTopic(o.MarksTopic); err != nil {
 		return nil, fmt.Errorf("marks_topic: %w", err)
 	}
-	e := &endpoint{Options: o, peer: peer}
+	e := &endpoint{Options: o, peer: peer, requests: sync.Pool{New: func() any { return new(outgoing) }}}
 	var err error
 	if e.codec, err = parseCodec(o.Compression); err != nil {
 		return nil, err

@@ -24,7 +24,7 @@ const (
 	maxThrottle   = 5 * time.Minute
 )
 
-// link is a connection to one broker, with one request in flight. It dials when it is first used, and again after
+// link is a connection to one broker, which answers its requests in order. It dials when it is first used, and again after
 // a failure. It serves one goroutine.
 //
 // Kafka has no ping, so a dead connection looks like a slow broker. One that is silent for idle_timeout is dropped.
@@ -36,7 +36,8 @@ type link struct {
 	conn        net.Conn
 	reader      *bufio.Reader
 	versions    map[protocol.ApiKey]int16
-	correlation int32
+	correlation int32     // of the last request
+	owed        int32     // responses
 	renewAt     time.Time // when the SASL session nears its end; zero if it has none
 	// maxRequest is the size of request past which the broker hangs up: 0 until it was asked for, -1 if it does not tell.
 	maxRequest int
@@ -117,7 +118,7 @@ func (l *link) connect(ctx context.Context) error {
 		return nil
 	}
 	l.close()
-	conn, err := l.peer.Dial(ctx, l.address)
+	conn, err := l.peer.DialLight(ctx, l.address)
 	if err != nil {
 		return l.fail(err)
 	}
@@ -177,13 +178,33 @@ func (l *link) ask(ctx context.Context, request protocol.Message) error {
 	return l.write(ctx, frame.Bytes())
 }
 
-// write fills in a request's size and correlation id, and sends it.
-func (l *link) write(ctx context.Context, frame []byte) error {
+// write fills in a request's size and correlation id, which are in its first piece, and sends it.
+func (l *link) write(ctx context.Context, pieces ...[]byte) error {
+	frame, size := pieces[0], 0
+	for _, piece := range pieces {
+		size += len(piece)
+	}
 	l.correlation++
-	binary.BigEndian.PutUint32(frame, uint32(len(frame)-4))
+	binary.BigEndian.PutUint32(frame, uint32(size-4))
 	binary.BigEndian.PutUint32(frame[8:], uint32(l.correlation))
+	if l.owed++; l.owed == 1 {
+		l.expect(binary.BigEndian.Uint16(frame[4:]))
+	}
+	return l.guard(ctx, l.silence+transferTime(size), func() (err error) {
+		if len(pieces) == 1 { // which DialLight makes cheaper
+			_, err = l.conn.Write(frame)
+		} else {
+			_, err = (*net.Buffers)(&pieces).WriteTo(l.conn)
+		}
+		l.asked = time.Now()
+		return err
+	})
+}
+
+// expect sets how long the broker may be silent over a kind of request.
+func (l *link) expect(kind uint16) {
 	now := time.Now()
-	l.kind, l.silence = binary.BigEndian.Uint16(frame[4:]), l.IdleTimeout
+	l.kind, l.silence = kind, l.IdleTimeout
 	if now.Sub(l.heard) < l.IdleTimeout {
 		l.silence = max(l.silence, min(l.slow[l.kind], l.Timeout))
 	}
@@ -192,16 +213,14 @@ func (l *link) write(ctx context.Context, frame []byte) error {
 	}
 	l.slow[l.kind] = 2 * l.silence // unless an answer comes
 	l.silence += max(0, l.mutedUntil.Sub(now))
-	return l.guard(ctx, l.silence+transferTime(len(frame)), func() error {
-		_, err := l.conn.Write(frame)
-		l.asked = time.Now()
-		return err
-	})
 }
 
 // throttled notes what a response says of the broker's quotas.
 func (l *link) throttled(millis int32) {
 	l.mutedUntil = l.heard.Add(min(time.Duration(millis)*time.Millisecond, maxThrottle))
+	if l.owed > 0 {
+		l.expect(l.kind)
+	}
 }
 
 // read returns the body of the next response, in a buffer of its own.
@@ -209,13 +228,16 @@ func (l *link) read(ctx context.Context, limit int, wait time.Duration) ([]byte,
 	var frame []byte
 	// The time counts from the request, so that the waits for several brokers do not add up.
 	due := l.asked.Add(wait)
+	if l.heard.After(l.asked) { // the broker took this one up when it had answered the one before
+		due = l.heard
+	}
 	err := l.guard(ctx, max(l.silence+time.Until(due), l.IdleTimeout/10), func() error {
 		header, err := l.reader.Peek(frameHeader)
 		if err != nil {
 			return err
 		}
 		size := 4 + int64(binary.BigEndian.Uint32(header))
-		if size < frameHeader+2 || int32(binary.BigEndian.Uint32(header[4:])) != l.correlation {
+		if size < frameHeader+2 || int32(binary.BigEndian.Uint32(header[4:])) != l.correlation-l.owed+1 {
 			return errors.New("its answer is not a response to our request")
 		}
 		if size > int64(limit) {
@@ -223,7 +245,7 @@ func (l *link) read(ctx context.Context, limit int, wait time.Duration) ([]byte,
 		}
 		l.slow[l.kind] = time.Since(due) * 3 / 2
 		frame, err = l.readFrame(int(size))
-		l.heard = time.Now()
+		l.heard, l.owed = time.Now(), l.owed-1
 		return err
 	})
 	if err != nil {
@@ -290,6 +312,6 @@ func (l *link) fail(err error) error {
 func (l *link) close() {
 	if l.conn != nil {
 		_ = l.conn.Close()
-		l.conn = nil
+		l.conn, l.owed = nil, 0
 	}
 }

@@ -125,7 +125,7 @@ func (w wire) offer(b batch) wire { return w.write(produceFrame(8, -1, "t", b)) 
 
 func (w wire) answered(want error) kmsg.ProduceResponseTopicPartition {
 	w.Helper()
-	w.link.correlation, w.link.asked, w.link.silence = 1, time.Now(), patience
+	w.link.correlation, w.link.owed, w.link.asked, w.link.silence = 1, 1, time.Now(), patience
 	body, err := w.link.read(w.ctx, maxAnswer, 0)
 	must(w, err)
 	response := kmsg.ProduceResponse{Version: 8}

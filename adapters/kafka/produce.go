@@ -27,9 +27,53 @@ func (p *producer) send(ctx context.Context, l *link, parts []*partition) (sent 
 		}
 		return nil
 	}
+	order, r := binary.BigEndian, p.request
+	r.own = p.appendHeader(r.own, l)
+	defer r.cut(0)
+	topicsAt, partitionsAt := len(r.own), 0
+	r.own = order.AppendUint32(r.own, 0)
+
+	slices.SortStableFunc(parts, func(a, b *partition) int { return cmp.Compare(a.topic.name, b.topic.name) })
+	for _, part := range parts {
+		if len(sent) > 0 && r.sizeSince(0)+p.records[part.queue[0]].Size() > requestBytes {
+			break
+		}
+		start, newTopic := len(r.own), len(sent) == 0 || sent[len(sent)-1].topic != part.topic
+		if newTopic {
+			r.own = order.AppendUint32(appendString(r.own, part.topic.name), 0)
+		}
+		end := len(r.own)
+		fault := p.appendPartition(part)
+		if fault == nil && part.count == 1 && !part.inDoubt {
+			fault = l.fits(part, r.sizeSince(start)+topicsAt)
+		}
+		if fault != nil {
+			r.cut(start)
+			p.conclude(part, part.count, bridge.Outcome{Status: bridge.Rejected, Cause: fault})
+			continue
+		}
+		if newTopic {
+			partitionsAt = end - 4
+			increment(r.own[topicsAt:])
+		}
+		increment(r.own[partitionsAt:])
+		sent = append(sent, part)
+	}
+	if len(sent) == 0 {
+		return nil
+	}
+	if err := l.write(ctx, r.since(0)...); err != nil {
+		doubt(sent, err)
+		return nil
+	}
+	return sent
+}
+
+// appendHeader adds what precedes a request's topics.
+func (p *producer) appendHeader(r []byte, l *link) []byte {
 	const null, allReplicas = 0xffff, 0xffff
 	order := binary.BigEndian
-	r := order.AppendUint32(p.request[:0], 0) // size
+	r = order.AppendUint32(r, 0) // size
 	r = order.AppendUint16(r, uint16(protocol.Produce))
 	r = order.AppendUint16(r, uint16(l.versions[protocol.Produce]))
 	r = order.AppendUint32(r, 0) // correlation id
@@ -40,44 +84,7 @@ func (p *producer) send(ctx context.Context, l *link, parts []*partition) (sent 
 		r = order.AppendUint16(r, null)
 	}
 	r = order.AppendUint16(r, allReplicas)
-	r = order.AppendUint32(r, uint32((l.Timeout / 2).Milliseconds()))
-	topicsAt, partitionsAt := len(r), 0
-	r = order.AppendUint32(r, 0)
-
-	slices.SortStableFunc(parts, func(a, b *partition) int { return cmp.Compare(a.topic.name, b.topic.name) })
-	for _, part := range parts {
-		if len(sent) > 0 && len(r)+p.records[part.queue[0]].Size() > requestBytes {
-			break
-		}
-		start, newTopic := len(r), len(sent) == 0 || sent[len(sent)-1].topic != part.topic
-		if newTopic {
-			r = order.AppendUint32(appendString(r, part.topic.name), 0)
-		}
-		end := len(r)
-		var fault error
-		if r, fault = p.appendPartition(r, part); fault == nil && part.count == 1 && !part.inDoubt {
-			fault = l.fits(part, len(r)-start+topicsAt)
-		}
-		if fault != nil {
-			r = r[:start]
-			p.conclude(part, part.count, bridge.Outcome{Status: bridge.Rejected, Cause: fault})
-			continue
-		}
-		if newTopic {
-			partitionsAt = end - 4
-			increment(r[topicsAt:])
-		}
-		increment(r[partitionsAt:])
-		sent = append(sent, part)
-	}
-	if p.request = r; len(sent) == 0 {
-		return nil
-	}
-	if err := l.write(ctx, r); err != nil {
-		doubt(sent, err)
-		return nil
-	}
-	return sent
+	return order.AppendUint32(r, uint32((l.Timeout / 2).Milliseconds()))
 }
 
 // connect also asks for the broker's limit on a request, if a large record is about to be sent.
@@ -109,26 +116,33 @@ func (l *link) fits(part *partition, request int) error {
 		part.size, l.address, l.maxRequest)
 }
 
-func (p *producer) appendPartition(r []byte, part *partition) ([]byte, error) {
+func (p *producer) appendPartition(part *partition) (err error) {
 	limit := part.topic.maxBytes
 	if limit <= 0 {
 		limit = defaultRequestLimit
 	}
 	if size := p.records[part.queue[0]].Size(); size > limit && p.writer.codec == uncompressed && part.count == 1 && !part.inDoubt {
-		return r, tooLarge(part.topic, batchHeaderLen+size) // without the cost of copying it
+		return tooLarge(part.topic, batchHeaderLen+size) // without the cost of reading it
 	}
-	r = binary.BigEndian.AppendUint32(r, uint32(part.number))
-	r = binary.BigEndian.AppendUint32(r, 0)
-	start := len(r)
-	r, err := p.writer.append(r, p.author, p.author.sequences[part], p.records, part.queue[:part.count])
-	if err != nil {
-		return r, message.Faultf(message.ReasonPutInhibited, "compressing: %v", err)
+	if part.size, err = p.appendBatch(part, p.author.sequences[part], part.queue[:part.count]); err != nil {
+		return message.Faultf(message.ReasonPutInhibited, "compressing: %v", err)
 	}
-	if part.size = len(r) - start; part.size > limit && part.count == 1 && !part.inDoubt {
-		return r, tooLarge(part.topic, part.size)
+	if part.size > limit && part.count == 1 && !part.inDoubt {
+		return tooLarge(part.topic, part.size)
 	}
-	binary.BigEndian.PutUint32(r[start-4:], uint32(part.size))
-	return r, nil
+	return nil
+}
+
+// appendBatch adds a partition's number and one batch to the request, and returns the size of the batch.
+func (p *producer) appendBatch(part *partition, sequence int32, chosen []int) (size int, err error) {
+	r := p.request
+	r.own = binary.BigEndian.AppendUint32(r.own, uint32(part.number))
+	r.own = binary.BigEndian.AppendUint32(r.own, 0)
+	start := len(r.own)
+	err = p.writer.append(r, p.author, sequence, p.records, chosen)
+	size = r.sizeSince(start)
+	binary.BigEndian.PutUint32(r.own[start-4:], uint32(size))
+	return size, err
 }
 
 func appendString(dst []byte, s string) []byte {
@@ -145,12 +159,12 @@ func doubt(parts []*partition, err error) {
 	}
 }
 
-// collect reads the answer to one request into verdicts.
-func (p *producer) collect(ctx context.Context, l *link, parts []*partition, verdicts map[*partition]produce.ResponsePartition) {
+// collect reads the answer to one request into verdicts, and reports whether the next can be read.
+func (p *producer) collect(ctx context.Context, l *link, parts []*partition, verdicts map[*partition][]produce.ResponsePartition) bool {
 	response, err := answer[produce.Response](ctx, l, protocol.Produce, 0)
 	if err != nil {
 		doubt(parts, err)
-		return
+		return false
 	}
 	l.throttled(response.ThrottleTimeMs)
 	type place struct {
@@ -165,9 +179,11 @@ func (p *producer) collect(ctx context.Context, l *link, parts []*partition, ver
 	}
 	for i, part := range parts {
 		if verdict, ok := answered[place{part.topic.name, part.number}]; ok {
-			verdicts[part] = verdict
+			verdicts[part] = append(verdicts[part], verdict)
 		} else {
+			l.close() // later answers could be taken for this one
 			doubt(parts[i:i+1], errors.New("the broker's answer leaves it out"))
 		}
 	}
+	return l.conn != nil
 }

@@ -3,10 +3,10 @@ package kafka
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/segmentio/kafka-go/protocol/initproducerid"
 	"github.com/segmentio/kafka-go/protocol/produce"
@@ -27,13 +27,13 @@ const (
 )
 
 // producer writes queued records once each and in order. It works in rounds: one request to each leader, with one
-// batch for each partition, then all the answers. Nothing follows a batch until its fate is known.
+// batch for each partition, a few more behind it (see sendBehind), then all the answers.
 type producer struct {
 	cluster *cluster
 	author  *author
 	encoder mapping.Encoder
 	writer  batchWriter
-	request []byte
+	request *outgoing // while a round writes
 
 	// The Send in progress.
 	now      int64 // the time of the records that have none of their own
@@ -59,6 +59,9 @@ type partition struct {
 	inDoubt bool
 	// trouble is why the last try failed, if another may succeed.
 	trouble error
+	// behind has the batches that were sent after that one and may have been written. Each takes its place in turn.
+	behind   [][]int
+	accepted time.Time // when a batch last was
 }
 
 // register gets a new identity, whose sequences start at 0.
@@ -106,7 +109,6 @@ func (p *producer) flush(ctx context.Context) error {
 			p.giveUp(err) // the whole cluster is away, and a new producer will do as well as this one
 		}
 	}
-	p.request = reusable(p.request)
 	return p.spent
 }
 
@@ -127,7 +129,7 @@ func (p *producer) giveUp(cause error) {
 	p.busy, p.spent = nil, cause
 }
 
-// abandon ends a partition's part in this Send. No later record was sent, so sending them all again leaves no gap.
+// abandon ends a partition's part in this Send. No later record is accepted, so sending them all again leaves no gap.
 func (p *producer) abandon(part *partition, cause error) {
 	outcome := bridge.Outcome{Status: bridge.Retry, Cause: cause}
 	if part.inDoubt {
@@ -135,6 +137,10 @@ func (p *producer) abandon(part *partition, cause error) {
 		p.spent = cause
 	}
 	p.conclude(part, len(part.queue), outcome)
+	for _, i := range slices.Concat(part.behind...) {
+		p.outbound[i].Outcome, p.spent = bridge.Outcome{Status: bridge.Unknown, Cause: cause}, cause
+	}
+	part.behind = nil
 }
 
 // conclude sets the outcome of the first n records of the queue, and takes them off it.
@@ -177,18 +183,41 @@ func (p *producer) round(ctx context.Context) {
 			part.trouble = kerr.LeaderNotAvailable
 		}
 	}
+	behind := p.write(ctx, led)
+	verdicts := map[*partition][]produce.ResponsePartition{}
+	for l, parts := range led {
+		answered := len(parts) > 0 && p.collect(ctx, l, parts, verdicts)
+		for i := 0; i < len(behind[l]) && answered; i++ {
+			answered = p.collect(ctx, l, behind[l][i:i+1], verdicts)
+		}
+	}
+	for part, verdicts := range verdicts {
+		p.judgeInOrder(ctx, part, verdicts)
+	}
+	for _, part := range p.busy {
+		if len(part.behind) > 0 && !part.inDoubt {
+			p.abandon(part, part.explain(errUnordered))
+		}
+	}
+}
+
+// write sends a round's requests. It leaves in led what each link's first one holds, and returns what its others do.
+func (p *producer) write(ctx context.Context, led map[*link][]*partition) (behind map[*link][]*partition) {
+	p.request, behind = p.cluster.requests.Get().(*outgoing), map[*link][]*partition{}
 	for l, parts := range led {
 		led[l] = p.send(ctx, l, parts)
 	}
-	verdicts := map[*partition]produce.ResponsePartition{}
 	for l, parts := range led {
-		if len(parts) > 0 {
-			p.collect(ctx, l, parts, verdicts)
+		var err error
+		if behind[l], err = p.sendBehind(ctx, l, parts); err != nil {
+			doubt(parts, err)
+			delete(led, l)
 		}
 	}
-	for part, verdict := range verdicts {
-		p.judge(ctx, part, verdict)
-	}
+	p.request.own = reusable(p.request.own)
+	p.cluster.requests.Put(p.request)
+	p.request = nil
+	return behind
 }
 
 // chooseBatch sets count, unless a batch is waiting to be sent again.
@@ -196,16 +225,23 @@ func (p *producer) chooseBatch(ctx context.Context, part *partition) {
 	if part.count > 0 {
 		return
 	}
-	size := batchHeaderLen
-	for _, i := range part.queue {
-		size += p.records[i].Size() + recordOverhead
-		if part.count > 0 && (size > part.topic.batchBytes || part.count == part.most) {
-			return
-		}
-		if part.count++; size > batchBytes {
-			p.learnLimit(ctx, part.topic)
-		}
+	var size int
+	if part.count, size = p.fill(part, part.queue); size > batchBytes {
+		p.learnLimit(ctx, part.topic)
 	}
+}
+
+// fill returns how many of the records make a batch, and the most bytes that it takes.
+func (p *producer) fill(part *partition, records []int) (count, size int) {
+	size = batchHeaderLen
+	for _, i := range records {
+		more := p.records[i].Size() + recordOverhead
+		if count > 0 && (size+more > part.topic.batchBytes || count == part.most) {
+			break
+		}
+		count, size = count+1, size+more
+	}
+	return count, size
 }
 
 // judge acts on a broker's answer to a batch.
@@ -218,7 +254,7 @@ func (p *producer) judge(ctx context.Context, part *partition, verdict produce.R
 	switch kerr.TypedErrorForCode(verdict.ErrorCode) {
 	case nil, kerr.DuplicateSequenceNumber:
 		p.author.sequences[part] = (p.author.sequences[part] + int32(part.count)) & math.MaxInt32
-		part.most = min(2*part.most, len(part.queue))
+		part.most, part.accepted = min(2*part.most, len(part.queue)), time.Now()
 		p.conclude(part, part.count, bridge.Outcome{Status: bridge.Accepted})
 	case kerr.MessageTooLarge, kerr.RecordListTooLarge:
 		t := part.topic
@@ -247,11 +283,10 @@ func (p *producer) judge(ctx context.Context, part *partition, verdict produce.R
 			p.abandon(part, part.explain(err))
 		}
 	default:
-		if !passing(err) && !errors.Is(err, kerr.UnknownServerError) {
+		if unwritten(verdict.ErrorCode) {
 			p.abandon(part, part.explain(err))
 			return
 		}
-		// Even "not the leader" may come from one that was replaced while its followers were copying the batch.
 		part.inDoubt, part.trouble = true, err
 	}
 }

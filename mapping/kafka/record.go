@@ -26,6 +26,12 @@ func (r *Record) Append(dst []byte) []byte {
 	return append(appendBytes(appendBytes(dst, r.Key), r.Value), r.headers...)
 }
 
+// AppendAround is Append without the bytes of the value, which is not null. It also returns where those belong.
+func (r *Record) AppendAround(dst []byte) (content []byte, valueAt int) {
+	dst = binary.AppendVarint(appendBytes(dst, r.Key), int64(len(r.Value)))
+	return append(dst, r.headers...), len(dst)
+}
+
 // splitRecord reverses Append. The record points into content.
 func splitRecord(timestamp int64, content []byte) (Record, *message.Fault) {
 	r := Record{Timestamp: timestamp}
@@ -42,6 +48,11 @@ func splitRecord(timestamp int64, content []byte) (Record, *message.Fault) {
 
 // cutBytes takes a varint length, which is -1 for null, and that many bytes off the front of b.
 func cutBytes(b []byte) (field, rest []byte, ok bool) {
+	if len(b) > 0 && b[0]&0x81 == 0 { // a length below 64, as most are
+		if end := 1 + int(b[0]>>1); end <= len(b) {
+			return b[1:end:end], b[end:], true
+		}
+	}
 	n, width := binary.Varint(b)
 	if width <= 0 || n < -1 || n > int64(len(b)-width) {
 		return nil, nil, false

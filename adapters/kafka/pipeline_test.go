@@ -1,0 +1,162 @@
+package kafka
+
+import (
+	"encoding/binary"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/crossmq/crossmq/bridge"
+)
+
+// twoToABatch is a width of which a batch holds two messages.
+const twoToABatch = 400_000
+
+// severed is a sink's connection that lets so many requests through, unanswered, and then so many answers.
+type severed struct {
+	net.Conn
+	requests, answers int
+	unsent, unread    []byte
+}
+
+func (c *severed) Write(p []byte) (int, error) {
+	c.unsent = append(c.unsent, p...)
+	return len(p), nil
+}
+
+func (c *severed) Read(p []byte) (int, error) {
+	for ; c.requests > 0 && len(c.unsent) > 0; c.requests-- {
+		size := 4 + binary.BigEndian.Uint32(c.unsent)
+		answer := make([]byte, 4)
+		if _, err := c.Conn.Write(c.unsent[:size]); err != nil {
+			return 0, err
+		}
+		if _, err := io.ReadFull(c.Conn, answer); err != nil {
+			return 0, err
+		}
+		answer = append(answer, make([]byte, binary.BigEndian.Uint32(answer))...)
+		if _, err := io.ReadFull(c.Conn, answer[4:]); err != nil {
+			return 0, err
+		}
+		if c.unsent, c.answers = c.unsent[size:], c.answers-1; c.answers >= 0 {
+			c.unread = append(c.unread, answer...)
+		}
+	}
+	if len(c.unread) == 0 {
+		return 0, io.EOF
+	}
+	n := copy(p, c.unread)
+	c.unread = c.unread[n:]
+	return n, nil
+}
+
+// steadySink returns a sink that has written message 0 to topic t, and whose next connection is severed.
+func (r *rig) steadySink(requests, answers int) (bridge.Sink, *severed) {
+	r.options.MetadataInterval = time.Hour
+	s := r.sink()
+	r.send(s, "t", bodies(numbers(0, 1, twoToABatch)...)...)
+	l := s.(*sink).cluster.link(r.peer.Hosts[0])
+	c := &severed{Conn: l.conn, requests: requests, answers: answers}
+	l.conn = c
+	l.reader.Reset(c)
+	return s, c
+}
+
+func shortened(texts []string) (short []string) {
+	for _, text := range texts {
+		short = append(short, fmt.Sprintf("%d:%s", len(text), strings.TrimLeft(text, "0")))
+	}
+	return short
+}
+
+func TestBatchesInFlightKeepOrderWhereverTheConnectionIsLost(t *testing.T) {
+	const inFlight = maxBehind + 1
+	for requests := range inFlight + 1 {
+		for answers := range requests + 1 {
+			t.Run(fmt.Sprintf("%d written, %d answered", requests, answers), func(t *testing.T) {
+				r := newRig(t, kfake.SeedTopics(1, "t"))
+				s, c := r.steadySink(requests, answers)
+				want := numbers(0, 2*inFlight+2, twoToABatch)
+				r.send(s, "t", bodies(want[1:]...)...)
+				if c.requests > 0 {
+					t.Errorf("only %d requests were written before an answer was awaited", requests-c.requests)
+				}
+				same(t, shortened(values(r.stored("t"))), shortened(want))
+			})
+		}
+	}
+}
+
+func TestBatchesInFlightKeepOrderThroughRefusals(t *testing.T) {
+	codes := []*kerr.Error{kerr.NotLeaderForPartition, kerr.UnknownTopicOrPartition, kerr.NotEnoughReplicas, kerr.MessageTooLarge, kerr.CorruptMessage}
+	for seed := range uint64(10) {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			r, random := newRig(t, kfake.SeedTopics(1, "t")), rand.New(rand.NewPCG(seed, 0))
+			s, want := r.sink(), numbers(0, 401, 15_000)
+			r.send(s, "t", bodies(want[0])...)
+			var mu sync.Mutex
+			refused := []int{random.IntN(3), 3 + random.IntN(6)}
+			r.fake.ControlKey(int16(kmsg.Produce), func(request kmsg.Request) (kmsg.Response, error, bool) {
+				mu.Lock()
+				defer mu.Unlock()
+				r.fake.KeepControl()
+				if refused[0], refused[1] = refused[0]-1, refused[1]-1; !slices.Contains(refused, -1) {
+					return nil, nil, false
+				}
+				return refusing(request, codes[seed%5]), nil, true
+			})
+			for rest := want[1:]; len(rest) > 0; {
+				batch := outbound("t", bodies(rest...)...)
+				must(t, s.Send(r.ctx, batch))
+				waiting := strings.TrimLeft(statuses(batch), "A")
+				if strings.Trim(waiting, "R") != "" {
+					t.Fatalf("got %s", statuses(batch))
+				}
+				rest = rest[len(rest)-len(waiting):]
+			}
+			same(t, shortened(values(r.stored("t"))), shortened(want))
+		})
+	}
+}
+
+func refusing(request kmsg.Request, code *kerr.Error) kmsg.Response {
+	response := request.ResponseKind().(*kmsg.ProduceResponse)
+	response.Topics = []kmsg.ProduceResponseTopic{{Topic: "t", Partitions: []kmsg.ProduceResponseTopicPartition{{ErrorCode: code.Code}}}}
+	return response
+}
+
+// Its sequences could otherwise go to other records, and the broker would take those for repeats.
+func TestUnansweredBatchBehindARefusedOneEndsTheProducer(t *testing.T) {
+	for code, want := range map[*kerr.Error]string{kerr.InvalidRecord: "RR??", kerr.NotEnoughReplicas: "????", kerr.TopicAuthorizationFailed: "????"} {
+		t.Run(code.Message, func(t *testing.T) {
+			r := newRig(t, kfake.SeedTopics(1, "t"))
+			r.options.Timeout = 200 * time.Millisecond
+			s, _ := r.steadySink(1, 1)
+			r.fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Err: code, Count: -1})
+			batch := outbound("t", bodies(numbers(1, 5, twoToABatch)...)...)
+			if err := s.Send(r.ctx, batch); err == nil || statuses(batch) != want {
+				t.Errorf("got %s, %v; want %s", statuses(batch), err, want)
+			}
+		})
+	}
+}
+
+func TestNothingFollowsAFirstBatch(t *testing.T) {
+	r := newRig(t, kfake.SeedTopics(1, "t"))
+	r.fake.ControlKey(int16(kmsg.Produce), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		return refusing(request, kerr.NotLeaderForPartition), nil, true
+	})
+	want := numbers(0, 6, twoToABatch)
+	r.send(r.sink(), "t", bodies(want...)...)
+	same(t, shortened(values(r.stored("t"))), shortened(want))
+}
