@@ -1,9 +1,6 @@
 package kafka
 
-import (
-	"slices"
-	"sync"
-)
+import "slices"
 
 // worthLending is the size from which a value is sent from where it lies.
 const worthLending = 16 << 10
@@ -12,20 +9,6 @@ const worthLending = 16 << 10
 type outgoing struct {
 	own   []byte
 	loans []loan
-}
-
-// spareRequests lets many producers make do with a few buffers, since each needs one only until it is written.
-var spareRequests = sync.Pool{New: func() any { return new(outgoing) }}
-
-// borrowRequest sets p.request, which is empty, until giveBack is called.
-func (p *producer) borrowRequest() (giveBack func()) {
-	p.request = spareRequests.Get().(*outgoing)
-	return func() {
-		p.request.cut(0)
-		p.request.own = reusable(p.request.own)
-		spareRequests.Put(p.request)
-		p.request = nil
-	}
 }
 
 // loan is a value that stands before own[at].
