@@ -32,7 +32,9 @@ func (c *consumer) admit(ctx context.Context, source Source, messages []message.
 	now := time.Now()
 	arrived := instantOf(now)
 	for i := range messages {
-		h := held{Message: &messages[i], arrived: arrived}
+		batch = append(batch, held{})
+		h := &batch[len(batch)-1]
+		h.Message, h.arrived = &messages[i], arrived
 		if annexes != nil {
 			h.more = &annexes[i]
 			h.more.undecoded = h.Fault != nil
@@ -44,7 +46,6 @@ func (c *consumer) admit(ctx context.Context, source Source, messages []message.
 			passage = received[i]
 		}
 		h.size = c.unpack(h.Message, &passage, source, now)
-		batch = append(batch, h)
 	}
 	return batch, nil
 }
@@ -73,7 +74,7 @@ func (c *consumer) count(batch []held) {
 		bytes += batch[i].size
 	}
 	for i, l := range c.lanes {
-		if i == 0 || l.route != c.lanes[i-1].route {
+		if c.leads(i) {
 			l.monitor.received.Add(int64(len(batch)))
 			l.monitor.receivedBytes.Add(int64(bytes))
 		}
@@ -89,6 +90,11 @@ func (c *consumer) unpack(m *message.Message, received *Passage, source Source, 
 	if received.Verdict != Pass {
 		m.Fault = exitFault(received)
 		return m.Size()
+	}
+	if received.Message == m && c.origin.Envelope == nil && c.echoes == nil {
+		size = m.Size()
+		m.Fault = c.origin.checkSize(m, size)
+		return size
 	}
 	arrived := *m
 	c.origin.open(m, received.Message, source, now)

@@ -9,6 +9,9 @@ import (
 // feedGrace is how long a drain waits for applications to acknowledge what they have been given.
 const feedGrace = time.Second
 
+// cachedBatch is about how many parcels stay in the processor's nearest cache from one pass over them to the next.
+const cachedBatch = 128
+
 // feeding is a batch that a Feeder has been offered.
 type feeding struct {
 	parcels []parcel
@@ -45,6 +48,8 @@ func (l *lane) feed(s *session) {
 func (l *lane) offer(ctx context.Context, s *session, feeder Feeder, offered chan<- *feeding, messages []held) int {
 	if l.route.Order == Strict {
 		messages = messages[:1]
+	} else if l.intake == nil && l.target.SendExits == nil && l.route.requests == nil { // those pay for each batch
+		messages = messages[:min(len(messages), cachedBatch)]
 	}
 	list, _ := l.spareLists.Get().(*[]parcel)
 	if list == nil {
@@ -75,7 +80,8 @@ func (l *lane) offer(ctx context.Context, s *session, feeder Feeder, offered cha
 		l.batch = l.batch[:0]
 		for i := range f.parcels {
 			if p := &f.parcels[i]; p.ready() {
-				l.batch = append(l.batch, l.outbound(p))
+				l.batch = append(l.batch, Outbound{})
+				l.describe(&l.batch[len(l.batch)-1], p)
 			}
 		}
 		// There is room for a whole window. It goes first because the goroutine that is woken last runs next,

@@ -35,8 +35,9 @@ func (p *parcel) ready() bool { return !p.done && p.fault == nil }
 // prepare appends a parcel for each of the first messages, ready to send, done or faulty.
 // It appends one at least, except in a drain.
 func (l *lane) prepare(life drainable, parcels []parcel, messages []held) []parcel {
-	for _, m := range messages {
-		parcels = append(parcels, l.parcel(m))
+	for i := range messages {
+		parcels = append(parcels, parcel{})
+		l.begin(&parcels[len(parcels)-1], &messages[i])
 	}
 	now, all := time.Now(), parcels
 	l.watch(parcels, now)
@@ -58,8 +59,9 @@ func (l *lane) prepare(life drainable, parcels []parcel, messages []held) []parc
 	return parcels
 }
 
-func (l *lane) parcel(m held) parcel {
-	p := parcel{source: m, terms: l.terms.persistent, stage: Admitted, letter: m.Message, message: m.Message, fault: m.Fault}
+// begin fills in an empty parcel.
+func (l *lane) begin(p *parcel, m *held) {
+	p.source, p.terms, p.stage, p.letter, p.message, p.fault = *m, l.terms.persistent, Admitted, m.Message, m.Message, m.Fault
 	if l.consumer.internal() {
 		kept := l.kept.of(m.Message)
 		if p.redirect = kept.Address; kept.Stage == Routed {
@@ -78,7 +80,6 @@ func (l *lane) parcel(m held) parcel {
 	} else if m.Fault != nil {
 		p.stage = Arrived
 	}
-	return p
 }
 
 func nonPersistent(m *message.Message) bool {

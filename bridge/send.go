@@ -50,7 +50,7 @@ func (l *lane) gather(s *session, parcels []parcel) error {
 		p := &parcels[i]
 		var o Outbound
 		if p.ready() {
-			o = l.outbound(p)
+			l.describe(&o, p)
 			switch standing, err := l.target.standing(s.alive, o.Mark); {
 			case err != nil:
 				return err
@@ -75,10 +75,11 @@ func (l *lane) gather(s *session, parcels []parcel) error {
 	return nil
 }
 
-func (l *lane) outbound(p *parcel) Outbound {
-	o := Outbound{Address: p.address, Message: p.message, Expires: p.expires()}
+// describe fills in an empty Outbound.
+func (l *lane) describe(o *Outbound, p *parcel) {
+	o.Address, o.Message, o.Expires = p.address, p.message, p.expires()
 	if p.terms.Delivery == ExactlyOnce {
-		l.target.identify(&o, l.route.Name, p.source.Message)
+		l.target.identify(o, l.route.Name, p.source.Message)
 	}
 	if l.onward != nil {
 		o.Terms = p.termsSoFar().text
@@ -86,7 +87,6 @@ func (l *lane) outbound(p *parcel) Outbound {
 	if l.route.Sync != SyncAlways {
 		o.Fleeting = l.route.Sync == SyncNever || nonPersistent(p.letter)
 	}
-	return o
 }
 
 // termsSoFar returns the parcel's terms with its progress.

@@ -12,7 +12,7 @@ import (
 )
 
 // DefaultWindow is the Window of a producer that names none.
-const DefaultWindow = 8192
+const DefaultWindow = 4096
 
 // ProducerOptions are a producer's settings.
 type ProducerOptions struct {

@@ -15,11 +15,17 @@ type Field struct {
 type Fields []Field
 
 // Get returns the first value of that name, or the absent value.
-func (fs Fields) Get(name string) Value {
-	if i := fs.index(name); i >= 0 {
-		return fs[i].Value
+func (fs Fields) Get(name string) Value { return *fs.find(name) }
+
+var absent Value
+
+func (fs Fields) find(name string) *Value {
+	for i := range fs {
+		if fs[i].Name == name {
+			return &fs[i].Value
+		}
 	}
-	return Value{}
+	return &absent
 }
 
 // With returns a copy in which the first field of that name has the value, adding the field if there is none.
@@ -53,7 +59,7 @@ func (fs Fields) index(name string) int {
 func (fs Fields) size() int {
 	n := 0
 	for i := range fs {
-		n += len(fs[i].Name) + fs[i].Value.size()
+		n += len(fs[i].Name) + sizeOf(&fs[i].Value)
 	}
 	return n
 }

@@ -197,11 +197,13 @@ func (v Value) Equal(w Value) bool {
 }
 
 // size is about what the value takes on a wire.
-func (v Value) size() int {
+func sizeOf(v *Value) int {
 	const scalar = 8
 	n := scalar + len(v.data)
-	for _, item := range v.Items() {
-		n += item.size()
+	if v.items != nil {
+		for i := range *v.items {
+			n += sizeOf(&(*v.items)[i])
+		}
 	}
 	return n
 }

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/crossmq/crossmq/bridge"
-	"github.com/crossmq/crossmq/cmq"
 	"github.com/crossmq/crossmq/cmq/wire"
 	"github.com/crossmq/crossmq/internal/access"
 	"github.com/crossmq/crossmq/message"
@@ -60,7 +59,7 @@ type Options struct {
 // Defaults returns the settings of a connector that names none.
 func Defaults() Options {
 	return Options{
-		Link: defaultLink(), Compression: "none", SendWindow: cmq.DefaultWindow, Resends: 3, NonPersistentSpeed: "normal", AckThreshold: 60,
+		Link: defaultLink(), Compression: "none", SendWindow: 8192, Resends: 3, NonPersistentSpeed: "normal", AckThreshold: 60,
 		MaxMessageSize: wire.DefaultTerms().MaxMessageSize,
 	}
 }

@@ -256,9 +256,10 @@ func (out *outflow) pack() bool {
 		return false
 	}
 	out.packer.Chunks, out.said = out.packer.Chunks[:0], 0
+	var r wire.Record
 	for i := range taken {
 		d := &taken[i]
-		r := wire.Record{Number: d.Tag, Message: d.Message, Address: out.address(d.Address), Failures: d.Failures}
+		r.Number, r.Message, r.Address, r.Failures = d.Tag, d.Message, out.address(d.Address), d.Failures
 		if out.has(wire.ExactlyOnce) {
 			r.Position = out.position(d)
 		}

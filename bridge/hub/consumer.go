@@ -114,7 +114,10 @@ func (c *Consumer) Take(dst []Delivery, maxMessages, maxBytes int) []Delivery {
 		c.unsettled, c.credit = c.unsettled+1, c.credit-1
 		c.lastTag++
 		c.taken.push(delivery{c.lastTag, it})
-		dst = append(dst, Delivery{it.message, it.name, c.lastTag, it.seq, int(it.failures), it.replay, it.sink, it.qos})
+		dst = append(dst, Delivery{})
+		d := &dst[len(dst)-1] // filled in place, which is quicker than a copy
+		d.Message, d.Address, d.Tag, d.ID = it.message, it.name, c.lastTag, it.seq
+		d.Failures, d.Retained, d.Sink, d.QoS = int(it.failures), it.replay, it.sink, it.qos
 	}
 	return dst
 }

@@ -97,6 +97,7 @@ func (h *Hub) accept(ctx context.Context, serving *sync.WaitGroup) {
 }
 
 func (h *Hub) enter(raw net.Conn) *Conn {
+	netx.Unpace(raw)
 	d := &h.door
 	host, _, _ := net.SplitHostPort(raw.RemoteAddr().String())
 	d.mu.Lock()

@@ -10,9 +10,9 @@ import (
 
 // direct returns what reads or writes conn, for one goroutine at a time.
 //
-// A plain socket never blocks in the kernel, yet package net tells the scheduler that each call might. In a program
-// that was idle that wakes the runtime's monitor thread, which delays a lone message and then competes with it.
-func direct(conn net.Conn) io.ReadWriter {
+// A plain socket never blocks in the kernel, yet package net tells the scheduler that each call might. That wakes the
+// runtime's monitor thread, which delays a lone message, and hands the processor to another thread during a long write.
+func direct(conn net.Conn) transport {
 	var socket syscall.Conn
 	switch conn := conn.(type) {
 	case interface{ Unwrap() net.Conn }:
@@ -22,11 +22,11 @@ func direct(conn net.Conn) io.ReadWriter {
 	case *net.UnixConn:
 		socket = conn
 	default:
-		return conn
+		return ordinary{conn}
 	}
 	raw, err := socket.SyscallConn()
 	if err != nil {
-		return conn
+		return ordinary{conn}
 	}
 	s := &directSocket{raw: raw}
 	s.attempt = s.call
@@ -38,26 +38,32 @@ type directSocket struct {
 	attempt func(fd uintptr) bool // call, bound once
 
 	// These are the present call's.
-	trap  uintptr
-	data  []byte
-	n     int
-	errno syscall.Errno
+	trap    uintptr
+	vectors []syscall.Iovec
+	n       int
+	errno   syscall.Errno
 }
 
 // call reports false if the socket is not ready.
 func (s *directSocket) call(fd uintptr) bool {
 	for {
-		n, _, errno := syscall.RawSyscall(s.trap, fd, uintptr(unsafe.Pointer(unsafe.SliceData(s.data))), uintptr(len(s.data)))
+		n, _, errno := syscall.RawSyscall(s.trap, fd, uintptr(unsafe.Pointer(&s.vectors[0])), uintptr(len(s.vectors)))
 		if s.n, s.errno = int(n), errno; errno != syscall.EINTR {
 			return errno != syscall.EAGAIN
 		}
 	}
 }
 
-func (s *directSocket) do(name string, trap uintptr, await func(func(uintptr) bool) error, data []byte) (int, error) {
-	s.trap, s.data = trap, data
+// do makes one transfer, of some of the bytes.
+func (s *directSocket) do(name string, trap uintptr, await func(func(uintptr) bool) error, parts ...[]byte) (int, error) {
+	const mostVectors = 1024
+	s.trap, s.vectors = trap, s.vectors[:0]
+	for i, part := range parts[:min(len(parts), mostVectors)] {
+		s.vectors = append(s.vectors, syscall.Iovec{Base: unsafe.SliceData(part)})
+		s.vectors[i].SetLen(len(part))
+	}
 	err := await(s.attempt)
-	if s.data = nil; err != nil {
+	if clear(s.vectors); err != nil {
 		return 0, err
 	}
 	if s.errno != 0 {
@@ -67,16 +73,25 @@ func (s *directSocket) do(name string, trap uintptr, await func(func(uintptr) bo
 }
 
 func (s *directSocket) Read(p []byte) (int, error) {
-	n, err := s.do("read", syscall.SYS_READ, s.raw.Read, p)
+	n, err := s.do("read", syscall.SYS_READV, s.raw.Read, p)
 	if n == 0 && err == nil && len(p) > 0 {
 		err = io.EOF
 	}
 	return n, err
 }
 
-func (s *directSocket) Write(p []byte) (written int, err error) {
-	for n := 0; written < len(p) && err == nil; written += n {
-		n, err = s.do("write", syscall.SYS_WRITE, s.raw.Write, p[written:])
+func (s *directSocket) write(parts net.Buffers) error {
+	for len(parts) > 0 {
+		n, err := s.do("write", syscall.SYS_WRITEV, s.raw.Write, parts...)
+		if err != nil {
+			return err
+		}
+		for len(parts) > 0 && n >= len(parts[0]) {
+			n, parts = n-len(parts[0]), parts[1:]
+		}
+		if n > 0 {
+			parts[0] = parts[0][n:]
+		}
 	}
-	return written, err
+	return nil
 }

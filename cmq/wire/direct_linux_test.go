@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"slices"
 	"testing"
 	"time"
 )
@@ -31,7 +32,7 @@ func TestDirectWritesMoreThanTheSocketHolds(t *testing.T) {
 	near, far := socketPair(t)
 	sent, written := bytes.Repeat([]byte("0123456"), 2<<20), make(chan error)
 	go func() {
-		_, err := direct(near).Write(sent)
+		err := direct(near).write(slices.Collect(slices.Chunk(sent, 5000))) // more parts than one call takes
 		written <- errors.Join(err, near.Close())
 	}()
 	got, err := io.ReadAll(direct(far))
@@ -52,7 +53,7 @@ func TestDirectFailsAsTheConnectionWould(t *testing.T) {
 		t.Errorf("after a reset: %v", err)
 	}
 	_ = near.Close()
-	if _, err := socket.Write(room); !errors.Is(err, net.ErrClosed) {
+	if err := socket.write(net.Buffers{room}); !errors.Is(err, net.ErrClosed) {
 		t.Errorf("after Close: %v", err)
 	}
 }

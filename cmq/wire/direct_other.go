@@ -2,9 +2,6 @@
 
 package wire
 
-import (
-	"io"
-	"net"
-)
+import "net"
 
-func direct(conn net.Conn) io.ReadWriter { return conn }
+func direct(conn net.Conn) transport { return ordinary{conn} }

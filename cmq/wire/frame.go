@@ -70,6 +70,20 @@ type Frame struct {
 // Exit changes a transmission on its way to or from the wire. It must not keep its argument, nor touch its result again.
 type Exit func(ctx context.Context, transmission []byte) ([]byte, error)
 
+// transport moves a connection's bytes.
+type transport interface {
+	io.Reader
+	// write sends all the parts, and may change the list.
+	write(parts net.Buffers) error
+}
+
+type ordinary struct{ net.Conn }
+
+func (o ordinary) write(parts net.Buffers) error {
+	_, err := parts.WriteTo(o.Conn)
+	return err
+}
+
 // Reader reads frames. It serves one goroutine.
 type Reader struct {
 	conn        net.Conn
@@ -146,7 +160,10 @@ func (r *Reader) unwrap(f Frame, raw []byte) (_ Frame, err error) {
 
 func (r *Reader) fill(n int) error {
 	if cap(r.buf) < n {
-		r.buf, r.allocated = append(make([]byte, 0, n+r.ahead), r.buf...), n+r.ahead
+		if r.allocated = n + r.ahead; n > 2*r.ahead {
+			r.allocated = n + HeaderSize // the next is probably as large, and what is read of it would have to move
+		}
+		r.buf = append(make([]byte, 0, r.allocated), r.buf...)
 	}
 	for len(r.buf) < n {
 		r.renewDeadline()
@@ -203,15 +220,14 @@ func (f Frame) Append(dst []byte) []byte {
 
 // Writer writes frames. It serves one goroutine at a time.
 type Writer struct {
-	conn        net.Conn
-	to          io.Writer
+	to          transport
 	compression Compression
 	exit        func([]byte) ([]byte, error)
 	parts       net.Buffers
 }
 
 // NewWriter returns a writer for the handshake.
-func NewWriter(conn net.Conn) *Writer { return &Writer{conn: conn, to: direct(conn)} }
+func NewWriter(conn net.Conn) *Writer { return &Writer{to: direct(conn)} }
 
 // Begin ends the handshake.
 func (w *Writer) Begin(ctx context.Context, t Terms, exit Exit) {
@@ -240,15 +256,12 @@ func (w *Writer) Write(frames ...Frame) error {
 			}
 		}
 	}
-	if len(parts) == 0 {
-		_, err := w.to.Write(small)
-		return err
+	if len(small) > 0 {
+		parts = append(parts, small)
 	}
-	w.parts = append(parts, small)
-	defer clear(w.parts)
-	all := w.parts
-	_, err := all.WriteTo(w.conn)
-	return err
+	w.parts = parts
+	defer clear(parts)
+	return w.to.write(parts)
 }
 
 // transform applies the compression and then the exit.

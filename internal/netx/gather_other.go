@@ -6,3 +6,4 @@ import "net"
 
 func light(conn *net.TCPConn) net.Conn  { return conn }
 func gather(conn *net.TCPConn) net.Conn { return conn }
+func unpace(*net.TCPConn)               {}

@@ -50,6 +50,7 @@ func (p Peer) dial(ctx context.Context, address string, wrap func(*net.TCPConn) 
 	if err != nil {
 		return nil, err
 	}
+	Unpace(tcp)
 	conn := wrap(tcp.(*net.TCPConn))
 	if p.TLS == nil {
 		return conn, nil

@@ -103,3 +103,10 @@ func acknowledge(fd uintptr) { setOption(fd, syscall.IPPROTO_TCP, syscall.TCP_QU
 func setOption(fd uintptr, level, name int, value int32) {
 	_, _, _ = syscall.RawSyscall6(unix.SYS_SETSOCKOPT, fd, uintptr(level), uintptr(name), uintptr(unsafe.Pointer(&value)), unsafe.Sizeof(value), 0)
 }
+
+// unpace picks Reno, which every kernel has and any user may pick. After a failure the connection is as it was.
+func unpace(conn *net.TCPConn) {
+	if raw, err := conn.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { _ = unix.SetsockoptString(int(fd), unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno") })
+	}
+}
