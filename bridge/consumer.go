@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -97,12 +96,17 @@ func (c *consumer) busy() bool {
 
 // routes returns those that read the source, each once.
 func (c *consumer) routes() (routes []*Route) {
-	for _, l := range c.lanes {
-		if !slices.Contains(routes, l.route) {
+	for i, l := range c.lanes {
+		if c.leads(i) {
 			routes = append(routes, l.route)
 		}
 	}
 	return routes
+}
+
+// leads reports whether a lane is the first of its route's, which stand together.
+func (c *consumer) leads(lane int) bool {
+	return lane == 0 || c.lanes[lane].route != c.lanes[lane-1].route
 }
 
 // internal reports whether the source is a route's own disk queue.

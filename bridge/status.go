@@ -113,27 +113,21 @@ func (c *consumer) report(routes map[string]*RouteStatus) {
 	if own == nil {
 		own = &condition{state: Starting, since: time.Now()}
 	}
+	lag, retrying := c.standing(bound)
 	inFlight := 0
 	var hindrance *lane // one that keeps the source's messages from being settled
 	var hindered time.Time
 	for i, l := range c.lanes {
 		s := routes[l.route.Name]
-		if i == 0 || l.route != c.lanes[i-1].route {
-			inFlight, s.DeadLetter = 0, l.terms.persistent.DeadLetter
-			if s.consider(own); c.from.traits.Protocol == localProtocol {
+		if c.leads(i) {
+			inFlight, s.DeadLetter, s.Lag = 0, l.terms.persistent.DeadLetter, max(s.Lag, lag)
+			s.consider(own)
+			if s.consider(retrying); c.from.traits.Protocol == localProtocol {
 				s.Queues = append(s.Queues, c.from.Address)
 			}
 		}
 		if bound == nil {
 			continue
-		}
-		if lagger, ok := bound.source.(Lagger); ok && !c.internal() {
-			s.Lag = lagger.Lag()
-		}
-		if retrier, ok := bound.source.(Retrier); ok {
-			if since, cause := retrier.Trouble(); cause != nil {
-				s.consider(&condition{SourceDown, cause.Error(), since})
-			}
 		}
 		n, oldest := bound.window.unpassed(i)
 		s.InFlight, inFlight = s.InFlight+max(n-inFlight, 0), max(n, inFlight)
@@ -156,6 +150,22 @@ func (c *consumer) report(routes map[string]*RouteStatus) {
 	if hindrance != nil {
 		c.reportHindrance(routes, hindrance.route, hindered, bound.window.isFull())
 	}
+}
+
+// standing returns what the source says of itself: its lag or -1, and any failure that it is riding out. bound may be nil.
+func (c *consumer) standing(bound *binding) (lag int64, retrying *condition) {
+	if lag = -1; bound == nil {
+		return lag, nil
+	}
+	if lagger, ok := bound.source.(Lagger); ok && !c.internal() {
+		lag = lagger.Lag()
+	}
+	if retrier, ok := bound.source.(Retrier); ok {
+		if since, cause := retrier.Trouble(); cause != nil {
+			retrying = &condition{SourceDown, cause.Error(), since}
+		}
+	}
+	return lag, retrying
 }
 
 // reportHindrance tells the other routes of the source that they stand, or soon will, because one does.
