@@ -27,11 +27,6 @@ type adminBridge struct {
 	file, url, token string
 }
 
-// adminFreeAddress returns an address on which nothing listens yet.
-func adminFreeAddress(t *testing.T) string {
-	return porttest.Addr(t)
-}
-
 // adminStart runs a configuration, to which it adds the admin address. The mask exit is beside the file.
 func adminStart(t *testing.T, config string) *adminBridge {
 	t.Helper()

@@ -20,6 +20,7 @@ import (
 	"github.com/chromedp/chromedp/kb"
 
 	"github.com/crossmq/crossmq/conformance/lab"
+	"github.com/crossmq/crossmq/internal/porttest"
 )
 
 var consoleShots = flag.String("screenshots", "", "a folder for the console tests' screenshots; stuck.png is docs/console.png")
@@ -175,7 +176,7 @@ const consolePayment = `{"headers":{"JMSCorrelationID":"order-7731","JMSReplyTo"
 	`"properties":{"region":"north","card":"4111111111111111"},"text":"{\"payee\": \"Müller & Söhne\", \"amount\": 1234.50}"}`
 
 func TestConsoleShowsRoutesTheStuckMessageAndTheTap(t *testing.T) {
-	app := "cmq://" + adminFreeAddress(t)
+	app := "cmq://" + porttest.Addr(t)
 	b := adminStart(t, fmt.Sprintf(`name: gateway
 data_dir: data
 endpoints:
@@ -188,7 +189,7 @@ routes:
   orders: {from: "app:ORDERS.IN", to: "files:orders.jsonl"}
   refunds: {from: "app:REFUNDS.IN", to: "files:refunds.jsonl", store: true}
   settlement: {from: "app:SETTLE.IN", to: "ledger:SETTLE.OUT", store: true}
-  statements: {from: "app:STATEMENTS", to: "files:statements.jsonl"}`, app, adminFreeAddress(t)))
+  statements: {from: "app:STATEMENTS", to: "files:statements.jsonl"}`, app, porttest.Addr(t)))
 	b.await(`payments +running`)
 	tab := consoleOpen(t, b)
 	tab.keys("not-the-token-of-this-bridge" + kb.Enter)
@@ -246,7 +247,7 @@ routes:
 
 func TestConsoleReplaysDeadLettersAndShowsHostileTextAsText(t *testing.T) {
 	brokers, queue := lab.Get(t), lab.Name("console")
-	app := "cmq://" + adminFreeAddress(t)
+	app := "cmq://" + porttest.Addr(t)
 	var others strings.Builder
 	for n := range 98 {
 		fmt.Fprintf(&others, "  other-%d: {from: 'app:%s%[1]d', to: 'app:OUT.%[1]d'}\n", n, strings.Repeat("LONG.", n%30))
