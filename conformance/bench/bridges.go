@@ -19,6 +19,7 @@ const (
 	translator              // a peer that joins different protocols
 	sameKind                // a peer for one protocol: a broker's own bridge, or beside a listener the broker
 	floor                   // the bare loop
+	franzLoop               // the same on franz-go, a client that crossmq does not use: it is shown, and not judged against
 	ceiling                 // no bridge
 )
 

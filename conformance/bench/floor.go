@@ -9,18 +9,23 @@ import (
 )
 
 // bareLoop is the program in ./bare. One core often takes less CPU, and all cores carry more.
-func bareLoop(name string, env ...string) func(context.Context, *lab.Lab, options) (bridge, error) {
+func bareLoop(name string, as role, env ...string) func(context.Context, *lab.Lab, options) (bridge, error) {
 	return func(ctx context.Context, _ *lab.Lab, _ options) (bridge, error) {
 		program, err := build(ctx, "conformance", "./bench/bare", "bench-bare")
-		return bridge{name: name, role: floor, command: []string{program}, env: append(env, "GOGC=400"), converts: true, config: loopConfig}, err
+		config := func(t *trial) string { return loopConfig(t, as == franzLoop) }
+		return bridge{name: name, role: as, command: []string{program}, env: append(env, "GOGC=400"), converts: true, config: config}, err
 	}
 }
 
-func loopConfig(t *trial) string {
+func loopConfig(t *trial, franz bool) string {
 	c := t.cell
-	j := job.Job{From: t.loopEnd(t.from, t.in), To: t.loopEnd(t.to, t.to.inlet+t.out), Batch: batchSize(c, 1000)}
-	// kafka-go takes less CPU for lone messages and for large ones.
-	j.Franz = !c.paced && c.size < 64<<10 || c.delay || c.routes*c.partitions > 1
+	j := job.Job{From: t.loopEnd(t.from, t.in), To: t.loopEnd(t.to, t.to.inlet+t.out), Batch: batchSize(c, 1000), Partitions: c.partitions, Franz: franz}
+	switch {
+	case c.delay: // a round trip takes long
+		j.Batch *= 3
+	case c.streams() > 1: // a batch becomes many requests
+		j.Batch *= 16
+	}
 	if c.form != asIs {
 		j.CCSID = 37
 	}

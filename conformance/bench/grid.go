@@ -136,7 +136,7 @@ func (g *grid) take(ctx context.Context, b bridge, c cell, n int) turn {
 	}
 	rounds, err := measure(ctx, g.lab, b, c, n, g.repeats, profiles)
 	t := summarize(b, rounds, err)
-	if err == nil && (b.role <= atLeastOnce || b.role == floor) {
+	if err == nil && (b.role <= atLeastOnce || b.role == floor || b.role == franzLoop) {
 		t.failure = t.intact(c.shape, n*g.repeats)
 	}
 	fmt.Fprintf(os.Stderr, "%-26s %-22s %8.1f µs %8.0f/s  (%.1f s)\n", c.name, b.name, t.cost, t.rate, time.Since(start).Seconds())

@@ -65,8 +65,10 @@ func peers() []peer {
 		{"mosquitto", listener(mqtt), false, by(1), labBroker("Mosquitto", lab.Mosquitto)},
 		{"rabbitmq", func(c cell) bool { return c.only(amqp1) && !listener(amqp1)(c) && !c.tls }, true, by(4), shovel},
 		{"rabbitmq", listener(amqp1), false, by(1), labBroker("RabbitMQ", lab.RabbitMQ)},
-		{"bare", func(c cell) bool { return !c.listens() && !c.paced }, false, by(1), bareLoop("Bare loop")},
-		{"bare", func(c cell) bool { return !c.listens() }, false, halfUnlessDelayed, bareLoop("Bare loop, one core", "GOMAXPROCS=1")},
+		{"bare", func(c cell) bool { return !c.listens() && !c.paced }, false, by(1), bareLoop("Bare loop", floor)},
+		// Making a hundred topics takes longer than the rounds.
+		{"bare", func(c cell) bool { return !c.listens() && c.routes == 1 }, false, halfUnlessDelayed, bareLoop("Bare loop, one core", floor, "GOMAXPROCS=1")},
+		{"bare", func(c cell) bool { return !c.listens() && c.has(kafka) && !c.paced }, true, halfUnlessDelayed, bareLoop("Loop on franz-go", franzLoop)},
 	}
 }
 

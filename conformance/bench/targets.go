@@ -108,21 +108,21 @@ func slowness(t turn) float64 { return -t.rate }
 
 // besideLoop notes how a rate or a CPU time stands to the bare loop's. A miss that is within 30% of it is near enough.
 func (o outcome) besideLoop(c comparison) comparison {
-	loop, ran := o.best(cost, floor)
-	ratio := c.ours / loop.cost
-	near := ratio <= 1.3
+	figure := cost
 	if c.atLeast {
-		loop, ran = o.best(slowness, floor)
-		ratio = c.ours / loop.rate
-		near = ratio >= 0.7
+		figure = slowness
 	}
-	if !ran {
-		return c
+	if loop, ran := o.best(figure, floor); ran {
+		ratio := figure(o.turns[0]) / figure(loop)
+		if c.verdict == missed && (c.atLeast && ratio >= 0.7 || !c.atLeast && ratio <= 1.3) {
+			c.verdict = nearEnough
+		}
+		c = c.noting(fmt.Sprintf("%.2f of the bare loop", ratio))
 	}
-	if near && c.verdict == missed {
-		c.verdict = nearEnough
+	if loop, ran := o.best(figure, franzLoop); ran {
+		c = c.noting(fmt.Sprintf("%.2f of a loop on franz-go", figure(o.turns[0])/figure(loop)))
 	}
-	return c.noting(fmt.Sprintf("%.2f of the bare loop", ratio))
+	return c
 }
 
 func (c comparison) noting(note string) comparison {
@@ -157,8 +157,8 @@ func (o outcome) judgeRate() (nearer comparison, found bool) {
 		if !ran {
 			continue
 		}
-		if loop, _ := inOrder.best(slowness, floor); rival.role == ceiling && loop.rate > rival.rate {
-			rival.name, rival.rate = "No bridge, as the loop shows", loop.rate // our clients were the limit, not the brokers
+		if loop, _ := inOrder.best(slowness, floor, franzLoop); rival.role == ceiling && loop.rate > rival.rate {
+			rival.name, rival.rate = "No bridge, as a loop shows", loop.rate // our clients were the limit, not the brokers
 		}
 		c := comparison{subject: o.name, measure: rateMeasure, rival: rival.name, ours: o.turns[0].rate, theirs: rival.rate, bound: way.bound, atLeast: true}.judged()
 		if found {

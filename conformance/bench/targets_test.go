@@ -59,6 +59,7 @@ func TestVerdicts(t *testing.T) {
 		{"cmq-cmq", cpuMeasure, []turn{{cost: 14}, {role: floor, cost: 20}, {role: floor, cost: 10}}, missed},
 		{"cmq-cmq", rateMeasure, []turn{{rate: 70}, {role: floor, rate: 100}, {role: ceiling, rate: 200}}, nearEnough},
 		{"cmq-cmq", rateMeasure, []turn{{rate: 69}, {role: floor, rate: 50}, {role: floor, rate: 100}, {role: ceiling, rate: 200}}, missed},
+		{"mqtt-kafka", cpuMeasure, []turn{{cost: 40}, peer, {role: floor, cost: 31}, {role: franzLoop, cost: 1}}, nearEnough},
 		{"cmq-mqtt", rateMeasure, []turn{{rate: 60}, {role: floor, rate: 100}, {role: ceiling, rate: 50}}, missed},
 		{"mqtt-kafka", rateMeasure, []turn{{rate: 200}, peer, disorderly, {role: ceiling, rate: 1000}}, met},
 		{"mqtt-kafka", rateMeasure, []turn{{rate: 90}, peer, {role: ceiling, rate: 100}}, met},

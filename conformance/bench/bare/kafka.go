@@ -1,7 +1,10 @@
 package main
 
 import (
+	"bufio"
+	"context"
 	"errors"
+	"net"
 	"sync"
 	"time"
 
@@ -12,10 +15,27 @@ import (
 	"github.com/crossmq/crossmq/conformance/bench/bare/job"
 )
 
-func dialKafka(e job.End) *kafka.Conn {
-	dialer := kafka.Dialer{TLS: security(e)}
+// asking holds a request back until its answer is read, since kafka-go writes 4 KiB at a time.
+type asking struct {
+	net.Conn
+	request *bufio.Writer
+}
+
+func (c asking) Write(p []byte) (int, error) { return c.request.Write(p) }
+
+func (c asking) Read(p []byte) (int, error) {
+	check(c.request.Flush())
+	return c.Conn.Read(p)
+}
+
+// dialKafka connects to one partition.
+func dialKafka(e job.End, route, partition int) *kafka.Conn {
+	dialer := kafka.Dialer{DialFunc: func(context.Context, string, string) (net.Conn, error) {
+		conn := dial(e) // the lab has one broker
+		return asking{conn, bufio.NewWriterSize(conn, 256<<10)}, nil
+	}}
 	for range 100 { // a new topic takes a moment to get its leader
-		if conn, err := dialer.DialLeader(ctx, "tcp", e.Host, e.Addresses[0], 0); err == nil {
+		if conn, err := dialer.DialLeader(ctx, "tcp", e.Host, e.Addresses[route], partition); err == nil {
 			if _, err := conn.ReadFirstOffset(); err == nil {
 				return conn
 			}
@@ -23,11 +43,11 @@ func dialKafka(e job.End) *kafka.Conn {
 		}
 		time.Sleep(50 * time.Millisecond)
 	}
-	return must(dialer.DialLeader(ctx, "tcp", e.Host, e.Addresses[0], 0))
+	return must(dialer.DialLeader(ctx, "tcp", e.Host, e.Addresses[route], partition))
 }
 
 func fromKafka(j job.Job, out chan<- batch) {
-	room := make(chan struct{}, underWay)
+	room := make(chan struct{}, max(underWay, j.Partitions*len(j.From.Addresses)))
 	handOn := func(items []item) {
 		if len(items) > 0 {
 			room <- struct{}{}
@@ -37,14 +57,22 @@ func fromKafka(j job.Job, out chan<- batch) {
 	if j.Franz {
 		fromFranz(j, handOn)
 	}
-	for conn := dialKafka(j.From); ; {
+	for route := range j.From.Addresses {
+		for partition := range j.Partitions {
+			go fetch(dialKafka(j.From, route, partition), route, j.Batch, handOn)
+		}
+	}
+}
+
+func fetch(conn *kafka.Conn, route, size int, handOn func([]item)) {
+	for {
 		fetched := conn.ReadBatchWith(kafka.ReadBatchConfig{MinBytes: 1, MaxBytes: 1 << 20, MaxWait: 10 * time.Second})
 		for err := error(nil); err == nil; {
 			var items []item
-			for err == nil && len(items) < j.Batch {
+			for err == nil && len(items) < size {
 				var m kafka.Message
 				if m, err = fetched.ReadMessage(); err == nil {
-					items = append(items, item{body: m.Value, original: new(m)})
+					items = append(items, item{route, m.Value, new(m)})
 				}
 			}
 			handOn(items)
@@ -53,21 +81,55 @@ func fromKafka(j job.Job, out chan<- batch) {
 	}
 }
 
+// outlet is a partition, with the messages that are to be written to it.
+type outlet struct {
+	conn     *kafka.Conn
+	messages []kafka.Message
+	bytes    int
+}
+
+func (o *outlet) write() {
+	must(o.conn.WriteMessages(o.messages...))
+	o.messages, o.bytes = o.messages[:0], 0
+}
+
+// toKafka has one request under way for each partition, which is all that kafka-go can keep in order.
 func toKafka(j job.Job) send {
 	if j.Franz {
 		return toFranz(j)
 	}
-	conn := dialKafka(j.To)
-	var messages []kafka.Message
+	const fullRequest, eachHeader = 4 << 20, 24
+	outlets := make([]outlet, len(j.To.Addresses)*j.Partitions)
+	for i := range outlets {
+		outlets[i].conn = dialKafka(j.To, i/j.Partitions, i%j.Partitions)
+	}
 	var headers []kafka.Header
 	return func(items []item) func() {
-		messages, headers = messages[:0], headers[:0]
+		headers = headers[:0]
 		for _, m := range items {
-			first := len(headers)
-			m.headers(func(name, value string) { headers = append(headers, kafka.Header{Key: name, Value: asBytes(value)}) })
-			messages = append(messages, kafka.Message{Value: m.body, Headers: headers[first:]})
+			o, next := &outlets[m.route*j.Partitions], kafka.Message{Value: m.body}
+			if original, ours := m.original.(*kafka.Message); ours {
+				o, next.Key, next.Headers = &outlets[m.route*j.Partitions+original.Partition], original.Key, original.Headers
+			} else {
+				first := len(headers)
+				m.headers(func(name, value string) { headers = append(headers, kafka.Header{Key: name, Value: asBytes(value)}) })
+				next.Headers = headers[first:]
+			}
+			if o.messages, o.bytes = append(o.messages, next), o.bytes+len(m.body)+eachHeader*len(next.Headers); o.bytes >= fullRequest {
+				o.write()
+			}
 		}
-		must(conn.WriteMessages(messages...))
+		var writes sync.WaitGroup
+		for i := range outlets {
+			switch o := &outlets[i]; {
+			case len(o.messages) == 0:
+			case len(outlets) == 1:
+				o.write()
+			default:
+				writes.Go(o.write)
+			}
+		}
+		writes.Wait()
 		return nil
 	}
 }

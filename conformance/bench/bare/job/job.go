@@ -3,11 +3,10 @@ package job
 
 // Job is one cell's work.
 type Job struct {
-	From, To End
-	Batch    int // messages that are worth sending at once
-	// Franz has Kafka read and written by franz-go, not by one connection of kafka-go's, which serves a single
-	// partition and has one request under way.
-	Franz bool
+	From, To   End
+	Batch      int  // messages that are worth sending at once
+	Partitions int  // of each Kafka topic
+	Franz      bool // Kafka is read and written by franz-go, not by kafka-go
 	// CCSID, if set, is that of the bodies, which become UTF-8 or, with the text of a Copybook, JSON.
 	CCSID    int
 	Copybook string
