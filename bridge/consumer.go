@@ -128,7 +128,7 @@ func (c *consumer) connect(ctx, held context.Context) (bound bool, err error) {
 		c.log.Info("source connected")
 	}
 	defer func() {
-		if err := closeSoon(source); err != nil && ctx.Err() != nil {
+		if err := CloseSoon(source); err != nil && ctx.Err() != nil {
 			c.log.Warn("the source may deliver its last messages again", "error", err)
 		}
 	}()

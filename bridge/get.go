@@ -28,7 +28,7 @@ func Get(ctx context.Context, from Port, out io.Writer, limit int, patience time
 	if err != nil {
 		return 0, err
 	}
-	defer func() { err = errors.Join(err, closeSoon(source)) }()
+	defer func() { err = errors.Join(err, CloseSoon(source)) }()
 	log.Info("source connected")
 
 	ctx, stop := context.WithCancel(ctx)

@@ -27,7 +27,7 @@ func Put(ctx context.Context, to Port, read func() ([]message.Message, error), p
 	if err != nil {
 		return 0, err
 	}
-	defer func() { _ = closeSoon(sink) }() // every outcome is in by then
+	defer func() { _ = CloseSoon(sink) }() // every outcome is in by then
 
 	for {
 		messages, readErr := read()

@@ -61,7 +61,7 @@ func (t *target) connect(ctx context.Context) error {
 
 func (t *target) disconnect() {
 	if t.sink != nil {
-		_ = closeSoon(t.sink) // every outcome is in by now
+		_ = CloseSoon(t.sink) // every outcome is in by now
 		t.sink, t.marks = nil, marks{}
 	}
 }

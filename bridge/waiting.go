@@ -48,7 +48,8 @@ func newPause(longest time.Duration) pause {
 
 func (p pause) wait(ctx context.Context) bool { return clock.Sleep(ctx, p.NextBackOff()) }
 
-func closeSoon(c interface{ Close(context.Context) error }) error {
+// CloseSoon closes a source or a sink, and gives it a few seconds for that.
+func CloseSoon(c interface{ Close(context.Context) error }) error {
 	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 	defer cancel()
 	return c.Close(ctx)

@@ -11,16 +11,7 @@ import (
 	"github.com/crossmq/crossmq/internal/clock"
 )
 
-const (
-	openTimeout  = 2 * time.Minute // as the engine's own
-	closeTimeout = 5 * time.Second
-)
-
-func closeSoon(c interface{ Close(context.Context) error }) {
-	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
-	defer cancel()
-	_ = c.Close(ctx) // whatever is unsettled comes again
-}
+const openTimeout = 2 * time.Minute // as the engine's own
 
 // crew owns a connection's goroutines.
 type crew struct {

@@ -113,7 +113,7 @@ func (s *sink) adoptReturned() {
 		s.adopt(<-s.returned)
 		for _, o := range before {
 			if !slices.Contains(s.active, o) {
-				closeSoon(o)
+				_ = bridge.CloseSoon(o) // whatever is unsettled comes again
 				delete(s.outlets, o.server)
 			}
 		}

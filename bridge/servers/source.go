@@ -136,7 +136,7 @@ func (s *source) follow(from *server, in *inlet) {
 			return
 		}
 		s.warnOfWaiting(err)
-		closeSoon(in)
+		_ = bridge.CloseSoon(in) // whatever is unsettled comes again
 	}
 }
 
@@ -169,7 +169,7 @@ func (s *source) awaitReturn(better *server) {
 	if s.crew.retry(s.ReturnInterval, func(ctx context.Context) error {
 		probe, err := better.Endpoint.OpenSink(ctx, p)
 		if err == nil {
-			closeSoon(probe)
+			_ = bridge.CloseSoon(probe) // whatever is unsettled comes again
 		}
 		return err
 	}) {

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/crossmq/crossmq/internal/access"
 )
 
 // Limits on strings and topics. Mosquitto drops a client that uses more levels.
@@ -87,21 +89,5 @@ func ParseFilter(address string) (filter Filter, group string, err error) {
 
 // Overlaps reports whether some topic matches both filters.
 func (f Filter) Overlaps(other Filter) bool {
-	a, b := string(f), string(other)
-	if strings.HasPrefix(a, "$") != strings.HasPrefix(b, "$") {
-		return false // 4.7.2: a wildcard does not match a leading $
-	}
-	for {
-		levelA, restA, moreA := strings.Cut(a, "/")
-		levelB, restB, moreB := strings.Cut(b, "/")
-		switch {
-		case levelA == "#" || levelB == "#":
-			return true
-		case levelA != levelB && levelA != "+" && levelB != "+":
-			return false
-		case !moreA || !moreB:
-			return moreA == moreB || restA == "#" || restB == "#" // a/# matches a
-		}
-		a, b = restA, restB
-	}
+	return access.Slashes().Overlaps(string(f), string(other))
 }
