@@ -156,6 +156,26 @@ func TestMessagesFlowInOrderPastEveryWindow(t *testing.T) {
 	equal(t, len(r.Messages("Q")), 0)
 }
 
+// The memory of a large message's frames is reused, and that of the small ones between them must not be.
+func TestMessagesOutlastTheFramesThatFollowThem(t *testing.T) {
+	r := newRig(t, amqptest.Config{})
+	var want []string
+	for i, size := range slices.Repeat([]int{10, incomingFrameSize, 300_000, 1000, 70_000, 2 * maxStaged, 200_000}, 3) {
+		want = append(want, strings.Repeat(string(rune('a'+i)), size))
+	}
+	r.fill("q", want...)
+	s := r.source(bridge.Subscription{Address: "q", Window: 100, WindowBytes: 8 << 20})
+	var got []message.Message
+	for len(got) < len(want) {
+		got = append(got, must(s.Receive(t.Context()))...)
+	}
+	for i, m := range got {
+		if string(m.Body.Data) != want[i] {
+			t.Errorf("message %d, of %d bytes, has changed", i, len(want[i]))
+		}
+	}
+}
+
 func TestUnsettledMessagesComeAgainInOrder(t *testing.T) {
 	r := newRig(t, amqptest.Config{})
 	r.fill("Q", numbers(50)...)

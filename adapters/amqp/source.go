@@ -15,9 +15,11 @@ import (
 )
 
 const (
-	minWindowBytes = 16 * incomingFrameSize
+	minWindowBytes = 256 << 10
 	// maxMessageSize ends a delivery that never would. The endpoint's own limit applies to whole messages.
 	maxMessageSize = 1 << 30
+	// maxStaged is how much of a message in several frames waits for its last one in memory that is reused.
+	maxStaged = 512 << 10
 )
 
 // source reads one link. Its credit bounds the messages that are unsettled, and the session's window their bytes.
@@ -42,6 +44,7 @@ type source struct {
 	unseen        int    // of the first window, if so
 	partial       delivery
 	parts         [][]byte  // of partial, if it is under way
+	staged        []byte    // holds the first of parts, if there are to be several
 	arrived       []arrival // not yet received
 	unsettled     []delivery
 	bytes         int // of unsettled
@@ -109,11 +112,16 @@ func (s *source) takeTransfer(f *wire.Frame) error {
 	if s.partial.size > maxMessageSize {
 		return fmt.Errorf("the broker is sending a message of more than %d bytes", maxMessageSize)
 	}
-	if len(s.parts) == 0 || len(f.Payload) > 0 {
-		s.parts = append(s.parts, f.Payload)
+	part, more, aborted := f.Payload, f.Fields[wire.TransferMore].Bool(), f.Fields[wire.TransferAborted].Bool()
+	if (more || len(s.parts) > 0) && s.partial.size <= maxStaged {
+		s.staged = append(s.staged, part...)
+		part = s.staged[len(s.staged)-len(part):]
+		s.frames.Release()
 	}
-	aborted := f.Fields[wire.TransferAborted].Bool()
-	if f.Fields[wire.TransferMore].Bool() && !aborted {
+	if len(s.parts) == 0 || len(part) > 0 {
+		s.parts = append(s.parts, part)
+	}
+	if more && !aborted {
 		return nil
 	}
 	s.deliveryCount++
@@ -124,13 +132,13 @@ func (s *source) takeTransfer(f *wire.Frame) error {
 	}
 	if !aborted && !s.leaving {
 		data := s.parts[0]
-		if len(s.parts) > 1 {
+		if len(s.parts) > 1 || len(s.staged) > 0 {
 			data = bytes.Join(s.parts, nil)
 		}
 		s.arrived = append(s.arrived, arrival{data, s.partial.format})
 	}
 	clear(s.parts)
-	s.parts = s.parts[:0]
+	s.parts, s.staged = s.parts[:0], s.staged[:0]
 	return nil
 }
 
@@ -139,10 +147,10 @@ func (s *source) caughtUp() bool {
 	return len(s.arrived) > 0 || s.stopped || s.leaving && s.credit <= 0
 }
 
-// grant lets the broker send more once half of what there is room for has been used, and writes what is due.
+// grant lets the broker send more once a fifth of what there is room for has been used, and writes what is due.
 func (s *source) grant() {
 	credit, frames := s.window-len(s.unsettled), min(max(s.byteLimit-s.bytes, 0)/incomingFrameSize, math.MaxInt32)
-	if s.window > 0 && (credit > 2*s.credit || frames > 2*max(s.frameCredit, 0)) {
+	if s.window > 0 && (4*credit > 5*s.credit || frames > max(s.frameCredit+s.frameCredit/4, 0)) {
 		s.credit, s.frameCredit = credit, frames
 		s.appendGrant()
 	}

@@ -18,7 +18,7 @@ import (
 
 const (
 	// incomingFrameSize is small so that the session's window, which counts frames, can bound the bytes read ahead.
-	incomingFrameSize = 16 << 10
+	incomingFrameSize = 8 << 10
 	outgoingFrameSize = 128 << 10
 	// frameLimit forgives a broker an overlong error frame.
 	frameLimit   = 1 << 20

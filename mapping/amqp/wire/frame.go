@@ -150,15 +150,20 @@ func (f *Frame) Parse(b []byte) error {
 	return nil
 }
 
-// FrameReader cuts a stream into frames. It never reuses memory, so views into a frame stay good.
+// FrameReader cuts a stream into frames. Views into a frame stay good, unless it is released.
 type FrameReader struct {
 	From io.Reader
 	// Limit is the largest frame, as the open frame told the peer.
 	Limit int
 
 	unread []byte
-	chunk  int // grows with use, so that a quiet connection holds little
+	chunk  int    // grows with use, so that a quiet connection holds little
+	buffer []byte // that unread lies in
+	held   int    // frames in buffer that were not released
 }
+
+// Release says that no view into the last frame is kept past the next call of Next, so that its memory may serve again.
+func (r *FrameReader) Release() { r.held-- }
 
 // Ready reports whether Next would return without reading.
 func (r *FrameReader) Ready() bool { return len(r.unread) >= r.wanted() }
@@ -180,12 +185,15 @@ func (r *FrameReader) Next(f *Frame) error {
 		}
 		if len(r.unread) >= size {
 			b := r.unread[:size:size]
-			r.unread = r.unread[size:]
+			r.unread, r.held = r.unread[size:], r.held+1
 			return f.Parse(b)
 		}
 		if cap(r.unread) < size {
 			r.chunk = min(max(2*r.chunk, firstChunk), ChunkSize)
-			r.unread = append(make([]byte, 0, max(r.chunk, size)), r.unread...)
+			if needed := max(r.chunk, size); r.held > 0 || cap(r.buffer) < needed {
+				r.buffer, r.held = make([]byte, 0, needed), 0
+			}
+			r.unread = append(r.buffer, r.unread...)
 		}
 		n, err := r.From.Read(r.unread[len(r.unread):cap(r.unread)])
 		r.unread = r.unread[:len(r.unread)+n]
