@@ -29,8 +29,10 @@ func (p *Producer) SendBatch(ctx context.Context, batch []message.Message) error
 	switch {
 	case p.options.Direct:
 		return errors.New("cmq: a Direct producer has no batches")
-	case len(batch) > p.window || len(batch) > 1 && size > MaxBatchSize:
-		return fmt.Errorf("cmq: the batch has %d messages and %d bytes, and the limits are %d and %d", len(batch), size, p.window, MaxBatchSize)
+	case len(batch) > 1 && size > MaxBatchSize:
+		return fmt.Errorf("cmq: the batch counts for %d bytes, and MaxBatchSize is %d", size, MaxBatchSize)
+	case len(batch) > p.window:
+		return fmt.Errorf("cmq: the batch has %d messages, and the producer's Window is %d", len(batch), p.window)
 	}
 	if err := p.await(ctx, func() bool { return p.ready() && p.idle() }); err != nil {
 		return err

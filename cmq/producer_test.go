@@ -5,6 +5,7 @@ import (
 	"context"
 	"math/rand/v2"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -25,6 +26,18 @@ func TestTheSendWindowBoundsWhatIsUnanswered(t *testing.T) {
 	r.expect(r.consumer(r.dial(), cmq.ConsumerOptions{}), 1, 1)
 	r.post(p, 6, 6)
 	r.is(p.Post(r.brief(), numbered(7)), context.DeadlineExceeded)
+}
+
+func TestABatchPastALimitIsToldWhich(t *testing.T) {
+	r := start(t, stored(t))
+	p := r.producer(r.dial(), cmq.ProducerOptions{})
+	half := message.Message{Body: message.Binary(make([]byte, cmq.MaxBatchSize/2))}
+	for limit, batch := range map[string][]message.Message{"Window": make([]message.Message, cmq.DefaultWindow+1), "MaxBatchSize": {half, half}} {
+		if err := p.SendBatch(r.ctx, batch); err == nil || !strings.Contains(err.Error(), limit) {
+			t.Errorf("past %s: %v", limit, err)
+		}
+	}
+	r.ok(p.SendBatch(r.ctx, make([]message.Message, cmq.DefaultWindow)))
 }
 
 func TestUnansweredMessagesAreResentSoOften(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"math/rand/v2"
 	"net"
 	"os"
 	"slices"
@@ -38,6 +39,31 @@ func TestDirectWritesMoreThanTheSocketHolds(t *testing.T) {
 	got, err := io.ReadAll(direct(far))
 	if err = errors.Join(err, <-written); err != nil || !bytes.Equal(got, sent) {
 		t.Fatalf("read %d bytes of %d: %v", len(got), len(sent), err)
+	}
+}
+
+// The sizes lie about the writer's and the reader's thresholds. A large payload before a large tail makes an empty part.
+func TestFramesOfMixedSizesCrossASocket(t *testing.T) {
+	near, far := socketPair(t)
+	sizes := []int{0, 1, 4 << 10, 4<<10 + 1, 16 << 10, 32<<10 - HeaderSize, 32<<10 - HeaderSize + 1, MaxPayload / 2}
+	source := rand.NewChaCha8([32]byte{})
+	random, data := rand.New(source), make([]byte, MaxPayload)
+	_, _ = source.Read(data)
+	part := func() []byte { return data[random.IntN(MaxPayload/2):][:sizes[random.IntN(len(sizes))]] }
+	frames, written := make([]Frame, 600), make(chan error, 1)
+	for i := range frames {
+		frames[i] = Frame{Type: TypeSegment, Payload: part(), Tail: part()}
+	}
+	go func() { written <- NewWriter(near).Write(frames...) }()
+	reader := NewReader(far)
+	reader.Begin(t.Context(), DefaultTerms(), nil)
+	for i, sent := range frames {
+		if got, err := reader.Next(); err != nil || !bytes.Equal(got.Payload, slices.Concat(sent.Payload, sent.Tail)) {
+			t.Fatalf("frame %d came as %d bytes: %v", i, len(got.Payload), err)
+		}
+	}
+	if err := <-written; err != nil {
+		t.Fatal(err)
 	}
 }
 
