@@ -135,7 +135,8 @@ func toKafka(j job.Job) send {
 }
 
 func franz(e job.End, options ...kgo.Opt) *kgo.Client {
-	return must(kgo.NewClient(append(options, kgo.SeedBrokers(e.Host), kgo.DialTLSConfig(security(e)), kgo.MetadataMinAge(100*time.Millisecond))...))
+	dialer := kgo.Dialer(func(context.Context, string, string) (net.Conn, error) { return dial(e), nil })
+	return must(kgo.NewClient(append(options, kgo.SeedBrokers(e.Host), dialer, kgo.MetadataMinAge(100*time.Millisecond))...))
 }
 
 func fromFranz(j job.Job, handOn func([]item)) {

@@ -22,6 +22,7 @@ import (
 	"github.com/crossmq/crossmq/codec"
 	"github.com/crossmq/crossmq/codec/copybook"
 	"github.com/crossmq/crossmq/conformance/bench/bare/job"
+	"github.com/crossmq/crossmq/internal/netx"
 	"github.com/crossmq/crossmq/message"
 )
 
@@ -150,6 +151,7 @@ func security(e job.End) *tls.Config {
 
 func dial(e job.End) net.Conn {
 	socket := must(net.Dial("tcp", e.Host))
+	netx.Unpace(socket) // as crossmq does
 	conn := buffered{socket, bufio.NewReaderSize(socket, 256<<10)}
 	if config := security(e); config != nil {
 		config.ServerName, _, _ = net.SplitHostPort(e.Host)
