@@ -17,7 +17,7 @@ import (
 const (
 	interval = 200 * time.Millisecond
 	// Processors are doubled when they are this busy, and halved when those that remain would be that busy at most.
-	full, roomy = 0.9, 0.7
+	full, roomy = 0.75, 0.6
 	// patience is how many intervals in a row must have room to spare.
 	patience = 5
 )
