@@ -7,8 +7,6 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
-
-	"github.com/crossmq/crossmq/internal/access"
 )
 
 // Limits on strings and topics. Mosquitto drops a client that uses more levels.
@@ -89,5 +87,21 @@ func ParseFilter(address string) (filter Filter, group string, err error) {
 
 // Overlaps reports whether some topic matches both filters.
 func (f Filter) Overlaps(other Filter) bool {
-	return access.Slashes().Overlaps(string(f), string(other))
+	a, b := string(f), string(other)
+	if strings.HasPrefix(a, "$") != strings.HasPrefix(b, "$") {
+		return false // 4.7.2: a wildcard does not match a leading $
+	}
+	for {
+		levelA, restA, moreA := strings.Cut(a, "/")
+		levelB, restB, moreB := strings.Cut(b, "/")
+		switch {
+		case levelA == "#" || levelB == "#":
+			return true
+		case levelA != levelB && levelA != "+" && levelB != "+":
+			return false
+		case !moreA || !moreB:
+			return moreA == moreB || restA == "#" || restB == "#" // a/# matches a
+		}
+		a, b = restA, restB
+	}
 }
