@@ -196,7 +196,7 @@ func (v Value) Equal(w Value) bool {
 	return v.typ == w.typ && v.bits == w.bits && v.data == w.data && slices.EqualFunc(v.Items(), w.Items(), Value.Equal)
 }
 
-// size is about what the value takes on a wire.
+// sizeOf is about what the value takes on a wire.
 func sizeOf(v *Value) int {
 	const scalar = 8
 	n := scalar + len(v.data)

@@ -148,12 +148,13 @@ func (p *Packer) encode(m *message.Message) (form, body []byte, err error) {
 
 func (p *Packer) fits(r *Record, size int) bool {
 	const mostFixed = 1 + 2 + 2 + 8 + 4 + 4
+	const full = MaxPayload - 2*HeaderSize // with its header and the next, a frame then fills the reader's pages exactly
 	if !p.open {
 		return false
 	}
 	c := &p.Chunks[len(p.Chunks)-1]
 	return c.Last+1 == r.Number && r.Held == (c.Flags == Held) && size < largeBody &&
-		len(c.Payload)+mostFixed+len(r.Address)+len(r.Position.Stream)+size <= MaxPayload
+		len(c.Payload)+mostFixed+len(r.Address)+len(r.Position.Stream)+size <= full
 }
 
 func (p *Packer) start(r *Record) {
