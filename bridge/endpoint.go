@@ -129,7 +129,10 @@ type Publication struct {
 	PayloadSuffices bool
 	// Reflected says that the messages come from this same endpoint.
 	Reflected bool
-	Log       *slog.Logger
+	// Retrying, if set, is for a Send that rides out a lasting failure by itself, to say so meanwhile.
+	// It does not block, and is safe for concurrent use.
+	Retrying func(cause error)
+	Log      *slog.Logger
 }
 
 // Sink is one connection to a target. It serves one goroutine.

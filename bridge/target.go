@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -19,6 +20,7 @@ type target struct {
 	marks      marks
 	pause      pause
 	absent     absentees
+	warning    sync.Mutex // guards lastWarned
 	lastWarned time.Time
 	signal
 }
@@ -48,7 +50,9 @@ func (t *target) connect(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, openTimeout)
 	defer cancel()
-	sink, err := t.Endpoint.OpenSink(ctx, t.publication)
+	p := t.publication
+	p.Retrying = t.complain
+	sink, err := t.Endpoint.OpenSink(ctx, p)
 	if err != nil {
 		return err
 	}
@@ -106,11 +110,18 @@ func (t *target) mended() {
 // recover waits after a setback, and reports whether to try again.
 func (t *target) recover(ctx context.Context, setback error) bool {
 	if ctx.Err() == nil {
-		t.show(TargetDown, setback)
+		t.complain(setback)
 	}
-	if ctx.Err() == nil && time.Since(t.lastWarned) > quietFor {
+	return t.pause.wait(ctx)
+}
+
+// complain puts a setback in the status, and now and then in the log. It is safe for concurrent use.
+func (t *target) complain(setback error) {
+	t.warning.Lock()
+	defer t.warning.Unlock()
+	t.show(TargetDown, setback)
+	if time.Since(t.lastWarned) > quietFor {
 		t.lastWarned = time.Now()
 		t.log.Warn("target is down or full; messages wait", "error", setback)
 	}
-	return t.pause.wait(ctx)
 }

@@ -1,0 +1,42 @@
+package bridge_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/crossmq/crossmq/bridge"
+)
+
+// persistent is a target whose every Send rides out a failure for 90 seconds.
+type persistent struct {
+	bridge.Endpoint
+	bridge.Sink
+	retrying func(error)
+}
+
+func (p persistent) OpenSink(ctx context.Context, publication bridge.Publication) (_ bridge.Sink, err error) {
+	p.retrying = publication.Retrying
+	p.Sink, err = p.Endpoint.OpenSink(ctx, publication)
+	return p, err
+}
+
+func (p persistent) Send(ctx context.Context, batch []bridge.Outbound) error {
+	p.retrying(errors.New("the certificate has expired"))
+	time.Sleep(90 * time.Second)
+	return p.Sink.Send(ctx, batch)
+}
+
+func TestSinkThatRetriesByItself(t *testing.T) {
+	bubble(t, "gives the route its cause until it succeeds", func(t *testing.T) {
+		in, out := queues("in"), queues("out")
+		out.peer.Endpoint = persistent{Endpoint: out.Broker}
+		b := start(t, route("r", in.at("q"), out.at("x")))
+		in.count("q", 1)
+		later()
+		b.expectState(t, "r", bridge.TargetDown, "the certificate has expired", "1")
+		later()
+		b.expectState(t, "r", bridge.Running, "", "")
+	})
+}
