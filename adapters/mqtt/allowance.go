@@ -13,6 +13,9 @@ const (
 	leastShare = 8 << 10
 	// stall is how long a busy source may go with nothing settled before it is left out of the sharing.
 	stall = 250 * time.Millisecond
+	// longestWait is how long a source waits before it reads another share regardless. A fixed share would hold it
+	// to that much for each round trip to the target, and a broker drops what a slow subscriber leaves with it.
+	longestWait = 25 * time.Millisecond
 )
 
 // allowance has the sources of an endpoint that are busy at the same time share one window's worth of memory, so that
@@ -24,6 +27,7 @@ type allowance struct {
 	mu               sync.Mutex
 	changed          sync.Cond
 	unsettled        int
+	extra            int // what is left of the share that it was given for waiting
 	counted, stalled bool
 	watch            *time.Timer // runs while it is counted
 }
@@ -41,7 +45,7 @@ func newAllowance(busy *atomic.Int64, windowBytes int) *allowance {
 func (a *allowance) take(bytes int) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.unsettled += bytes
+	a.unsettled, a.extra = a.unsettled+bytes, max(a.extra-bytes, 0)
 	return a.recount()
 }
 
@@ -81,20 +85,34 @@ func (a *allowance) recount() (joined bool) {
 	return busy
 }
 
-// wait blocks while the source has more than its share, and returns that. It serves one goroutine.
+// wait blocks while the source has more than its share, up to longestWait, and returns the share. It serves one goroutine.
 func (a *allowance) wait(joined bool) (share int) {
 	if joined {
 		runtime.Gosched() // for those whose backlogs came at the same moment to be counted too
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	var deadline time.Time
 	for ; ; a.changed.Wait() {
 		sharing := int(a.busy.Load())
 		if sharing < 2 || a.stalled {
 			return math.MaxInt
 		}
-		if share = max(a.whole/sharing, leastShare); a.unsettled < share {
+		if share = max(a.whole/sharing, leastShare); a.unsettled < share || a.extra > 0 {
+			return share
+		}
+		if deadline.IsZero() {
+			deadline = time.Now().Add(longestWait)
+			defer time.AfterFunc(longestWait, a.wake).Stop()
+		} else if !time.Now().Before(deadline) {
+			a.extra = share
 			return share
 		}
 	}
+}
+
+func (a *allowance) wake() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.changed.Signal()
 }

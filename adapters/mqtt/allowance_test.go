@@ -25,13 +25,30 @@ func TestBusySourcesShareAWindow(t *testing.T) {
 		if share := second.wait(false); share != second.whole/2 || time.Since(start) > 0 {
 			t.Errorf("a source within its share got %d bytes after %v", share, time.Since(start))
 		}
-		time.AfterFunc(stall/2, func() { first.settle(testWindow - leastShare) })
-		if first.wait(false); time.Since(start) != stall/2 {
+		time.AfterFunc(longestWait/2, func() { first.settle(testWindow - leastShare) })
+		if first.wait(false); time.Since(start) != longestWait/2 {
 			t.Errorf("a source past its share went on after %v, not when it was settled", time.Since(start))
 		}
 		first.settle(leastShare)
 		if second.release(); busy.Load() != 0 {
 			t.Errorf("%d sources are left busy", busy.Load())
+		}
+	})
+}
+
+// A broker drops the backlog of a subscriber that reads only one share for each round trip to a distant target.
+func TestASourceReadsAShareForEachWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		first, second, _ := twoBusySources()
+		defer first.release()
+		defer second.release()
+		const shares, readsEach = 5, 4
+		start := time.Now()
+		for range shares * readsEach {
+			first.take(first.wait(false) / readsEach)
+		}
+		if took := time.Since(start); took != shares*longestWait {
+			t.Errorf("%d shares took %v", shares, took)
 		}
 	})
 }
@@ -42,6 +59,7 @@ func TestAStalledSourceReadsOnAndHoldsNoOtherBack(t *testing.T) {
 		first, second, _ := twoBusySources()
 		start := time.Now()
 		time.AfterFunc(stall/2, func() { second.settle(0) })
+		time.Sleep(stall - longestWait/2)
 		if share := first.wait(false); share != math.MaxInt || time.Since(start) != stall {
 			t.Errorf("the stalled source got %d bytes after %v", share, time.Since(start))
 		}
