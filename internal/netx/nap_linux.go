@@ -3,6 +3,7 @@ package netx
 import (
 	"os"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 	"unsafe"
@@ -30,8 +31,20 @@ var alarms = sync.Pool{New: func() any {
 	return a
 }}
 
+// mostAlarms keeps thousands of busy connections from taking a second descriptor each. With so many naps under way
+// the poller wakes often enough for Go's own timers.
+const mostAlarms = 32
+
+var napping atomic.Int64
+
 // nap waits for napTime.
 func nap() {
+	if napping.Add(1) > mostAlarms {
+		napping.Add(-1)
+		time.Sleep(napTime)
+		return
+	}
+	defer napping.Add(-1)
 	a, ok := alarms.Get().(*alarm)
 	if !ok || a.file.Read(a.ring) != nil {
 		time.Sleep(napTime)
