@@ -106,7 +106,8 @@ func (o outcome) judge() (all []comparison) {
 func cost(t turn) float64     { return t.cost }
 func slowness(t turn) float64 { return -t.rate }
 
-// besideLoop notes how a rate or a CPU time stands to the bare loop's. A miss that is within 30% of it is near enough.
+// besideLoop notes how a rate or a CPU time stands to the bare loop's. A miss that is within 30% of it is near enough,
+// if the loop shows the target to be out of reach. The CPU time of a plain cell needs no such proof.
 func (o outcome) besideLoop(c comparison) comparison {
 	figure := cost
 	if c.atLeast {
@@ -114,7 +115,12 @@ func (o outcome) besideLoop(c comparison) comparison {
 	}
 	if loop, ran := o.best(figure, floor); ran {
 		ratio := figure(o.turns[0]) / figure(loop)
-		if c.verdict == missed && (c.atLeast && ratio >= 0.7 || !c.atLeast && ratio <= 1.3) {
+		reached := c
+		if reached.ours = loop.cost; c.atLeast {
+			reached.ours = loop.rate
+		}
+		excused := c.measure == cpuMeasure && o.plain() || reached.judged().verdict == missed
+		if c.verdict == missed && excused && (c.atLeast && ratio >= 0.7 || !c.atLeast && ratio <= 1.3) {
 			c.verdict = nearEnough
 		}
 		c = c.noting(fmt.Sprintf("%.2f of the bare loop", ratio))
@@ -157,8 +163,8 @@ func (o outcome) judgeRate() (nearer comparison, found bool) {
 		if !ran {
 			continue
 		}
-		if loop, _ := inOrder.best(slowness, floor, franzLoop); rival.role == ceiling && loop.rate > rival.rate {
-			rival.name, rival.rate = "No bridge, as a loop shows", loop.rate // our clients were the limit, not the brokers
+		if other, _ := inOrder.best(slowness, floor, franzLoop, translator, sameKind); rival.role == ceiling && other.rate > rival.rate {
+			rival.name, rival.rate = "No bridge, as "+other.name+" shows", other.rate // our clients were the limit, not the brokers
 		}
 		c := comparison{subject: o.name, measure: rateMeasure, rival: rival.name, ours: o.turns[0].rate, theirs: rival.rate, bound: way.bound, atLeast: true}.judged()
 		if found {
