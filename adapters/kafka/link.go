@@ -10,6 +10,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"syscall"
 	"time"
 
 	"github.com/segmentio/kafka-go/protocol"
@@ -126,7 +127,7 @@ func (l *link) connect(ctx context.Context) error {
 	l.maxRequest, l.mutedUntil, l.heard = 0, time.Time{}, time.Time{}
 	offer, err := exchange[apiversions.Response](ctx, l, &apiversions.Request{}, 0)
 	if err != nil {
-		return fmt.Errorf("%w (is this a Kafka listener, and do both sides agree on TLS?)", err)
+		return fmt.Errorf("%w (%s)", err, l.hint(err))
 	}
 	for _, api := range offer.ApiKeys {
 		if newest := newestVersion(protocol.ApiKey(api.ApiKey)); newest > 0 {
@@ -143,6 +144,18 @@ func (l *link) connect(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// hint guesses why a connection's first request failed. In TLS 1.3 that is when a refusal of our certificate arrives.
+func (l *link) hint(err error) string {
+	switch alert, ok := errors.AsType[*net.OpError](err); {
+	case l.peer.TLS == nil:
+		return "is this a Kafka listener, and do both sides agree on TLS?"
+	case ok && alert.Op == "remote error":
+		return "does the broker accept our client certificate?"
+	default:
+		return "does the broker accept our client certificate, and is this a Kafka listener?"
+	}
 }
 
 // newestVersion is the last version of each request that we use before Kafka's compact encoding,
@@ -197,6 +210,9 @@ func (l *link) write(ctx context.Context, pieces ...[]byte) error {
 			_, err = (*net.Buffers)(&pieces).WriteTo(l.conn)
 		}
 		l.asked = time.Now()
+		if l.owed > 1 && (errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)) {
+			return nil // the answers that came before are still to be read, and the read after those fails
+		}
 		return err
 	})
 }

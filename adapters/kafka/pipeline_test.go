@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -27,9 +29,14 @@ type severed struct {
 	net.Conn
 	requests, answers int
 	unsent, unread    []byte
+	writes, resetAt   int // from write resetAt on they fail, unless that is 0
 }
 
 func (c *severed) Write(p []byte) (int, error) {
+	if c.writes++; c.resetAt > 0 && c.writes >= c.resetAt {
+		_, _ = c.Read(nil) // the broker gets the earlier requests
+		return 0, &net.OpError{Op: "write", Err: syscall.ECONNRESET}
+	}
 	c.unsent = append(c.unsent, p...)
 	return len(p), nil
 }
@@ -95,6 +102,27 @@ func TestBatchesInFlightKeepOrderWhereverTheConnectionIsLost(t *testing.T) {
 			})
 		}
 	}
+}
+
+// A broker that has restarted recognizes only its last batch, so one that it answered must not go again.
+func TestAnswersCountThoughALaterRequestCouldNotBeWritten(t *testing.T) {
+	r := newRig(t, kfake.SeedTopics(1, "t"))
+	s, c := r.steadySink(2, 1)
+	c.resetAt = 3
+	var firsts atomic.Int32
+	r.fake.ControlKey(int16(kmsg.Produce), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		r.fake.KeepControl()
+		if batch(request.(*kmsg.ProduceRequest).Topics[0].Partitions[0].Records).int32(sequenceAt) == 1 {
+			firsts.Add(1)
+		}
+		return nil, nil, false
+	})
+	want := numbers(1, 400, worthLending-1) // so that a request is one write
+	r.send(s, "t", bodies(want...)...)
+	if c.writes < c.resetAt || firsts.Load() != 1 {
+		t.Errorf("%d writes, and the batch that was answered went %d times", c.writes, firsts.Load())
+	}
+	same(t, shortened(values(r.stored("t")))[1:], shortened(want))
 }
 
 func TestBatchesInFlightKeepOrderThroughRefusals(t *testing.T) {

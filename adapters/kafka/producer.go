@@ -34,6 +34,8 @@ type producer struct {
 	encoder mapping.Encoder
 	writer  batchWriter
 	request *outgoing // while a round writes
+	// retrying is told of a failure that has lasted. It may be nil.
+	retrying func(cause error)
 
 	// The Send in progress.
 	now      int64 // the time of the records that have none of their own
@@ -102,6 +104,9 @@ func (p *producer) flush(ctx context.Context) error {
 		if trouble == nil {
 			pauses = pacer{}
 			continue
+		}
+		if p.retrying != nil && ctx.Err() == nil && pauses.lasted(passingTime) {
+			p.retrying(trouble)
 		}
 		if !pauses.pause(ctx, p.cluster.Timeout) {
 			p.giveUp(cmp.Or(ctx.Err(), trouble))

@@ -55,11 +55,14 @@ type pacer struct {
 	steps backoff.ExponentialBackOff
 }
 
+// lasted reports whether the first pause was at least d ago.
+func (p *pacer) lasted(d time.Duration) bool { return !p.since.IsZero() && time.Since(p.since) >= d }
+
 // pause waits before another try. It reports false if ctx ends, or if the first pause was patience ago.
 func (p *pacer) pause(ctx context.Context, patience time.Duration) bool {
 	if p.since.IsZero() {
 		p.since = time.Now()
 		p.steps = backoff.ExponentialBackOff{InitialInterval: 5 * time.Millisecond, RandomizationFactor: 0.2, Multiplier: 2, MaxInterval: 500 * time.Millisecond}
 	}
-	return time.Since(p.since) < patience && clock.Sleep(ctx, p.steps.NextBackOff())
+	return !p.lasted(patience) && clock.Sleep(ctx, p.steps.NextBackOff())
 }

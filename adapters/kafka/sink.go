@@ -45,7 +45,7 @@ type topic struct {
 
 func (e *endpoint) OpenSink(ctx context.Context, p bridge.Publication) (bridge.Sink, error) {
 	s := &sink{topics: map[string]*topic{}}
-	s.encoder = e.Encoder()
+	s.encoder, s.retrying = e.Encoder(), p.Retrying
 	s.encoder.RawIDs = p.Replies
 	s.cluster = e.newCluster(replicaID(p.ID, p.Instance))
 	var opened bridge.Sink = s
