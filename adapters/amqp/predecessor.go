@@ -31,7 +31,7 @@ func (e *endpoint) writesAlone(p bridge.Publication) bool {
 
 // afterPredecessor calls open until it fails with anything but errPredecessor, or ctx ends.
 func afterPredecessor(ctx context.Context, log *slog.Logger, open func() (*source, error)) (*source, error) {
-	const longestPause = time.Second
+	const longestPause = 500 * time.Millisecond
 	for pause, warned := 50*time.Millisecond, false; ; pause = min(2*pause, longestPause) {
 		s, err := open()
 		if !errors.Is(err, errPredecessor) {
