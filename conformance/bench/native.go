@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"runtime"
 	"slices"
 	"syscall"
 	"time"
@@ -46,12 +47,14 @@ func compareNative(ctx context.Context, n, repeats int) error {
 		nativeRelay("crossmq, acknowledged, each with its own id and a property", crossmq, 0.25, false, true),
 		jetStream(nats), nativeRelay("crossmq, store: true, synced", crossmq, 0.5, true, false),
 	}
+	// With the tiny heap of this section alone, NATS's client would spend its time collecting garbage.
+	defer runtime.KeepAlive(make([]byte, 40<<20))
 	rivals := []int{0, 0, 0, 3, 3}
 	fmt.Printf("\nOne sender and one receiver, medians of %d runs. Latency is one way, with one 1 KiB message in flight.\n\n"+
 		"| Relay | 256 B msgs/s | ÷ NATS's | 1 KiB msgs/s | ÷ NATS's | p50 µs | p99 µs | CPU µs/msg, with the clients |\n|---|---|---|---|---|---|---|---|\n", repeats)
 	figures := make([][5][]float64, len(relays))
 	// Latency depends on where the kernel happens to put a process's threads, so each round starts each server often.
-	const starts = 8
+	const starts = 6
 	for turn := range repeats * starts {
 		for i, r := range relays {
 			messages := 0
@@ -97,16 +100,16 @@ func (r relay) measure(ctx context.Context, n int) (figures [5]float64, err erro
 		return figures, err
 	}
 	defer l.close()
-	const pings = 2000
-	waits, body := make([]float64, pings), make([]byte, 1024)
-	for i := range waits {
+	var waits []float64
+	body := make([]byte, 1024)
+	for start := time.Now(); time.Since(start) < time.Second; {
 		took, err := l.run(ctx, body, 1)
-		if waits[i] = float64(took.Nanoseconds()) / 1e3; err != nil {
+		if waits = append(waits, float64(took.Nanoseconds())/1e3); err != nil {
 			return figures, err
 		}
 	}
 	slices.Sort(waits)
-	figures[2], figures[3] = median(waits), waits[pings*99/100]
+	figures[2], figures[3] = median(waits), waits[len(waits)*99/100]
 	if n == 0 {
 		return figures, nil
 	}
