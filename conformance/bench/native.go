@@ -9,7 +9,6 @@ import (
 	"os/exec"
 	"runtime"
 	"slices"
-	"syscall"
 	"time"
 
 	"github.com/crossmq/crossmq/conformance/lab"
@@ -51,8 +50,8 @@ func compareNative(ctx context.Context, n, repeats int) error {
 	defer runtime.KeepAlive(make([]byte, 40<<20))
 	rivals := []int{0, 0, 0, 3, 3}
 	fmt.Printf("\nOne sender and one receiver, medians of %d runs. Latency is one way, with one 1 KiB message in flight.\n\n"+
-		"| Relay | 256 B msgs/s | ÷ NATS's | 1 KiB msgs/s | ÷ NATS's | p50 µs | p99 µs | CPU µs/msg, with the clients |\n|---|---|---|---|---|---|---|---|\n", repeats)
-	figures := make([][5][]float64, len(relays))
+		"| Relay | 256 B msgs/s | ÷ NATS's | 1 KiB msgs/s | ÷ NATS's | p50 µs | p99 µs |\n|---|---|---|---|---|---|---|\n", repeats)
+	figures := make([][4][]float64, len(relays))
 	// Latency depends on where the kernel happens to put a process's threads, so each round starts each server often.
 	const starts = 6
 	for turn := range repeats * starts {
@@ -74,27 +73,22 @@ func compareNative(ctx context.Context, n, repeats int) error {
 	}
 	for i, r := range relays {
 		of := func(i, k int) float64 { return median(slices.Sorted(slices.Values(figures[i][k]))) }
-		fmt.Printf("| %s | %.0f | %.2f | %.0f | %.2f | %.1f | %.0f | %.2f |\n",
-			r.name, of(i, 0), of(i, 0)/of(rivals[i], 0), of(i, 1), of(i, 1)/of(rivals[i], 1), of(i, 2), of(i, 3), of(i, 4))
+		fmt.Printf("| %s | %.0f | %.2f | %.0f | %.2f | %.1f | %.0f |\n",
+			r.name, of(i, 0), of(i, 0)/of(rivals[i], 0), of(i, 1), of(i, 1)/of(rivals[i], 1), of(i, 2), of(i, 3))
 	}
 	return nil
 }
 
-// measure starts the server afresh, and returns the two rates, the two latencies and the CPU time of all that.
+// measure starts the server afresh, and returns the two rates and the two latencies.
 // With n at 0 it measures only the latencies.
-func (r relay) measure(ctx context.Context, n int) (figures [5]float64, err error) {
+func (r relay) measure(ctx context.Context, n int) (figures [4]float64, err error) {
 	ctx, cancel := context.WithTimeout(ctx, lab.Patience)
 	defer cancel()
 	addr, stop, err := r.start(ctx)
 	if err != nil {
 		return figures, err
 	}
-	before := ownCPU()
-	defer func() {
-		if used := stop() + ownCPU() - before; n > 0 {
-			figures[4] = float64(used.Microseconds()) / float64(2*n)
-		}
-	}()
+	defer stop()
 	l := &loop{arrived: make(chan error, 1), goal: make(chan uint64, 1)}
 	if l.sender, err = r.connect(ctx, addr, l.got); err != nil {
 		return figures, err
@@ -123,14 +117,8 @@ func (r relay) measure(ctx context.Context, n int) (figures [5]float64, err erro
 	return figures, nil
 }
 
-func ownCPU() time.Duration {
-	var usage syscall.Rusage
-	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // it fails on a bad argument only
-	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
-}
-
 // start returns once the server accepts connections.
-func (r relay) start(ctx context.Context) (addr string, stop func() (cpu time.Duration), err error) {
+func (r relay) start(ctx context.Context) (addr string, stop func(), err error) {
 	if addr, err = unusedAddress(); err != nil {
 		return "", nil, err
 	}
@@ -145,10 +133,7 @@ func (r relay) start(ctx context.Context) (addr string, stop func() (cpu time.Du
 	if err != nil {
 		return "", nil, errors.Join(err, os.RemoveAll(dir))
 	}
-	stop = func() time.Duration {
-		_, _, _ = cmd.Process.Kill(), cmd.Wait(), os.RemoveAll(dir)
-		return cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
-	}
+	stop = func() { _, _, _ = cmd.Process.Kill(), cmd.Wait(), os.RemoveAll(dir) }
 	if err := awaitListener(ctx, "//"+addr); err != nil {
 		stop()
 		return "", nil, fmt.Errorf("the server did not start: %w", err)
