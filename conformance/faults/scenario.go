@@ -17,6 +17,7 @@ type scenario struct {
 	tls         bool // on each link, with a client certificate
 	tokens      bool // the listeners want one; a native producer would keep its first
 	mqtt311     bool // the connectors speak that, and so carry only bodies
+	bulky       bool // bodies are so large that a Kafka partition has several batches in flight
 	// modelled runs a build whose disk and clock can be made to fail.
 	modelled bool
 	order    string // of the route, unless it is the default
@@ -35,6 +36,7 @@ func scenarios() []scenario {
 		{from: mqttApp, to: cmqApp, dead: true, tls: true},
 		{from: kafkaApp, to: farBridge, tokens: true},
 		{from: cmqApp, to: kafka},
+		{from: cmqApp, to: kafka, bulky: true},
 		{from: mqttApp, to: amqpApp, tokens: true},
 		{from: amqpApp, to: mosquitto, qos: 2, modelled: true},
 		{from: mqttApp, to: farBridge, order: "strict", modelled: true},
@@ -56,6 +58,7 @@ func scenarios() []scenario {
 		{from: mosquitto, to: mosquitto, store: true, mqtt311: true},
 
 		{from: kafka, to: kafka, once: true},
+		{from: kafka, to: kafka, once: true, bulky: true},
 		{from: kafka, to: artemis, once: true},
 		{from: kafka, to: farBridge, once: true, exit: true, dead: true},
 		{from: farBridge, to: kafka, once: true},
@@ -85,6 +88,9 @@ func (s scenario) name() string {
 	}
 	if s.order != "" {
 		parts = append(parts, s.order)
+	}
+	if s.bulky {
+		parts = append(parts, "bulky")
 	}
 	if s.mqtt311 {
 		parts = append(parts, "v311")
@@ -126,7 +132,7 @@ func (s scenario) has(p peer) bool { return slices.Contains(s.peers(), p) }
 // share is the scenario's part of a run's messages. The AMQP and MQTT brokers and clients cost the most for each.
 func (s scenario) share() int {
 	cheap := []peer{kafka, farBridge, kafkaApp, cmqApp}
-	if slices.Contains(cheap, s.from) && slices.Contains(cheap, s.to) && s.order == "" {
+	if slices.Contains(cheap, s.from) && slices.Contains(cheap, s.to) && s.order == "" && !s.bulky {
 		return 12
 	}
 	return 1

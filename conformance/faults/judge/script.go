@@ -37,6 +37,8 @@ type Script struct {
 	Once bool
 	// Bare says that the route carries only bodies.
 	Bare bool
+	// Padding is added to the size of most bodies.
+	Padding int
 	// Exit, Oversize and Expiry say which rules the route has.
 	Exit, Oversize, Expiry bool
 }
@@ -64,11 +66,11 @@ func (s Script) Fate(n uint64) Fate {
 	return Deliver
 }
 
-// Message returns message n. Most have 40 to 300 bytes, and a few span several frames.
+// Message returns message n. Most have 40 to 300 bytes and the padding, and a few span several frames.
 func (s Script) Message(n uint64) Message {
 	var random rand.PCG
 	random.Seed(n, 0)
-	size := 40 + int(random.Uint64()%260)
+	size := s.Padding + 40 + int(random.Uint64()%260)
 	if s.Fate(n) == Oversize {
 		size = MaxBody + 1000
 	} else if n%2503 == 0 {
