@@ -177,3 +177,61 @@ func FuzzFiles(f *testing.F) {
 		}
 	})
 }
+
+// FuzzTable overwrites part of a table's file. The table must then be refused, or be as it was after one of its changes.
+// Salvage must make it usable, with no value that was never put.
+func FuzzTable(f *testing.F) {
+	f.Add("k", "value", uint16(0), []byte{}, false)
+	for i := range uint16(30) {
+		f.Add("a", "", i*9, payload(int(i))[:4], i%2 == 0)
+	}
+	f.Fuzz(func(t *testing.T, key, value string, offset uint16, junk []byte, killed bool) {
+		content := func(table *store.Table) map[string]string {
+			all := map[string]string{}
+			check(t, table.Each("", func(k string, v []byte) error { all[k] = string(v); return nil }))
+			return all
+		}
+		disk := storetest.NewDisk()
+		s, _ := open(t, "data", store.Options{FS: disk})
+		table, states := must(s.Table("t")), []map[string]string{{}}
+		changed := func(err error) {
+			check(t, errors.Join(err, table.Sync()))
+			states = append(states, content(table))
+		}
+		changed(table.Put("a", []byte("1")))
+		changed(table.Put("b", []byte("2")))
+		changed(table.Delete("a"))
+		changed(table.Put(key, []byte(value)))
+		if got, present := content(table)[key]; !present || got != value {
+			t.Fatalf("%q came back as %q", value, got)
+		}
+		if !killed {
+			check(t, s.Close())
+		}
+		disk = disk.Restart(nil)
+		dir := filepath.Join("data", "tables")
+		for name, size := range must(disk.List(dir)) {
+			at := int64(offset) % size
+			must(must(disk.Open(filepath.Join(dir, name), false)).WriteAt(junk[:min(int64(len(junk)), size-at)], at))
+		}
+
+		s, _ = open(t, "data", store.Options{FS: disk})
+		if len(junk) == 0 {
+			states = states[len(states)-1:]
+		}
+		if table, err := s.Table("t"); len(junk) == 0 || !errors.As(err, new(*store.Damage)) {
+			check(t, err)
+			if got := content(table); !slices.ContainsFunc(states, func(state map[string]string) bool { return maps.Equal(state, got) }) {
+				t.Fatalf("no error, and the table holds %q", got)
+			}
+		}
+		must(s.SalvageTables())
+		table = must(s.Table("t"))
+		for k, v := range content(table) {
+			if !slices.Contains([][2]string{{"a", "1"}, {"b", "2"}, {key, value}}, [2]string{k, v}) {
+				t.Fatalf("after salvage, %q is %q", k, v)
+			}
+		}
+		check(t, errors.Join(table.Put("c", nil), table.Sync()))
+	})
+}
