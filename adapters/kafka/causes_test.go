@@ -58,7 +58,7 @@ func TestRefusedCertificateIsNotTakenForAnotherKindOfServer(t *testing.T) {
 	}()
 	r.peer.Hosts, r.peer.TLS = []string{listener.Addr().String()}, certified.Client().Transport.(*http.Transport).TLSClientConfig
 	_, err = r.endpoint().OpenSink(r.ctx, bridge.Publication{})
-	if err == nil || !strings.Contains(err.Error(), "our client certificate") || strings.Contains(err.Error(), "Kafka listener") {
+	if err == nil || !strings.Contains(err.Error(), "TLS client certificate") || strings.Contains(err.Error(), "Kafka listener") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -152,9 +152,9 @@ func (l *link) hint(err error) string {
 	case l.peer.TLS == nil:
 		return "is this a Kafka listener, and do both sides agree on TLS?"
 	case ok && alert.Op == "remote error":
-		return "does the broker accept our client certificate?"
+		return "does the broker accept our TLS client certificate?"
 	default:
-		return "does the broker accept our client certificate, and is this a Kafka listener?"
+		return "does the broker accept our TLS client certificate, and is this a Kafka listener?"
 	}
 }
 
