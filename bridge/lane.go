@@ -1,12 +1,14 @@
 package bridge
 
 import (
+	"context"
 	"errors"
 	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/crossmq/crossmq/internal/clock"
 	"github.com/crossmq/crossmq/message"
 )
 
@@ -81,6 +83,9 @@ func (l *lane) run(s session) {
 		l.feed(&s)
 		return
 	}
+	if !l.consumer.subscription.AtMostOnce {
+		defer l.cutFutileDrain(&s)()
+	}
 	if !l.replays {
 		if err := l.target.connect(s.patient); err != nil && s.patient.Err() == nil {
 			l.target.show(TargetDown, err)
@@ -101,6 +106,23 @@ func (l *lane) run(s session) {
 		parcels = l.prepare(s.drainable, parcels[:0], messages)
 		return l.deliver(&s, parcels)
 	})
+}
+
+// cutFutileDrain ends a drain early if the sink is still riding out a failure after a few seconds.
+// The cure may be the reload that is waiting for the drain, as with an expired certificate.
+func (l *lane) cutFutileDrain(s *session) (stop func()) {
+	const grace = 3 * time.Second
+	alive, cut := context.WithCancel(s.alive)
+	s.alive = alive
+	unwatch := context.AfterFunc(s.patient, func() {
+		if clock.Sleep(alive, grace) && l.target.troubled() {
+			cut()
+		}
+	})
+	return func() {
+		unwatch()
+		cut()
+	}
 }
 
 // eachBatch has work go through the window. work returns how many messages it dealt with, and 0 to give up.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/crossmq/crossmq/bridge"
+	"github.com/crossmq/crossmq/internal/clock"
 )
 
 // persistent is a target whose every Send rides out a failure for 90 seconds.
@@ -24,7 +25,9 @@ func (p persistent) OpenSink(ctx context.Context, publication bridge.Publication
 
 func (p persistent) Send(ctx context.Context, batch []bridge.Outbound) error {
 	p.retrying(errors.New("the certificate has expired"))
-	time.Sleep(90 * time.Second)
+	if !clock.Sleep(ctx, 90*time.Second) {
+		return ctx.Err()
+	}
 	return p.Sink.Send(ctx, batch)
 }
 
@@ -38,5 +41,14 @@ func TestSinkThatRetriesByItself(t *testing.T) {
 		b.expectState(t, "r", bridge.TargetDown, "the certificate has expired", "1")
 		later()
 		b.expectState(t, "r", bridge.Running, "", "")
+	})
+	bubble(t, "holds a drain up for only a few seconds", func(t *testing.T) {
+		in, out := queues("in"), queues("out")
+		out.peer.Endpoint = persistent{Endpoint: out.Broker}
+		in.count("q", 1)
+		b, began := start(t, route("r", in.at("q"), out.at("x"))), time.Now()
+		expect(t, "stop", b.stop(), nil)
+		expect(t, "time", time.Since(began), 3*time.Second)
+		expect(t, "settled", in.Settled("q"), 0)
 	})
 }
