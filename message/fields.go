@@ -20,10 +20,8 @@ func (fs Fields) Get(name string) Value { return *fs.find(name) }
 var absent Value
 
 func (fs Fields) find(name string) *Value {
-	for i := range fs {
-		if fs[i].Name == name {
-			return &fs[i].Value
-		}
+	if i := fs.index(name); i >= 0 {
+		return &fs[i].Value
 	}
 	return &absent
 }

@@ -169,7 +169,7 @@ func (s *source) awaitReturn(better *server) {
 	if s.crew.retry(s.ReturnInterval, func(ctx context.Context) error {
 		probe, err := better.Endpoint.OpenSink(ctx, p)
 		if err == nil {
-			_ = bridge.CloseSoon(probe) // whatever is unsettled comes again
+			_ = bridge.CloseSoon(probe) // nothing was sent
 		}
 		return err
 	}) {
