@@ -84,9 +84,16 @@ func TestLeaderThatIsCutOffStopsBeforeAnotherStarts(t *testing.T) {
 	r := newRig(t, kfake.NumBrokers(1))
 	r.options.SessionTimeout = 3 * time.Second
 	office := r.leads(r.stand("z"))
+	// The election's own goroutine writes its id, so that is taken from a heartbeat while it is the only member.
+	heard := make(chan string, 1)
+	r.fake.ControlKey(int16(kmsg.Heartbeat), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		r.fake.DropControl()
+		heard <- request.(*kmsg.HeartbeatRequest).MemberID
+		return nil, nil, false
+	})
+	member := <-heard
 	standby := r.stand("a")
 	r.follows(standby, "z")
-	member := office.(*election).id
 	r.fake.ControlKey(int16(kmsg.Heartbeat), func(request kmsg.Request) (kmsg.Response, error, bool) {
 		r.fake.KeepControl()
 		return nil, nil, request.(*kmsg.HeartbeatRequest).MemberID == member // which is then never answered

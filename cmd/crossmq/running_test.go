@@ -64,12 +64,20 @@ func TestPauseAndTapThroughTheSocketWithABrokenFile(t *testing.T) {
 		}()
 		return ended
 	}
-	endless, short := tap(), tap("--selector", "n = 2", "-n", "1")
-	for deadline := time.Now().Add(30 * time.Second); len(short) == 0 && time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
-		crossmq(t, `{"properties":{"n":1}}`+"\n"+`{"properties":{"n":2},"text":"<seen>"}`, "put", amqp, "IN")
+	endless, first := tap(), ""
+	// A tap that starts while a message is on the disk sees that one first, and is tried again.
+	for try := 0; try < 10 && (first == "" || strings.Contains(first, "read from disk")); try++ {
+		short := tap("--selector", "n = 2", "-n", "1")
+		for deadline := time.Now().Add(30 * time.Second); len(short) == 0; time.Sleep(20 * time.Millisecond) {
+			if time.Now().After(deadline) {
+				t.Fatal("the tap showed nothing")
+			}
+			crossmq(t, `{"properties":{"n":1}}`+"\n"+`{"properties":{"n":2},"text":"<seen>"}`, "put", amqp, "IN")
+		}
+		first = <-short
 	}
 	stop()
-	contains(t, <-short, `"point":"received"`, `"text":"<seen>"}}`+"\n<nil>")
+	contains(t, first, `"point":"received"`, `"text":"<seen>"}}`+"\n<nil>")
 	contains(t, <-endless, "bridge")
 }
 
