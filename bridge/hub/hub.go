@@ -203,6 +203,12 @@ func New(s Setup, p Protocol) (*Hub, error) {
 // Addr returns the address that Listen took.
 func (h *Hub) Addr() net.Addr { return h.listener.Addr() }
 
+// TLS returns what new connections are secured with, or nil.
+func (h *Hub) TLS() *tls.Config { return h.tls.Load() }
+
+// Renew makes new connections use other certificates. Those that are open stay so.
+func (h *Hub) Renew(config *tls.Config) { h.tls.Store(config) }
+
 // Describe implements bridge.Endpoint.
 func (h *Hub) Describe(use bridge.Use, address string) (bridge.Traits, error) {
 	traits, err := h.protocol.Describe(use, address)

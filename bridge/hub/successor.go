@@ -1,10 +1,5 @@
 package hub
 
-import (
-	"crypto/tls"
-	"io"
-)
-
 // Estate passes what a listener without a disk keeps for its clients (durable subscriptions with their messages, and
 // retained messages) to the listener that takes its place. Those that share an Estate must not serve at the same time.
 type Estate struct{ last *Hub }
@@ -50,12 +45,3 @@ func (h *Hub) inherit() {
 func (e *entry) apart() *entry {
 	return &entry{message: e.message, name: e.name, sink: e.sink, seq: e.seq, size: e.size, handling: e.handling, replay: e.replay}
 }
-
-// TLS returns what new connections are secured with, or nil.
-func (h *Hub) TLS() *tls.Config { return h.tls.Load() }
-
-// Renew makes new connections use other certificates. Those that are open stay so.
-func (h *Hub) Renew(config *tls.Config) { h.tls.Store(config) }
-
-// Reserve takes a listener's address, as Listen would, to show that it is free.
-func Reserve(network, address string) (io.Closer, error) { return listen(network, address) }

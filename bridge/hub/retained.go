@@ -1,0 +1,87 @@
+package hub
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/crossmq/crossmq/message"
+)
+
+// retained is a topic's last message that asked to be kept.
+type retained struct {
+	message *message.Message
+	size    int
+	handling
+}
+
+// retain makes e its topic's retained message. An empty one clears the topic's.
+func (h *Hub) retain(e *entry) *message.Fault {
+	old, had := h.retained[e.name]
+	var data []byte
+	if body := e.message.Body; len(body.Data) == 0 && !body.Value.Present() {
+		delete(h.retained, e.name)
+		h.retainedBytes -= old.size
+	} else {
+		var err error
+		if data, err = e.appendRecord(nil); err != nil {
+			return message.AsFault(err, message.ReasonFormat)
+		}
+		if !had && len(h.retained) >= h.setup.MaxRetained || int64(h.retainedBytes-old.size+len(e.name)+len(data)) > int64(h.setup.MaxRetainedBytes) {
+			return message.Faultf(reasonQueueFull, "the listener holds max_retained messages, or max_retained_bytes")
+		}
+		if err := h.setRetained(strings.Clone(e.name), data); err != nil {
+			return message.AsFault(err, message.ReasonFormat)
+		}
+	}
+	if h.journal != nil {
+		e.waits++
+		h.journal.write(retainedPrefix+e.name, data, func() { h.finish(e) })
+	}
+	return nil
+}
+
+func (h *Hub) setRetained(topic string, data []byte) error {
+	m, how, err := parseRecord(data)
+	if err == nil {
+		size := len(topic) + len(data)
+		h.retainedBytes += size - h.retained[topic].size
+		h.retained[topic] = retained{m, size, how}
+		h.sweepBy(how.expires)
+	}
+	return err
+}
+
+// sendRetained adds to the subscription the retained messages that a filter matches, in the order of their topics.
+func (q *queue) sendRetained(filter string) error {
+	h := q.hub
+	if q.kept > h.setup.MaxQueued+h.setup.MaxRetained {
+		return refusal(ErrLimit, "too many retained messages are waiting")
+	}
+	topics := []string{filter}
+	if h.filters.Wild(filter) {
+		topics = topics[:0]
+		for topic := range h.retained {
+			if h.filters.Covers(filter, topic) {
+				topics = append(topics, topic)
+			}
+		}
+		slices.Sort(topics)
+	}
+	replaced := map[string]bool{} // by a message that AddFilter is about to bring, which would overtake the old one
+	for _, e := range h.waiting {
+		if e.message.Properties.Get(message.Retain).Bool() {
+			replaced[e.name] = true
+		}
+	}
+	for _, topic := range topics {
+		r, ok := h.retained[topic]
+		if !ok || replaced[topic] {
+			continue
+		}
+		if q.sub.selects == nil || q.sub.selects(r.message) {
+			q.adopt(&entry{message: r.message, name: topic, seq: h.nextSeq(), size: r.size, handling: r.handling, replay: true})
+		}
+	}
+	q.dispatch()
+	return nil
+}
