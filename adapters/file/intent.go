@@ -5,7 +5,6 @@ import (
 	"hash/crc32"
 	"io"
 	"os"
-	"runtime"
 )
 
 // intent is written to a hidden file, and synced, before each append. After a crash it shows exactly which bytes are
@@ -57,16 +56,4 @@ func readableSize(f *os.File, root *os.Root, name string) (int64, error) {
 		}
 		last = size
 	}
-}
-
-func syncDir(dir string) error {
-	if runtime.GOOS == "windows" { // which cannot
-		return nil
-	}
-	d, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	defer d.Close()
-	return d.Sync()
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/gofrs/flock"
 
 	"github.com/crossmq/crossmq/bridge"
+	"github.com/crossmq/crossmq/internal/store"
 	"github.com/crossmq/crossmq/mapping/dump"
 	"github.com/crossmq/crossmq/mapping/mq"
 	"github.com/crossmq/crossmq/message"
@@ -112,7 +113,7 @@ func (s *sink) write(ctx context.Context, name string, format Format) error {
 		return err
 	}
 	if in.Start == 0 {
-		if err := syncDir(s.dir); err != nil {
+		if err := store.SyncDir(s.dir); err != nil {
 			return err
 		}
 	}

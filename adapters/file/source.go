@@ -17,6 +17,7 @@ import (
 	"sync/atomic"
 
 	"github.com/crossmq/crossmq/bridge"
+	"github.com/crossmq/crossmq/internal/store"
 	"github.com/crossmq/crossmq/message"
 )
 
@@ -90,18 +91,10 @@ func (s *source) save() error {
 		s.saved.Done = s.saved.Read
 	}
 	text, _ := json.Marshal(s.saved)
-	f, err := os.OpenFile(s.path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
+	if err := store.WriteFile(s.path, text); err != nil {
 		return fmt.Errorf("cannot keep the position (a data_dir would hold it): %w", err)
 	}
-	_, err = f.Write(text)
-	if err = errors.Join(err, f.Sync(), f.Close()); err != nil {
-		return err
-	}
-	if err := os.Rename(f.Name(), s.path); err != nil {
-		return err
-	}
-	return syncDir(filepath.Dir(s.path))
+	return nil
 }
 
 func (s *source) read() (message.Message, error) {

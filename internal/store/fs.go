@@ -82,7 +82,10 @@ func (osFS) List(dir string) (map[string]int64, error) {
 	return sizes, nil
 }
 
-func (osFS) SyncDir(dir string) error {
+func (osFS) SyncDir(dir string) error { return SyncDir(dir) }
+
+// SyncDir makes the names in a folder of the real file system last.
+func SyncDir(dir string) error {
 	if runtime.GOOS == "windows" {
 		return nil // it has no such call, and NTFS journals names
 	}
@@ -169,6 +172,11 @@ func replaceFile(disk FS, path string, fill func(File) error) error {
 		return err
 	}
 	return syncDir(disk, filepath.Dir(path))
+}
+
+// WriteFile durably gives a file of the real file system that content. A crash leaves the old file or the new.
+func WriteFile(path string, data []byte) error {
+	return replaceFile(osFS{}, path, func(f File) error { return writeAt(f, data, 0) })
 }
 
 func writeAt(f File, data []byte, offset int64) error {
