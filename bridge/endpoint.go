@@ -154,8 +154,8 @@ type Outbound struct {
 	// message is sent, and differs for any other.
 	Mark message.Position
 	Key  [16]byte
-	// FormerKey, if set, is another Key under which an older release may have stored the message in a disk queue.
-	FormerKey *[16]byte
+	// FormerKey, if set, works out the Key under which an older release would have stored the message in a disk queue.
+	FormerKey func() [16]byte
 	// Terms is for a disk queue, which gives it back as Message.Terms.
 	Terms string
 	// Fleeting says that the message need not survive a loss of power, so that no sync or commit has to wait for it.

@@ -9,8 +9,7 @@ import (
 func TestAResendKeepsItsKey(t *testing.T) {
 	key := func(fields string) [16]byte {
 		m := messagetest.Parse(`{"headers":{"JMSMessageID":"m"},` + fields + `}`)
-		key, _ := keys("r", &m)
-		return key
+		return keyFor("r", &m, true)
 	}
 	first := key(`"properties":{"a":1,"b":2,"traceparent":"x"},"map":{"p":1,"q":{"map":{"r":1,"s":2}}}`)
 	for fields, same := range map[string]bool{

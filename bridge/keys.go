@@ -1,7 +1,6 @@
 package bridge
 
 import (
-	"bytes"
 	"crypto/sha256"
 	"encoding/binary"
 	"slices"
@@ -10,24 +9,18 @@ import (
 	"github.com/crossmq/crossmq/message"
 )
 
-// keys returns what a target knows a repeat of m by, or zero if m has neither a position nor an id.
-// Disk queues store these, so neither may change. former is Outbound.FormerKey.
-func keys(route string, m *message.Message) (key [16]byte, former *[16]byte) {
+// keyFor returns what a target knows a repeat of m by, or zero if m has neither a position nor an id.
+// Disk queues store it, so it may never change. Unless steady, it is Outbound.FormerKey.
+func keyFor(route string, m *message.Message, steady bool) [16]byte {
 	text := appendCounted(make([]byte, 0, 1024), route)
 	if m.Position.Seq != 0 {
-		return digest(binary.BigEndian.AppendUint64(appendCounted(text, m.Position.Stream), m.Position.Seq), nil), nil
+		return digest(binary.BigEndian.AppendUint64(appendCounted(text, m.Position.Stream), m.Position.Seq), nil)
 	}
 	id := m.Headers.Get(message.MessageID)
 	if strings.Trim(strings.TrimPrefix(id.Text(), "ID:"), "0\x00") == "" && id.Type() != message.ULong {
-		return key, nil
+		return [16]byte{}
 	}
-	// A client that sends a message again may put its properties and maps in another order, under another span.
-	text = appendCounted(text, id.Text())
-	steady := appendContent(text, m, true)
-	if literal := appendContent(append(steady[len(steady):], text...), m, false); !bytes.Equal(steady, literal) {
-		former = new(digest(literal, m.Body.Data))
-	}
-	return digest(steady, m.Body.Data), former
+	return digest(appendContent(appendCounted(text, id.Text()), m, steady), m.Body.Data)
 }
 
 func digest(text, body []byte) [16]byte {
@@ -38,7 +31,8 @@ func digest(text, body []byte) [16]byte {
 }
 
 // appendContent adds all but the body's data that tells two messages with one id apart. It leaves out the fields
-// that brokers change between deliveries, and if steady also the trace context and the order of properties and maps.
+// that brokers change between deliveries, and if steady also the trace context and the order of properties and maps,
+// which a client may change when it sends a message again.
 func appendContent(text []byte, m *message.Message, steady bool) []byte {
 	properties := make([]*message.Field, 0, 32)
 	for i := range m.Properties {

@@ -83,6 +83,6 @@ func (t *target) identify(o *Outbound, route string, m *message.Message) {
 	case m.Position.Seq != 0 && t.traits.Commits:
 		o.Mark = m.Position
 	case t.traits.Deduplicates:
-		o.Key, o.FormerKey = keys(route, m)
+		o.Key, o.FormerKey = keyFor(route, m, true), func() [16]byte { return keyFor(route, m, false) }
 	}
 }

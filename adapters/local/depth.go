@@ -31,11 +31,7 @@ func (e *Endpoint) depths() []Status {
 	var list []Status
 	for _, log := range s.Logs() {
 		stats := log.Stats()
-		status := Status{Name: log.Name(), Messages: stats.Records, Bytes: stats.Bytes, Oldest: e.fronts.storedAt(log, stats)}
-		if stats.Damage != nil {
-			status.Damage = stats.Damage.Error()
-		}
-		list = append(list, status)
+		list = append(list, statusOf(log, stats, e.fronts.storedAt(log, stats)))
 	}
 	return list
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 
+	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/internal/store"
 )
 
@@ -21,6 +22,7 @@ type keyWindow struct {
 	keys    []key // from the start of a page
 	first   int   // the number of keys[0]
 	noted   int   // the keys before this number are in notes
+	loaded  int   // those before this one were there at the start, so an older release may have stored them
 }
 
 func loadKeyWindow(log *store.Log, id string, size int) (*keyWindow, error) {
@@ -42,11 +44,17 @@ func loadKeyWindow(log *store.Log, id string, size int) (*keyWindow, error) {
 			w.add(key(page))
 		}
 	}
-	w.noted = w.next()
+	w.noted, w.loaded = w.next(), w.next()
 	return w, nil
 }
 
 func (w *keyWindow) next() int { return w.first + len(w.keys) }
+
+// knows reports whether the message is a repeat.
+func (w *keyWindow) knows(o *bridge.Outbound) bool {
+	holdsLoaded := w.loaded > max(0, w.next()-w.size)
+	return w.has(o.Key) || holdsLoaded && o.FormerKey != nil && w.has(o.FormerKey())
+}
 
 func (w *keyWindow) has(k key) bool {
 	number, seen := w.numbers[k]

@@ -242,6 +242,25 @@ func TestKeyWindowHoldsExactlyTheLastKeys(t *testing.T) {
 	}
 }
 
+func TestAFormerKeyIsAskedForOnlyWhileOneMayBeInTheWindow(t *testing.T) {
+	o, p, asked := small(t.TempDir()), bridge.Publication{ID: "route", ExactlyOnce: true}, 0
+	formerly := func(batch []bridge.Outbound) []bridge.Outbound {
+		for i, o := range keyed(batch) {
+			batch[i].Key[15], batch[i].FormerKey = 1, func() key { asked++; return o.Key }
+		}
+		return batch
+	}
+	e := open(t, o, nil)
+	send(t, sinkOf(e, p), keyed(numbered("q", 1, 1)))
+	check(t, e.Close())
+	e = open(t, o, nil)
+	s := sinkOf(e, p)
+	send(t, s, formerly(numbered("q", 2, 100)))
+	send(t, s, formerly(numbered("q", 1, 300)))
+	equal(t, "stored", contents(t, e, "q"), series(1, 300, 1))
+	equal(t, "asked", []int{asked}, []int{101})
+}
+
 func TestARestoredDirectoryGivesNewMessagesNewPositions(t *testing.T) {
 	original, backup := t.TempDir(), t.TempDir()
 	positions := func(dir string, from, to int) (all []message.Position) {

@@ -27,6 +27,14 @@ type Status struct {
 	Damage string `json:"damage,omitempty"`
 }
 
+func statusOf(log *store.Log, stats store.Stats, oldest time.Time) Status {
+	status := Status{Name: log.Name(), Messages: stats.Records, Bytes: stats.Bytes, Oldest: oldest}
+	if stats.Damage != nil {
+		status.Damage = stats.Damage.Error()
+	}
+	return status
+}
+
 // List returns every queue, by name. It shows the damage that opening and reading have come upon;
 // with verify it reads every message to find any other.
 func (e *Endpoint) List(ctx context.Context, verify bool) ([]Status, error) {
@@ -40,21 +48,17 @@ func (e *Endpoint) List(ctx context.Context, verify bool) ([]Status, error) {
 	}
 	var list []Status
 	for _, log := range s.Logs() {
-		status := Status{Name: log.Name()}
+		var oldest time.Time
 		err := walk(ctx, log, limit, func(r store.Record) error {
-			if status.Oldest.IsZero() {
-				status.Oldest = storedAt(r.Data)
+			if oldest.IsZero() {
+				oldest = storedAt(r.Data)
 			}
 			return nil
 		})
 		if err != nil && !isDamage(err) {
 			return nil, err
 		}
-		stats := log.Stats()
-		if status.Messages, status.Bytes = stats.Records, stats.Bytes; stats.Damage != nil {
-			status.Damage = stats.Damage.Error()
-		}
-		list = append(list, status)
+		list = append(list, statusOf(log, log.Stats(), oldest))
 	}
 	return list, nil
 }

@@ -196,7 +196,7 @@ func (r *run) add(o *bridge.Outbound, now time.Time) (err error) {
 			r.shared.windows[r.queue] = r.window
 		}
 	}
-	if keyed && (r.window.has(o.Key) || o.FormerKey != nil && r.window.has(*o.FormerKey)) {
+	if keyed && r.window.knows(o) {
 		return nil
 	}
 	if err := r.batch.Encode(func(dst []byte) ([]byte, error) { return appendRecord(dst, o.Message, o.Terms, now) }); err != nil {
