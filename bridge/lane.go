@@ -108,15 +108,17 @@ func (l *lane) run(s session) {
 	})
 }
 
-// cutFutileDrain ends a drain early if the sink is still riding out a failure after a few seconds.
+// cutFutileDrain looks at the sink every few seconds of a drain, and ends that if the sink is riding out a failure.
 // The cure may be the reload that is waiting for the drain, as with an expired certificate.
 func (l *lane) cutFutileDrain(s *session) (stop func()) {
 	const grace = 3 * time.Second
 	alive, cut := context.WithCancel(s.alive)
 	s.alive = alive
 	unwatch := context.AfterFunc(s.patient, func() {
-		if clock.Sleep(alive, grace) && l.target.troubled() {
-			cut()
+		for clock.Sleep(alive, grace) {
+			if l.target.troubled() {
+				cut()
+			}
 		}
 	})
 	return func() {

@@ -10,11 +10,12 @@ import (
 	"github.com/crossmq/crossmq/internal/clock"
 )
 
-// persistent is a target whose every Send rides out a failure for 90 seconds.
+// persistent is a target whose every Send rides out a failure for 90 seconds, and says so after a silence.
 type persistent struct {
 	bridge.Endpoint
 	bridge.Sink
 	retrying func(error)
+	silence  time.Duration
 }
 
 func (p persistent) OpenSink(ctx context.Context, publication bridge.Publication) (_ bridge.Sink, err error) {
@@ -24,6 +25,7 @@ func (p persistent) OpenSink(ctx context.Context, publication bridge.Publication
 }
 
 func (p persistent) Send(ctx context.Context, batch []bridge.Outbound) error {
+	time.Sleep(p.silence)
 	p.retrying(errors.New("the certificate has expired"))
 	if !clock.Sleep(ctx, 90*time.Second) {
 		return ctx.Err()
@@ -50,5 +52,13 @@ func TestSinkThatRetriesByItself(t *testing.T) {
 		expect(t, "stop", b.stop(), nil)
 		expect(t, "time", time.Since(began), 3*time.Second)
 		expect(t, "settled", in.Settled("q"), 0)
+	})
+	bubble(t, "does so too if it begins to fail late in the drain", func(t *testing.T) {
+		in, out := queues("in"), queues("out")
+		out.peer.Endpoint = persistent{Endpoint: out.Broker, silence: 4 * time.Second}
+		in.count("q", 1)
+		b, began := start(t, route("r", in.at("q"), out.at("x"))), time.Now()
+		expect(t, "stop", b.stop(), nil)
+		expect(t, "time", time.Since(began), 6*time.Second)
 	})
 }
