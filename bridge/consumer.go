@@ -27,9 +27,12 @@ type consumer struct {
 	tracer       Tracer
 	log          *slog.Logger
 
-	terms   termsCache
-	plan    atomic.Pointer[blueprint] // the bridge's present one
-	binding atomic.Pointer[binding]   // nil between connections
+	terms termsCache
+	// complaint is the failure of the source that was last logged, and complained is when.
+	complaint  string
+	complained time.Time
+	plan       atomic.Pointer[blueprint] // the bridge's present one
+	binding    atomic.Pointer[binding]   // nil between connections
 	// askedExit is when the receive exits were asked, until they answer.
 	askedExit atomic.Pointer[time.Time]
 	signal
@@ -52,8 +55,8 @@ func (c *consumer) run(ctx context.Context) (err error) {
 }
 
 // read binds the source again and again, until ctx ends or the attempts run out.
-// When held ends, what is in flight is abandoned with no drain.
-func (c *consumer) read(ctx, held context.Context) error {
+// When tenure ends, what is in flight is abandoned with no drain.
+func (c *consumer) read(ctx, tenure context.Context) error {
 	defer func() {
 		for _, l := range c.lanes {
 			l.disconnect()
@@ -62,7 +65,7 @@ func (c *consumer) read(ctx, held context.Context) error {
 	pause := newPause(c.from.ReconnectInterval)
 	for attempts := 0; ; attempts++ {
 		began := time.Now()
-		bound, err := c.connect(ctx, held)
+		bound, err := c.connect(ctx, tenure)
 		if ctx.Err() != nil {
 			return nil
 		}
@@ -80,11 +83,20 @@ func (c *consumer) read(ctx, held context.Context) error {
 		if bound && time.Since(began) > c.from.ReconnectInterval {
 			pause.Reset()
 		}
-		c.show(SourceDown, err)
-		c.log.Warn("source is down", "error", err)
+		c.complain(err)
 		if !pause.wait(ctx) {
 			return nil
 		}
+	}
+}
+
+// complain puts a failure in the status, and in the log unless that has just had the same one.
+func (c *consumer) complain(err error) {
+	const remindAfter = time.Minute
+	c.show(SourceDown, err)
+	if err.Error() != c.complaint || time.Since(c.complained) >= remindAfter {
+		c.complaint, c.complained = err.Error(), time.Now()
+		c.log.Warn("source is down", "error", err)
 	}
 }
 
@@ -113,7 +125,7 @@ func (c *consumer) leads(lane int) bool {
 func (c *consumer) internal() bool { return !c.from.same(c.origin) }
 
 // connect serves one connection to its end. What is unsettled by then, the source delivers again.
-func (c *consumer) connect(ctx, held context.Context) (bound bool, err error) {
+func (c *consumer) connect(ctx, tenure context.Context) (bound bool, err error) {
 	opening, cancel := context.WithTimeout(ctx, openTimeout)
 	defer cancel()
 	subscription := c.subscription
@@ -124,7 +136,9 @@ func (c *consumer) connect(ctx, held context.Context) (bound bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	if !c.internal() {
+	// That a disk queue opens again is no news: a damaged one does so each time.
+	if !c.internal() && (c.from.traits.Protocol != localProtocol || c.complaint == "") {
+		c.complaint = ""
 		c.log.Info("source connected")
 	}
 	defer func() {
@@ -137,7 +151,7 @@ func (c *consumer) connect(ctx, held context.Context) (bound bool, err error) {
 	c.binding.Store(&binding{source, w})
 	defer c.binding.Store(nil)
 	c.show(Running, nil)
-	owned, stopWatching := whileOwned(held, source)
+	owned, stopWatching := whileOwned(tenure, source)
 	defer stopWatching()
 	defer context.AfterFunc(owned, w.close)()
 	life, drain := newDrainable(owned)
@@ -162,9 +176,9 @@ func (c *consumer) connect(ctx, held context.Context) (bound bool, err error) {
 	return true, err
 }
 
-// whileOwned returns a context that ends with held, or when the source's messages have passed to another reader.
-func whileOwned(held context.Context, source Source) (owned context.Context, stop func()) {
-	owned, cancel := context.WithCancel(held)
+// whileOwned returns a context that ends with tenure, or when the source's messages have passed to another reader.
+func whileOwned(tenure context.Context, source Source) (owned context.Context, stop func()) {
+	owned, cancel := context.WithCancel(tenure)
 	var watching sync.WaitGroup
 	if loser, ok := source.(Loser); ok {
 		watching.Go(func() {

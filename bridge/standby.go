@@ -147,17 +147,17 @@ func (s *standby) elect(ctx context.Context) (Office, error) {
 	return s.elector.Endpoint.(Elector).Elect(ctx, candidacy)
 }
 
-// lead reads the sources until ctx or held ends, or one of them does.
-func (s *standby) lead(ctx, held context.Context) error {
+// lead reads the sources until ctx or tenure ends, or one of them does.
+func (s *standby) lead(ctx, tenure context.Context) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	defer context.AfterFunc(held, stop)()
+	defer context.AfterFunc(tenure, stop)()
 	errs := make([]error, len(s.consumers))
 	var reading sync.WaitGroup
 	for i, c := range s.consumers {
 		reading.Go(func() {
 			defer stop()
-			errs[i] = c.read(ctx, held)
+			errs[i] = c.read(ctx, tenure)
 		})
 	}
 	reading.Wait()
