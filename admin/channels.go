@@ -2,7 +2,6 @@ package admin
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"io"
 	"slices"
@@ -10,6 +9,7 @@ import (
 	"time"
 
 	"github.com/crossmq/crossmq/adapters/native"
+	"github.com/crossmq/crossmq/inspect"
 )
 
 // channels returns the channels that a command names: all of them if it names none.
@@ -34,7 +34,7 @@ func (o *Operator) channelStatus(c Command, out io.Writer) error {
 	}
 	if c.JSON {
 		for _, ch := range channels {
-			if err := json.NewEncoder(out).Encode(ch); err != nil {
+			if err := writeJSON(out, ch); err != nil {
 				return err
 			}
 		}
@@ -43,7 +43,7 @@ func (o *Operator) channelStatus(c Command, out io.Writer) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "CHANNEL\tLISTENER\tUSER\tANSWERED\tSEQUENCE\tUPDATED\tCLIENT")
 	for _, ch := range channels {
-		fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%d\t%s\t%s\n", printable(ch.Name), ch.Listener, cmp.Or(printable(ch.User), "-"),
+		fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%d\t%s\t%s\n", inspect.Printable(ch.Name), ch.Listener, inspect.Printable(cmp.Or(ch.User, "-")),
 			ch.Answered, ch.Sequence(), ch.Updated.Format(time.RFC3339), cmp.Or(ch.Client, "-"))
 	}
 	return table.Flush()

@@ -12,13 +12,13 @@ import (
 	"strings"
 )
 
-// access is what a request must show.
-type access int
+// proof is what a request must show.
+type proof int
 
 const (
-	operate access = iota // the token
-	page                  // nothing: the console's own files, which say nothing of this bridge
-	probe                 // nothing, and beyond loopback a program may use any host name, as scrapers do
+	operate proof = iota // the token
+	page                 // nothing: the console's own files, which say nothing of this bridge
+	probe                // nothing, and beyond loopback a program may use any host name, as scrapers do
 )
 
 const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
@@ -48,7 +48,7 @@ func newGuard(options Options, config *tls.Config, token, from string) *guard {
 }
 
 // admit sets the headers of every answer, and answers a request that it refuses.
-func (g *guard) admit(w http.ResponseWriter, r *http.Request, needs access) bool {
+func (g *guard) admit(w http.ResponseWriter, r *http.Request, needs proof) bool {
 	header := w.Header()
 	header.Set("Content-Security-Policy", contentPolicy)
 	header.Set("X-Content-Type-Options", "nosniff")
@@ -83,7 +83,7 @@ func (g *guard) knows(hostPort string) bool {
 }
 
 // foreign reports whether another origin's page made the request. Following a link, as from an alert, is no such request.
-func foreign(r *http.Request, needs access) bool {
+func foreign(r *http.Request, needs proof) bool {
 	if origin := r.Header.Get("Origin"); origin != "" {
 		if u, err := url.Parse(origin); err != nil || !strings.EqualFold(u.Host, r.Host) {
 			return true

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/crossmq/crossmq/internal/access"
 	"github.com/crossmq/crossmq/internal/netx"
 )
 
@@ -69,8 +70,7 @@ func (a Address) split() (host, port string) {
 
 func (a Address) loopback() bool {
 	host, _ := a.split()
-	ip, _ := netip.ParseAddr(host)
-	return ip.IsLoopback() || strings.EqualFold(host, "localhost")
+	return access.Loopback(host)
 }
 
 // dialable turns an address on every interface into one that this machine can connect to.

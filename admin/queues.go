@@ -69,17 +69,9 @@ func (o *Operator) print(queues []local.Status, asJSON bool, out io.Writer) erro
 		if note == "" && o.orphaned(q) {
 			note = "no route reads it: replay it with --route"
 		}
-		fmt.Fprintf(table, "%s\t%d\t%s\t%s\t%s\n", printable(q.Name), q.Messages, bridge.ByteSize(q.Bytes), age, note)
+		fmt.Fprintf(table, "%s\t%d\t%s\t%s\t%s\n", inspect.Printable(q.Name), q.Messages, bridge.ByteSize(q.Bytes), age, note)
 	}
 	return table.Flush()
-}
-
-// printable quotes a name that would disturb a terminal or a table.
-func printable(name string) string {
-	if quoted := fmt.Sprintf("%q", name); quoted[1:len(quoted)-1] != name {
-		return quoted
-	}
-	return name
 }
 
 // errEnough ends a walk through a queue.
@@ -118,6 +110,11 @@ func (o *Operator) replay(ctx context.Context, c Command, out io.Writer) error {
 	name := queueName(c)
 	if o.Bridge == nil {
 		return errors.New("replay needs the routes: give the configuration with -c")
+	}
+	if c.Route != "" {
+		if _, err := o.Bridge.Route(c.Route); err != nil {
+			return err
+		}
 	}
 	if o.Bridge.Reads(name) && bridge.Owned(name) {
 		return fmt.Errorf("a route is already delivering %s", name)

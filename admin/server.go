@@ -92,7 +92,7 @@ func (s *Server) Close() error {
 
 func (s *Server) handler(metrics http.Handler) http.Handler {
 	mux := http.NewServeMux()
-	handle := func(pattern string, needs access, h http.HandlerFunc) {
+	handle := func(pattern string, needs proof, h http.HandlerFunc) {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 			if s.guard.Load().admit(w, r, needs) {
 				h(w, r)

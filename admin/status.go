@@ -204,9 +204,9 @@ func (r *report) notes() (notes []string) {
 	}
 	for _, q := range r.Queues {
 		if q.Damage != "" {
-			note("%s is damaged: %s", printable(q.Name), q.Damage)
+			note("%s is damaged: %s", inspect.Printable(q.Name), q.Damage)
 		} else if q.Messages > 0 && !q.Delivering {
-			note("%s holds %d: crossmq queue browse %[1]s", printable(q.Name), q.Messages)
+			note("%s holds %d: crossmq queue browse %[1]s", inspect.Printable(q.Name), q.Messages)
 		}
 	}
 	return notes

@@ -1,7 +1,9 @@
 package bridge
 
 import (
+	"fmt"
 	"log/slog"
+	"strings"
 	"sync/atomic"
 	"time"
 )
@@ -12,6 +14,7 @@ const LocalName = "local"
 const (
 	localProtocol = "local"
 	fileProtocol  = "file"
+	mqttProtocol  = "mqtt"
 )
 
 // Options are the settings of a whole bridge.
@@ -59,6 +62,18 @@ func (b *Bridge) follow(plan *blueprint) {
 
 // Routes returns the routes, in the order given.
 func (b *Bridge) Routes() []*Route { return b.plan.Load().routes }
+
+// Route returns the route of that name, or an error that lists those there are.
+func (b *Bridge) Route(name string) (*Route, error) {
+	var names []string
+	for _, r := range b.Routes() {
+		if r.Name == name {
+			return r, nil
+		}
+		names = append(names, r.Name)
+	}
+	return nil, fmt.Errorf("there is no route %.80q; there are %s", name, strings.Join(names, ", "))
+}
 
 // Stats returns a route's figures.
 func (b *Bridge) Stats(route string) Stats { return b.plan.Load().monitors[route].stats() }

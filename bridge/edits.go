@@ -43,7 +43,7 @@ func (e *Edits) check(from *Port) (setting string, err error) {
 		}
 		trial, constant := editor{Message: new(message.Message)}, a.Value
 		if !constant.Present() && !a.Template.has((*part).variable) {
-			constant = message.StringValue(a.Template.text)
+			constant = message.StringValue(a.Template.sample())
 		}
 		if trial.set(a.Name, constant); trial.fault != nil {
 			return "set", fmt.Errorf("%s cannot hold that value", a.Name)

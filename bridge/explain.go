@@ -43,12 +43,9 @@ func (l *lane) forecast(m *message.Message, now time.Time) Forecast {
 		return f
 	}
 	// A stand-in for the lane leaves the envelope open and the ledger alone.
-	route, peer := *l.route, *l.target.Peer
-	dry := &lane{consumer: l.consumer, route: &route, target: &target{Port: l.target.Port}, loop: l.loop, terms: l.terms, monitor: l.monitor, log: l.log}
+	route, peer := l.route.withoutLedger(), *l.target.Peer
+	dry := &lane{consumer: l.consumer, route: route, target: &target{Port: l.target.Port}, loop: l.loop, terms: l.terms, monitor: l.monitor, log: l.log}
 	peer.Envelope, dry.target.Peer = nil, &peer
-	if route.Ledger = nil; route.requests != nil {
-		route.requests = newRequests(&route)
-	}
 	p := parcel{source: held{Message: m, size: m.Size()}, terms: l.terms.persistent, letter: m, message: m}
 	if p.fault = route.From.checkSize(m, p.source.size); p.ready() {
 		dry.selectAndEdit(&p, now)
@@ -70,6 +67,17 @@ func (l *lane) forecast(m *message.Message, now time.Time) Forecast {
 		f.Address, f.Message = p.address, p.message
 	}
 	return f
+}
+
+// withoutLedger returns a copy of the route that has no pending requests, and stores none.
+func (r Route) withoutLedger() *Route {
+	if r.Ledger = nil; r.requests != nil {
+		r.requests = newRequests(&r)
+	}
+	if r.answers != nil {
+		r.answers = r.answers.route.withoutLedger().requests
+	}
+	return &r
 }
 
 // leftover says what becomes of a message that the lane's route does not select.

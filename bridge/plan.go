@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"regexp"
+	"slices"
 	"sync"
 )
 
@@ -132,6 +133,14 @@ func (b *blueprint) addLane(c *consumer, r *Route, to, next Port, role string) *
 	l.loses = len(next.traits.lost()) > 0
 	c.lanes = append(c.lanes, l)
 	return l
+}
+
+// route returns nil if there is none of that name.
+func (b *blueprint) route(name string) *Route {
+	if i := slices.IndexFunc(b.routes, func(r *Route) bool { return r.Name == name }); i >= 0 {
+		return b.routes[i]
+	}
+	return nil
 }
 
 // planFor tells a listener what the routes read from it and write to it.

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"math"
 	"slices"
 	"time"
 
@@ -16,11 +17,12 @@ import (
 
 // Put sends what read returns until it returns io.EOF, and counts the messages that the peer accepted.
 // Unlike a route it gives up: at the first message that cannot be delivered, at a lost connection, and
-// after patience without progress.
+// after patience without progress, unless that is zero.
 func Put(ctx context.Context, to Port, read func() ([]message.Message, error), patience time.Duration, log *slog.Logger) (sent int, err error) {
 	if err := to.describe(Writing); err != nil {
 		return 0, err
 	}
+	patience = cmp.Or(patience, math.MaxInt64)
 	opening, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	sink, err := to.Endpoint.OpenSink(opening, Publication{ID: temporaryID(), Address: to.Address, Log: log})

@@ -48,10 +48,3 @@ func (b *Bridge) Replay(m *message.Message, route string) (queue string, replaye
 	replayed.Terms = terms.sealed().text
 	return replayPrefix + r.Name, replayed, nil
 }
-
-func (b *blueprint) route(name string) *Route {
-	if i := slices.IndexFunc(b.routes, func(r *Route) bool { return r.Name == name }); i >= 0 {
-		return b.routes[i]
-	}
-	return nil
-}

@@ -20,8 +20,6 @@ const (
 	Each         Replicas = "each"
 )
 
-const mqttProtocol = "mqtt"
-
 // casting settles the part that this replica has in reading one source. Every replica must come to the same result.
 type casting struct {
 	*blueprint

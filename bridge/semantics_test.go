@@ -21,7 +21,7 @@ func template(text string) bridge.Template {
 
 func TestEdits(t *testing.T) {
 	bubble(t, "rename, set, remove and key", func(t *testing.T) {
-		in, out := topics("in"), queues("out")
+		in, out := newBroker("in", bridge.Traits{Protocol: "mqtt", Topic: true}), queues("out")
 		r := route("r", in.at("plant/#"), out.at("x"))
 		r.DeliveryMode = bridge.ForcePersistent
 		r.Edits = bridge.Edits{

@@ -19,6 +19,7 @@ const KeyField = "@key"
 //	${1} to ${9}             what the source's wildcards matched, in order
 //	${field:NAME}            a header field or a property; @key is the key
 //	${field:NAME|FALLBACK}   the same, or FALLBACK if it has none
+//	$${                      the two characters ${
 type Template struct {
 	text  string
 	parts []part
@@ -45,6 +46,10 @@ func ParseTemplate(text string) (Template, error) {
 	t := Template{text: text}
 	for rest := text; rest != ""; {
 		literal, _, _ := strings.Cut(rest, "${")
+		if before, escaped := strings.CutSuffix(literal, "$"); escaped && literal != rest {
+			t.parts, rest = append(t.parts, part{literal: before + "${"}), rest[len(literal)+len("${"):]
+			continue
+		}
 		if literal != "" {
 			t.parts, rest = append(t.parts, part{literal: literal}), rest[len(literal):]
 			continue
@@ -76,7 +81,7 @@ func (t *Template) has(kind func(*part) bool) bool {
 func (t *Template) check(from *Port) error {
 	have := 0
 	if from.traits.Overlaps != nil {
-		have = len(wildcardMatches(from.Address, from.Address))
+		have = len(from.wildcardMatches(from.Address))
 	}
 	if t.has(func(p *part) bool { return p.wildcard > have }) {
 		return fmt.Errorf("%s names more wildcards than the %d of %s", t.text, have, from)
@@ -120,7 +125,7 @@ func (t *Template) fill(m *message.Message, from *Port, origin string, fits func
 		case p.address:
 			text.WriteString(origin)
 		case p.wildcard > 0:
-			if matches := wildcardMatches(from.Address, m.Address); p.wildcard <= len(matches) {
+			if matches := from.wildcardMatches(m.Address); p.wildcard <= len(matches) {
 				text.WriteString(matches[p.wildcard-1])
 			}
 		case p.field == "":
@@ -162,12 +167,12 @@ func plainWord(text string) bool {
 	return true
 }
 
-// wildcardMatches returns what each wildcard of a pattern stands for in an address that matches it.
-// MQTT's levels lie between slashes, and those of AMQP topics between dots.
-func wildcardMatches(pattern, address string) (matches []string) {
-	separator, one := "/", "+"
-	if name, ok := strings.CutPrefix(pattern, "topic://"); ok {
-		pattern, address, separator, one = name, strings.TrimPrefix(address, "topic://"), ".", "*"
+// wildcardMatches returns what each wildcard of the port stands for in an address that it matches.
+// MQTT's levels lie between slashes, and those of the other protocols between dots.
+func (p *Port) wildcardMatches(address string) (matches []string) {
+	pattern, separator, one := p.Address, "/", "+"
+	if p.traits.Protocol != mqttProtocol {
+		pattern, address, separator, one = message.ParsePlace(pattern).Name, message.ParsePlace(address).Name, ".", "*"
 	} else if shared := strings.SplitN(pattern, "/", 3); len(shared) == 3 && shared[0] == "$share" {
 		if address == pattern {
 			address = shared[2]

@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"fmt"
 	"log/slog"
 
 	"go.yaml.in/yaml/v3"
@@ -28,5 +29,8 @@ func Pipe(name string, from, to bridge.Port, o bridge.RouteOptions, log *slog.Lo
 	s = newService("", log)
 	peers := map[string]*bridge.Peer{from.Name: from.Peer, to.Name: to.Peer}
 	s.Bridge, err = bridge.New(options, peers, []bridge.Route{{Name: "pipe", From: from, To: []bridge.Port{to}, RouteOptions: o}}, log)
-	return s, err
+	if err != nil {
+		return nil, fmt.Errorf("%w (a pipe takes an endpoint's settings in its URL's query, as in ?accept_loss=true)", err)
+	}
+	return s, nil
 }

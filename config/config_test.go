@@ -1,11 +1,13 @@
 package config
 
 import (
+	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/message"
@@ -40,6 +42,7 @@ func TestErrorsNameThePlaceAndTheCause(t *testing.T) {
 		{"```yaml\n" + sound, "c.yaml:1: found character that cannot start any token: indent with spaces"},
 		{change("routes", "Routs"), `c.yaml:6: unknown setting "Routs"; did you mean "routes"?`},
 		{change("{connect", "{conect"), `c.yaml:3: unknown setting "conect"; did you mean "connect"?`},
+		{change(`{connect: "mqtt://127.0.0.1", version: 3.1.1}`, "{origins: x, lisen: x}"), `did you mean "listen"?`},
 		{change("version", "dialect"), `c.yaml:5: unknown setting "dialect"`},
 		{change("name: billing\n", ""), "c.yaml:1: name is required"},
 		{change("amqp:", "ampq:"), `c.yaml:3: orders: unknown scheme "ampq"; did you mean "amqp"?`},
@@ -150,4 +153,41 @@ func FuzzURL(f *testing.F) {
 			t.Fatalf("%q came back as %q", text, back)
 		}
 	})
+}
+
+// forecast returns what the last route's target would get of an empty message from that address.
+func forecast(t *testing.T, text, address string) bridge.Forecast {
+	t.Helper()
+	b := orFatal(load(t, text))(t).Bridge
+	return b.Explain(b.Routes()[len(b.Routes())-1], message.Message{Address: address}, time.Now())[0]
+}
+
+func TestEachSourcesWildcardsFillTemplates(t *testing.T) {
+	const file = "name: n\nendpoints: {in: {%s://127.0.0.1}, out: {connect: amqp://127.0.0.1}}\nroutes: {r: {from: 'in:%s', to: 'out:Q.${1}'}}"
+	for _, c := range []struct{ endpoint, pattern, address, want string }{
+		{"listen: kafka", "orders.*", "orders.north", "Q.north"},
+		{"listen: cmq", "orders.#", "orders.north.2", "Q.north.2"},
+		{"listen: cmq", "queue:///*.orders", "north.orders", "Q.north"},
+		{"listen: cmq", "topic://*.orders", "north.orders", "Q.north"},
+		{"listen: mqtt", "v1.0/+", "v1.0/north", "Q.north"},
+		{"connect: amqp", "topic://orders.*", "topic://orders.north", "Q.north"},
+		{"connect: mqtt", "$share/g/+/orders", "north/orders", "Q.north"},
+	} {
+		if f := forecast(t, fmt.Sprintf(file, c.endpoint, c.pattern), c.address); f.Address != c.want {
+			t.Errorf("%v: got %q %s", c, f.Address, f.Why)
+		}
+	}
+}
+
+func TestAnEscapedVariableStaysTextInAnEdit(t *testing.T) {
+	f := forecast(t, sound+"    set: {x: '$${HOME} $${address} ${address} $5'}\n", "IN")
+	if got := f.Message.Properties.Get("x").Str(); got != "${HOME} ${address} IN $5" {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestExplainingAnswersOpensNoDisk(t *testing.T) {
+	if f := forecast(t, sound+"    replies: answers\ndata_dir: data\n", "answers"); !strings.Contains(f.Why, "no pending request of route r ") {
+		t.Errorf("got %q", f.Why)
+	}
 }

@@ -21,7 +21,7 @@ import (
 
 // connection holds the settings that say how to reach any peer.
 type connection struct {
-	Connect      *yaml.Node `yaml:"connect" help:"The peer's URL, or a [list of servers](servers.md)."`
+	Connect      *yaml.Node `yaml:"connect" help:"Required, unless the endpoint listens. The peer's URL, or a [list of servers](servers.md)."`
 	User         string     `yaml:"user" help:"The user name, if it is not in the URL."`
 	Password     string     `yaml:"password" help:"The password, if it is not in the URL."`
 	PasswordFile string     `yaml:"password_file" path:"" help:"A file that holds the password. A line end after it is ignored."`
@@ -127,6 +127,11 @@ func readSecret(path string) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	return Secret(raw)
+}
+
+// Secret returns the password that a file holds, without any byte-order mark or line end.
+func Secret(raw []byte) (string, error) {
 	text, _, err := transform.String(unicode.BOMOverride(transform.Nop), string(raw))
 	return strings.TrimRight(text, "\r\n"), err
 }

@@ -3,6 +3,7 @@ package config
 import (
 	"encoding/json"
 	"errors"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 
@@ -50,7 +51,7 @@ func (l *loader) edits(parts editParts) (bridge.Edits, error) {
 func assignment(p pair) (a bridge.Assignment, err error) {
 	a.Name = p.key.Value
 	if p.value.Kind == yaml.ScalarNode && (p.value.Tag == "!!str" || p.value.Tag == "!!timestamp") {
-		text, err := expand(p.value.Value, nil)
+		text, err := expand(strings.ReplaceAll(p.value.Value, "$${", "$$${"), nil) // the template needs the escape too
 		if err != nil {
 			return a, err
 		}

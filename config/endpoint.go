@@ -80,7 +80,10 @@ func (l *loader) misspelt(pairs []pair) error {
 	all := []any{&endpointSettings{}, &connection{}, &listening{}, &servers.Options{}}
 	for _, p := range protocols {
 		options, _ := p.connect()
-		all = append(all, options)
+		if all = append(all, options); p.listen != nil {
+			options, _ = p.listen()
+			all = append(all, options)
+		}
 	}
 	known := byName(settings(all...))
 	for _, p := range pairs {

@@ -6,29 +6,12 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/codec"
 	"github.com/crossmq/crossmq/message"
 	"github.com/crossmq/crossmq/rfh2"
 )
-
-// Harmless returns text as one line, in which the characters that a terminal would act on are spelled out.
-func Harmless(text string) string { return harmless(text, "") }
-
-func harmless(text, allowed string) string {
-	var out strings.Builder
-	for _, r := range text {
-		if unicode.IsGraphic(r) || strings.ContainsRune(allowed, r) {
-			out.WriteRune(r)
-		} else {
-			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
-	}
-	return out.String()
-}
 
 func appendRows(dst []byte, rows [][2]string) []byte {
 	for _, row := range rows {
@@ -121,18 +104,6 @@ func quoted(text string) string {
 }
 
 func appendJSON(dst []byte, f *finding) []byte { return AppendHarmlessJSON(dst, appendObject(nil, f)) }
-
-// AppendHarmlessJSON also escapes the controls that JSON allows as they are, since a terminal acts on some.
-func AppendHarmlessJSON(dst, json []byte) []byte {
-	for _, r := range string(json) {
-		if r > '~' && unicode.In(r, unicode.Cc, unicode.Bidi_Control) {
-			dst = fmt.Appendf(dst, `\u%04x`, r)
-		} else {
-			dst = utf8.AppendRune(dst, r)
-		}
-	}
-	return dst
-}
 
 // appendObject writes the message's JSON form, with its MQMD and headers under "mq".
 func appendObject(dst []byte, f *finding) []byte {

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/crossmq/crossmq/bridge"
+	"github.com/crossmq/crossmq/inspect"
 	"github.com/crossmq/crossmq/mapping/carry"
 	"github.com/crossmq/crossmq/message"
 )
@@ -23,7 +24,7 @@ const MaxFields = 1000
 // Route reads samples in the JSON form from in, as if they had come from address, and writes their forecasts to out.
 // An empty address stands for the route's own.
 func Route(b *bridge.Bridge, name, address string, in io.Reader, out io.Writer) error {
-	r, err := findRoute(b, name)
+	r, err := b.Route(name)
 	if err != nil {
 		return err
 	}
@@ -62,22 +63,11 @@ func Route(b *bridge.Bridge, name, address string, in io.Reader, out io.Writer) 
 	}
 }
 
-func findRoute(b *bridge.Bridge, name string) (*bridge.Route, error) {
-	var names []string
-	for _, r := range b.Routes() {
-		if r.Name == name {
-			return r, nil
-		}
-		names = append(names, r.Name)
-	}
-	return nil, fmt.Errorf("there is no route %q; there are %s", name, strings.Join(names, ", "))
-}
-
 func heading(f *bridge.Forecast) string {
 	if f.Message == nil {
 		return f.To.String()
 	}
-	return f.To.Name + ":" + printable(f.Address)
+	return f.To.Name + ":" + inspect.Printable(f.Address)
 }
 
 func writeForecast(page io.Writer, f *bridge.Forecast, sample *message.Message, now time.Time) {
@@ -98,11 +88,11 @@ func writeForecast(page io.Writer, f *bridge.Forecast, sample *message.Message, 
 		rest, _, _ := transmit(f, x.removedFrom(f.Message), now)
 		places := slices.DeleteFunc(missingFrom(rest, sent), func(p place) bool { return p.name == carry.HintName })
 		used = append(used, places...)
-		row(printable(x.name), x.show(), describe(places, x.in(returned).Present()), fate(x, places, x.in(returned))+edit(x, x.in(before)))
+		row(inspect.Printable(x.name), x.show(), describe(places, x.in(returned).Present()), fate(x, places, x.in(returned))+edit(x, x.in(before)))
 	}
 	for _, x := range before {
 		if !x.in(after).Present() {
-			row(printable(x.name), x.show(), "nowhere", "removed by the route")
+			row(inspect.Printable(x.name), x.show(), "nowhere", "removed by the route")
 		}
 	}
 	for _, p := range missingFrom(used, sent) {

@@ -4,9 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strconv"
-	"strings"
-	"unicode"
 
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/message"
@@ -95,12 +92,4 @@ func short(v message.Value) string {
 		return cut + "..."
 	}
 	return text
-}
-
-// printable keeps a name from breaking the table or steering the terminal.
-func printable(name string) string {
-	if name == "" || strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) }) {
-		return strconv.Quote(name)
-	}
-	return name
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/bridge/servers"
+	"github.com/crossmq/crossmq/inspect"
 	"github.com/crossmq/crossmq/mapping/amqp"
 	"github.com/crossmq/crossmq/mapping/amqp/wire"
 	"github.com/crossmq/crossmq/mapping/kafka"
@@ -49,7 +50,7 @@ func (p place) String() string {
 	case p.payload:
 		return string(p.kind) + " " + p.name
 	default:
-		return string(p.kind) + " " + printable(p.name) + " = " + short(p.value)
+		return string(p.kind) + " " + inspect.Printable(p.name) + " = " + short(p.value)
 	}
 }
 

@@ -114,7 +114,7 @@ func running(t *testing.T, file string) (stop func()) {
 func TestPutPipeAndGet(t *testing.T) {
 	amqp, kafka := brokers(t)
 	crossmq(t, "\ufeff"+`{"headers":{"JMSPriority":7},"properties":{"line":{"int":4}},"key":"k","text":"é"}`+"\r\n\r\n", "put", amqp, "IN")
-	crossmq(t, "", "put", amqp, "IN", "--text", "second")
+	crossmq(t, "", "put", amqp, "IN", "--text", "second", "--timeout", "0")
 	background(t, "pipe", amqp, "IN", kafka+"?envelope=mq", "orders")
 	out := crossmq(t, "", "get", kafka+"?envelope=mq", "orders", "-n", "2", "--timeout", "30s")
 	contains(t, out, `"JMSPriority":7`, `"line":{"int":4}`, `"key":"k","text":"é"}`+"\n", `"text":"second"`)
@@ -142,7 +142,7 @@ func TestDeadLettersAreBrowsedAndReplayed(t *testing.T) {
 	eventually(t, `"name":"dead-letters","messages":3`, "queue", "list", "-c", path, "--json")
 	contains(t, crossmq(t, "", "queue", "browse", "dead-letters", "-c", path), `"JMS_IBM_ExceptionReason":{"int":2119}`, `"text":"€1"`)
 	_, err := execute(t.Context(), "", "queue", "replay", "dead-letters", "-c", path, "--route", "nowhere")
-	contains(t, fmt.Sprint(err), `3 left in dead-letters: there is no route "nowhere"`)
+	contains(t, fmt.Sprint(err), `there is no route "nowhere"`)
 	stop()
 
 	write(t, dir, file, amqp, 1140)
@@ -154,6 +154,7 @@ func TestDeadLettersAreBrowsedAndReplayed(t *testing.T) {
 		t.Errorf("the cause went along: %s", out)
 	}
 	contains(t, crossmq(t, "", "queue", "purge", "dead-letters", "--data-dir", filepath.Join(dir, "data")), "1 purged")
+	fails(t, `there is no route "nowhere"`, "queue", "replay", "dead-letters", "-c", path, "--route", "nowhere")
 }
 
 func TestMessagesOfARenamedRouteAreKept(t *testing.T) {
@@ -203,4 +204,23 @@ routes:
 	}
 	contains(t, crossmq(t, "", "get", kafka, "orders", "-n", "1"), `"bytes":"28b52ffd`)
 	contains(t, crossmq(t, "", "get", amqp, "REST", "-n", "1"), `"text":"other"`)
+}
+
+func TestPasswdReadsAFileAsPeopleSaveIt(t *testing.T) {
+	for _, saved := range []string{"pw\n", "\ufeffpw\r\n", "\xff\xfep\x00w\x00\r\x00\n\x00"} {
+		cmd := passwd()
+		cmd.SetIn(strings.NewReader(saved))
+		if got, err := readPassword(cmd); got != "pw" || err != nil {
+			t.Errorf("%q gave %q, %v", saved, got, err)
+		}
+	}
+}
+
+func TestANewExitBuildsAndCanBeTried(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "stamp")
+	contains(t, crossmq(t, "", "exit", "new", dir, "--sdk", "../.."), "Wrote an exit")
+	if out, err := exec.Command("go", "-C", dir, "build").CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	contains(t, crossmq(t, `{"text": "hi"}`, "exit", "test", filepath.Join(dir, "stamp")), `"text":"hi"`, `"properties":`)
 }

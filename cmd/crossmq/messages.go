@@ -42,7 +42,7 @@ func (a *app) put() *cobra.Command {
 	}
 	cmd.Flags().String("text", "", "send one text message")
 	cmd.Flags().String("file", "", "send one message of the `file`'s bytes")
-	cmd.Flags().DurationVar(&timeout, "timeout", 30*time.Second, "give up when the peer takes nothing for this long")
+	cmd.Flags().DurationVar(&timeout, "timeout", 30*time.Second, "give up when the peer takes nothing for this long; 0 waits for ever")
 	cmd.MarkFlagsMutuallyExclusive("text", "file")
 	return cmd
 }

@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strings"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"github.com/crossmq/crossmq/config"
 	"github.com/crossmq/crossmq/internal/access"
 )
 
@@ -40,8 +40,11 @@ func readPassword(cmd *cobra.Command) (string, error) {
 		return string(typed), err
 	}
 	text, err := io.ReadAll(io.LimitReader(cmd.InOrStdin(), longest+1))
+	if err != nil {
+		return "", err
+	}
 	if len(text) > longest {
 		return "", errors.New("the password is longer than 4096 bytes")
 	}
-	return strings.TrimRight(string(text), "\r\n"), err
+	return config.Secret(text)
 }
