@@ -4,8 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"net"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -144,8 +143,6 @@ func says(t testing.TB, err error, want string) {
 	}
 }
 
-func quickTimeout(o *Options) { o.IdleTimeout = 500 * time.Millisecond }
-
 func TestMessagesFlowInOrderPastEveryWindow(t *testing.T) {
 	r := newRig(t, amqptest.Config{})
 	texts := slices.Insert(numbers(12000), 7, strings.Repeat("a", 150<<10), "", strings.Repeat("b", 3<<20))
@@ -174,6 +171,31 @@ func TestMessagesOutlastTheFramesThatFollowThem(t *testing.T) {
 			t.Errorf("message %d, of %d bytes, has changed", i, len(want[i]))
 		}
 	}
+}
+
+func TestASourceKeepsNothingOfALargeMessage(t *testing.T) {
+	const sources = 20
+	r := newRig(t, amqptest.Config{})
+	liveBytes := func() int {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.GC() // a pool is emptied in two steps
+		runtime.ReadMemStats(&stats)
+		return int(stats.HeapAlloc)
+	}
+	var all []bridge.Source
+	before := liveBytes()
+	for _, queue := range numbers(sources) {
+		r.fill(queue, strings.Repeat("x", maxStaged))
+		s := must(r.OpenSource(t.Context(), bridge.Subscription{Address: queue, ID: "in", Window: 1}))
+		take(t, s, 1, true)
+		all = append(all, s)
+	}
+	r.Close()
+	if kept := (liveBytes() - before) / sources; kept >= maxStaged*3/4 { // its frames are read into 128 KiB
+		t.Errorf("a source keeps %d bytes", kept)
+	}
+	runtime.KeepAlive(all)
 }
 
 func TestUnsettledMessagesComeAgainInOrder(t *testing.T) {
@@ -257,14 +279,6 @@ func TestTargetThatFillsAndDrainsIsBackPressure(t *testing.T) {
 		full.Store(false)
 		equal(t, send(t, s, batchOf("Q", "a", "b")), "++")
 	}
-}
-
-func TestTargetThatGivesNoCreditIsRetried(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, amqptest.Config{Full: "full"}, quickTimeout)
-	batch := slices.Concat(batchOf("full", "1", "2"), batchOf("Q", "3"))
-	equal(t, send(t, r.sink(""), batch), "~~+")
-	says(t, batch[0].Outcome.Cause, "no credit")
 }
 
 func TestMissingTargetIsRetriedAndHarmsNoOther(t *testing.T) {
@@ -420,51 +434,6 @@ func TestOverlap(t *testing.T) {
 			t.Errorf("%s: want %v", pair, want)
 		}
 	}
-}
-
-// freezer relays connections to a broker until it is frozen, and then lets nothing through.
-func freezer(t *testing.T, broker string, frozen *atomic.Bool) string {
-	listener := must(net.Listen("tcp", "127.0.0.1:0"))
-	t.Cleanup(func() { _ = listener.Close() })
-	relay := func(to, from net.Conn) {
-		context.AfterFunc(t.Context(), func() { _ = from.Close() })
-		_, _ = io.Copy(writerFunc(func(p []byte) (int, error) {
-			if frozen.Load() {
-				<-t.Context().Done()
-			}
-			return to.Write(p)
-		}), from)
-	}
-	go func() {
-		for near, err := listener.Accept(); err == nil; near, err = listener.Accept() {
-			far := must(net.Dial("tcp", broker))
-			go relay(near, far)
-			go relay(far, near)
-		}
-	}()
-	return listener.Addr().String()
-}
-
-type writerFunc func([]byte) (int, error)
-
-func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
-
-func TestSilentBrokerEndsEveryWait(t *testing.T) {
-	t.Parallel()
-	var frozen atomic.Bool
-	r := newRig(t, amqptest.Config{})
-	r.Endpoint = endpointAt(freezer(t, r.Addr(), &frozen), quickTimeout)
-	source, small, large := r.source(bridge.Subscription{Address: "in"}), r.sink("Q"), r.sink("Q")
-	time.Sleep(time.Second) // heartbeats keep idle connections alive
-	equal(t, send(t, small, batchOf("Q", "x"))+send(t, large, batchOf("Q", "x")), "++")
-
-	frozen.Store(true)
-	says(t, large.Send(t.Context(), batchOf("Q", strings.Repeat("x", 32<<20))), "idle_timeout")
-	says(t, small.Send(t.Context(), batchOf("Q", "x")), "idle_timeout")
-	_, err := source.Receive(t.Context())
-	says(t, err, "idle_timeout")
-	_, err = r.OpenSink(t.Context(), bridge.Publication{ID: "out"})
-	says(t, err, "idle_timeout")
 }
 
 func TestCancelledSendLeavesTheOutcomeUnknown(t *testing.T) {

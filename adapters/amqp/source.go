@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"strings"
+	"sync"
 	"time"
 
 	mapping "github.com/crossmq/crossmq/mapping/amqp"
@@ -40,11 +41,12 @@ type source struct {
 	deliveryCount uint32 // the link's (2.6.7)
 	credit        int    // messages that the broker may still send
 	frameCredit   int    // frames that it may still send
+	lasting       bool   // the broker says that the terminus outlives the connection
 	returnable    bool   // messages can be given back
 	unseen        int    // of the first window, if so
 	partial       delivery
-	parts         [][]byte  // of partial, if it is under way
-	staged        []byte    // holds the first of parts, if there are to be several
+	parts         *[][]byte // of partial, if it is under way. The first is a copy of up to maxStaged bytes.
+	staging       sync.Pool // of parts, so that a source which has no more use for them keeps none
 	arrived       []arrival // not yet received
 	unsettled     []delivery
 	bytes         int // of unsettled
@@ -57,6 +59,7 @@ type delivery struct {
 	id      uint32
 	size    int
 	settled bool // by the broker
+	resumed bool // and so ignored, as we resume no link (2.6.13)
 	format  uint32
 }
 
@@ -84,11 +87,14 @@ func (s *source) take(f *wire.Frame) error {
 		if s.returnable && f.Uint(wire.AttachSenderMode) == wire.SendsSettled && f.Fields[wire.AttachSource].Present() {
 			return errors.New("the broker would settle messages as it sends them, which only delivery: at_most_once allows")
 		}
-		s.deliveryCount = f.Uint(wire.AttachDeliveryCount)
+		s.deliveryCount, s.lasting = f.Uint(wire.AttachDeliveryCount), lasts(f.Fields[wire.AttachSource])
 	case wire.Detach:
 		// go-amqp must not answer it: its closing detach would delete a durable subscription.
 		return ended(f)
 	case wire.Flow:
+		if n := min(f.Skipped(s.deliveryCount), s.credit); n > 0 && s.parts == nil && !s.leaving {
+			s.deliveryCount, s.credit = s.deliveryCount+uint32(n), s.credit-n
+		}
 		s.stopped = s.stopped || s.leaving && f.Fields[wire.FlowHandle].Present() && f.Uint(wire.FlowCredit) == 0
 		if f.Fields[wire.FlowEcho].Bool() && s.window > 0 {
 			s.appendGrant()
@@ -101,45 +107,64 @@ func (s *source) take(f *wire.Frame) error {
 
 func (s *source) takeTransfer(f *wire.Frame) error {
 	s.frameCredit--
-	if len(s.parts) == 0 {
-		if !f.Fields[wire.TransferID].Present() {
-			return errors.New("the broker sent a message without a delivery-id")
-		}
-		s.partial = delivery{id: f.Uint(wire.TransferID), format: f.Uint(wire.TransferFormat)}
+	switch id := f.UintOr(wire.TransferID, s.partial.id); {
+	case s.parts != nil && id != s.partial.id: // 2.7.5
+		return fmt.Errorf("the broker began delivery %d in the middle of delivery %d", id, s.partial.id)
+	case s.parts != nil:
+	case !f.Fields[wire.TransferID].Present():
+		return errors.New("the broker sent a message without a delivery-id")
+	default:
+		s.partial = delivery{id: id, format: f.Uint(wire.TransferFormat), resumed: f.Fields[wire.TransferResume].Bool()}
 	}
 	s.partial.size += len(f.Payload)
 	s.partial.settled = s.partial.settled || f.Fields[wire.TransferSettled].Bool()
 	if s.partial.size > maxMessageSize {
 		return fmt.Errorf("the broker is sending a message of more than %d bytes", maxMessageSize)
 	}
-	part, more, aborted := f.Payload, f.Fields[wire.TransferMore].Bool(), f.Fields[wire.TransferAborted].Bool()
-	if (more || len(s.parts) > 0) && s.partial.size <= maxStaged {
-		s.staged = append(s.staged, part...)
-		part = s.staged[len(s.staged)-len(part):]
-		s.frames.Release()
-	}
-	if len(s.parts) == 0 || len(part) > 0 {
-		s.parts = append(s.parts, part)
-	}
-	if more && !aborted {
-		return nil
+	data, more, aborted := f.Payload, f.Fields[wire.TransferMore].Bool(), f.Fields[wire.TransferAborted].Bool()
+	if more || s.parts != nil {
+		if s.gather(data); more && !aborted {
+			return nil
+		}
+		data = s.assemble()
 	}
 	s.deliveryCount++
 	s.credit--
 	s.unseen--
-	if !aborted {
-		s.unsettled, s.bytes = append(s.unsettled, s.partial), s.bytes+s.partial.size
+	if aborted || s.partial.resumed {
+		return nil
 	}
-	if !aborted && !s.leaving {
-		data := s.parts[0]
-		if len(s.parts) > 1 || len(s.staged) > 0 {
-			data = bytes.Join(s.parts, nil)
-		}
+	s.unsettled, s.bytes = append(s.unsettled, s.partial), s.bytes+s.partial.size
+	if !s.leaving {
 		s.arrived = append(s.arrived, arrival{data, s.partial.format})
 	}
-	clear(s.parts)
-	s.parts, s.staged = s.parts[:0], s.staged[:0]
 	return nil
+}
+
+// gather keeps one frame's part of a message.
+func (s *source) gather(part []byte) {
+	if s.parts == nil {
+		if s.parts, _ = s.staging.Get().(*[][]byte); s.parts == nil {
+			s.parts = &[][]byte{nil}
+		}
+	}
+	if parts := *s.parts; s.partial.size <= maxStaged {
+		parts[0] = append(parts[0], part...)
+		s.frames.Release()
+	} else if len(part) > 0 {
+		*s.parts = append(parts, part)
+	}
+}
+
+// assemble returns the message that was gathered, in memory of its own.
+func (s *source) assemble() []byte {
+	parts := *s.parts
+	data := bytes.Join(parts, nil)
+	clear(parts[1:])
+	*s.parts = append(parts[:0], parts[0][:0])
+	s.staging.Put(s.parts)
+	s.parts = nil
+	return data
 }
 
 func (s *source) caughtUp() bool {

@@ -2,8 +2,11 @@ package amqp
 
 import (
 	"context"
+	"fmt"
+	"log/slog"
 	"math"
 	"net"
+	"strings"
 	"testing"
 	"time"
 
@@ -169,14 +172,73 @@ func TestASourceRefusesToBeSettledFor(t *testing.T) {
 	says(t, err, "at_most_once")
 }
 
-func TestWrappingIDsAbortedTransfersAndOtherFormats(t *testing.T) {
+// feeding returns a puppet whose source has given it credit.
+func feeding(t *testing.T, deliveryCount uint32) (*puppet, bridge.Source) {
 	p := newPuppet(t)
 	opened := p.openSource()
 	p.accept()
 	p.begin(0)
-	p.attach(0, math.MaxUint32)
+	p.attach(0, deliveryCount)
 	s := must(opened())
 	p.expect(wire.Flow)
+	return p, s
+}
+
+func TestABrokersFlowMovesBothCounts(t *testing.T) {
+	p, _ := feeding(t, math.MaxUint32)
+	p.send(wire.Flow, number(0), number(100), number(7), number(100), number(0), number(9), number(0))
+	f := p.expect(wire.Flow)
+	equal(t, []uint32{f.Uint(wire.FlowNextIncomingID), f.Uint(wire.FlowDeliveryCount), f.Uint(wire.FlowCredit)}, []uint32{7, 9, 10})
+}
+
+func TestAResumedTransferIsNoMessage(t *testing.T) {
+	p, s := feeding(t, 0)
+	p.send(wire.Transfer, number(0), number(0), message.BytesValue(nil), number(0), yes, no, none, wire.Accepted.List(), yes)
+	must(p.socket.Write(wire.AppendTransfer(nil, 0, 1, false, false, wire.Append(wire.Value.Append(nil), text("new")))))
+	equal(t, take(t, s, 1, false), []string{"new"})
+}
+
+func TestTwoDeliveriesAreNeverSpliced(t *testing.T) {
+	p, s := feeding(t, 0)
+	must(p.socket.Write(wire.AppendTransfer(wire.AppendTransfer(nil, 0, 0, false, true, []byte("a")), 0, 1, false, false, []byte("b"))))
+	_, err := s.Receive(t.Context())
+	says(t, err, "in the middle of delivery 0")
+}
+
+func TestABadFrameIsNamedInTheClose(t *testing.T) {
+	for condition, frame := range map[string]string{
+		"amqp:connection:framing-error": "\x7f\x00\x00\x00\x02\x00\x00\x00",
+		"amqp:decode-error":             "\x00\x00\x00\x0e\x02\x00\x00\x00\x00\x53\x13\xc0\x09\x01",
+	} {
+		t.Run(condition, func(t *testing.T) {
+			p, s := feeding(t, 0)
+			s.Settle(0) // waits until the credit's write is over, since a close never cuts into one
+			must(p.socket.Write([]byte(frame)))
+			equal(t, wire.Field(p.expect(wire.Close).Fields[0], 0).Str(), condition)
+		})
+	}
+}
+
+func TestASubscriptionThatIsNotDurableIsReported(t *testing.T) {
+	for durable, warns := range map[uint32]bool{0: true, 2: false} {
+		t.Run(fmt.Sprint(durable), func(t *testing.T) {
+			var log strings.Builder
+			p := newPuppet(t)
+			opened := meanwhile(func() (bridge.Source, error) {
+				return p.OpenSource(t.Context(), bridge.Subscription{Address: "topic://T", ID: "in", Log: slog.New(slog.NewTextHandler(&log, nil))})
+			})
+			p.accept()
+			p.begin(0)
+			p.expect(wire.Attach)
+			p.send(wire.Attach, text("in"), number(0), no, none, none, wire.Source.List(text("T"), number(durable)), wire.Target.List(), none, none, number(0))
+			must(opened())
+			equal(t, strings.Contains(log.String(), "did not confirm that the subscription is durable"), warns)
+		})
+	}
+}
+
+func TestWrappingIDsAbortedTransfersAndOtherFormats(t *testing.T) {
+	p, s := feeding(t, math.MaxUint32)
 	for i, c := range []struct {
 		format  uint32
 		aborted message.Value

@@ -12,6 +12,7 @@ import (
 
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/mapping/amqp/wire"
+	"github.com/crossmq/crossmq/message"
 )
 
 const selectHere = "set the route's unmatched to drop, or to an address"
@@ -95,5 +96,16 @@ func (s *source) subscribe(ctx context.Context, sub bridge.Subscription) error {
 	if err == nil && sub.Filter != "" && receiver.LinkSourceFilterValue(wire.SelectorName) != sub.Filter {
 		return fmt.Errorf("the broker did not confirm that it applies the selector: %s", selectHere)
 	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err == nil && n.topic && !sub.Temporary && !s.lasting { // 2.6.3
+		sub.Log.Warn("the broker did not confirm that the subscription is durable: what is published while the bridge is away may be lost")
+	}
 	return err
+}
+
+// lasts reports whether a source (3.5.3) is durable, or at least never expires.
+func lasts(source message.Value) bool {
+	const durable, expiryPolicy = 1, 2
+	return wire.Field(source, durable).Bits() > 0 || wire.Field(source, expiryPolicy).Str() == "never"
 }

@@ -116,6 +116,7 @@ func (t *tap) dispatch(f *wire.Frame) error {
 		t.nextIncoming++
 		return t.role.take(f)
 	case wire.Flow:
+		t.nextIncoming = f.Uint(wire.FlowNextOutgoingID)
 		t.peerIncoming, t.peerWindow = f.Uint(wire.FlowNextIncomingID), f.Uint(wire.FlowIncomingWindow)
 		return t.role.take(f)
 	case wire.Disposition:
@@ -131,10 +132,8 @@ func (t *tap) dispatch(f *wire.Frame) error {
 			t.peerFrameSize = int(min(max(size, wire.MinFrameSize), outgoingFrameSize))
 		}
 	case wire.Begin:
-		t.begun, t.channel, t.handles = true, f.Channel(), maxLinks
-		if f.Fields[wire.BeginHandleMax].Present() {
-			t.handles = int(min(f.Uint(wire.BeginHandleMax), maxLinks-1)) + 1
-		}
+		t.begun, t.channel = true, f.Channel()
+		t.handles = int(min(f.UintOr(wire.BeginHandleMax, math.MaxUint32), maxLinks-1)) + 1
 		t.nextIncoming, t.peerWindow = f.Uint(wire.BeginNextOutgoingID), f.Uint(wire.BeginIncomingWindow)
 	case wire.End, wire.Close:
 		if f.Kind == wire.Close {
@@ -210,12 +209,24 @@ func (t *tap) fail(err error) error {
 		if t.open.Load() && !t.curt.Load() && t.writing.TryLock() { // never into the middle of a frame
 			defer t.writing.Unlock()
 			_ = t.Conn.SetWriteDeadline(time.Now().Add(farewellTime))
-			_, _ = t.Conn.Write(wire.AppendFrame(nil, wire.Close, nil)) // 2.4.3
+			_, _ = t.Conn.Write(farewell(err))
 		}
 		close(t.dead)
 		_ = t.Conn.Close()
 	})
 	return t.err
+}
+
+// farewell returns the close for a failure (2.4.3), which names a frame that was too large or malformed (2.7.1).
+func farewell(cause error) []byte {
+	var why message.Value
+	switch {
+	case errors.Is(cause, wire.ErrFraming):
+		why = wire.Error.List(wire.Symbol("amqp:connection:framing-error"))
+	case errors.Is(cause, wire.ErrMalformed):
+		why = wire.Error.List(wire.Symbol("amqp:decode-error"))
+	}
+	return wire.AppendFrame(nil, wire.Close, nil, why)
 }
 
 // abortWhen makes the end of ctx end the connection, until stop is called.

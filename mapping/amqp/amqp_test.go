@@ -117,7 +117,7 @@ func TestFieldsHaveTheirNativePlaces(t *testing.T) {
 		},
 		Properties: &goamqp.MessageProperties{
 			MessageID: uint64(9), CorrelationID: []byte{10, 11}, UserID: []byte("app"), To: new("prices"), ReplyTo: new("R"),
-			Subject: new("quote"), ContentType: new("text/xml"), ContentEncoding: new("gzip"),
+			Subject: new("quote"), ContentType: new("text/xml"),
 			AbsoluteExpiryTime: new(time.UnixMilli(now + 6000)), CreationTime: new(time.UnixMilli(now)),
 			GroupID: new("g1"), GroupSequence: new(uint32(3)), ReplyToGroupID: new("g2"),
 		},
@@ -129,7 +129,7 @@ func TestFieldsHaveTheirNativePlaces(t *testing.T) {
 		"JMSMessageID":{"ulong":9},"JMSCorrelationID":{"bytes":"0a0b"},"JMSDestination":"topic://prices","JMSReplyTo":"queue:///R",
 		"JMSType":"quote","content-type":"text/xml","JMSTimestamp":1800000000000},
 		"properties":{"line":{"int":4},"JMS_AMQP_MA_x-death":null,"JMSXDeliveryCount":{"int":3},"JMSXUserID":"app",
-		"JMS_AMQP_CONTENT_ENCODING":"gzip","JMSXGroupID":"g1","JMSXGroupSeq":{"int":3},"JMS_AMQP_REPLY_TO_GROUP_ID":"g2",
+		"JMSXGroupID":"g1","JMSXGroupSeq":{"int":3},"JMS_AMQP_REPLY_TO_GROUP_ID":"g2",
 		"JMS_AMQP_FT_x-sum":{"bytes":"01"}},"text":"hello"}`)
 	ours.Properties = ours.Properties.With("JMS_AMQP_MA_x-death",
 		message.ListValue(message.MapValue(message.StringValue("count"), message.LongValue(1))))
@@ -141,6 +141,22 @@ func TestFieldsHaveTheirNativePlaces(t *testing.T) {
 
 	other := seen(t, Profile{User: "bridge"}, decode(marshal(t, native)))
 	equal(t, []any{other.Properties.UserID, other.ApplicationProperties[message.UserID]}, []any{[]byte(nil), "app"})
+}
+
+func TestOnlyADataSectionHasAContentEncoding(t *testing.T) {
+	for _, c := range []struct {
+		profile Profile
+		body    message.Body
+		native  bool
+	}{{Profile{}, message.Binary([]byte("x")), true}, {Profile{TextAsData: true}, message.Text("x"), true}, {Profile{}, message.Text("x"), false}} {
+		m := message.Message{Properties: message.Fields{{Name: ContentEncoding, Value: message.StringValue("gzip")}}, Body: c.body}
+		got, want := seen(t, c.profile, m), []any{(*goamqp.MessageProperties)(nil), "gzip"}
+		if c.native {
+			want = []any{&goamqp.MessageProperties{ContentEncoding: new("gzip")}, nil}
+		}
+		equal(t, []any{got.Properties, got.ApplicationProperties[ContentEncoding]}, want)
+		equal(t, decode(encode(t, c.profile, m)).Properties.Get(ContentEncoding).Str(), "gzip")
+	}
 }
 
 func TestBodies(t *testing.T) {

@@ -45,6 +45,9 @@ func (d *Decoder) Decode(m *message.Message, data []byte, now int64) {
 	} else if reusable && !d.differs {
 		m.Original = message.Original{Format: Format, Data: data}
 	}
+	if len(data) > largeSize {
+		*d = Decoder{Vetted: d.Vetted}
+	}
 }
 
 func (d *Decoder) decode(m *message.Message, now int64) *message.Fault {

@@ -46,7 +46,11 @@ func (e *Encoder) Append(dst []byte, m *message.Message, hop Hop) ([]byte, error
 	if ttl, expires := m.Remaining(hop.Now, 1, math.MaxUint32); expires {
 		e.header[ttlField] = wire.UInt(uint32(ttl))
 	}
-	return e.append(dst), nil
+	start := len(dst)
+	if dst = e.append(dst); len(dst)-start > largeSize {
+		*e = *NewEncoder(e.profile)
+	}
+	return dst, nil
 }
 
 // reuse takes the sections from the bytes that m arrived in, and reports whether the target takes them.
@@ -112,6 +116,13 @@ func (e *Encoder) build(m *message.Message, hop Hop) error {
 		if !strings.HasPrefix(f.Name, "JMS") || !e.placeProperty(f, body.Kind) {
 			e.packer.Property(f)
 		}
+	}
+	if e.profile.TextAsData {
+		e.body, _ = e.body.as("data", body.Kind)
+	}
+	if encoding := &e.properties[contentEncodingField]; encoding.Present() && e.body.kind != wire.Data { // 3.2.4
+		e.packer.Property(message.Field{Name: ContentEncoding, Value: message.StringValue(encoding.Str())})
+		*encoding = message.Value{}
 	}
 	e.packer.Key(m.Key)
 	e.labelBody(body)
@@ -249,9 +260,6 @@ func (e *Encoder) placeAnnotation(f message.Field, prefix string, into *message.
 
 // labelBody records the body's kind and character set where a reader could not tell them.
 func (e *Encoder) labelBody(b message.Body) {
-	if e.profile.TextAsData {
-		e.body, _ = e.body.as("data", b.Kind)
-	}
 	shown := b.Kind
 	if b.Kind == message.TextBody && !b.IsUTF8() && b.Data != nil {
 		shown = message.BytesBody // Qpid JMS would read any text as UTF-8

@@ -8,6 +8,9 @@ import (
 	"github.com/crossmq/crossmq/message"
 )
 
+// largeSize is the size of message after which a decoder or an encoder starts afresh, so that it keeps no view into it.
+const largeSize = 256 << 10
+
 // sections is an AMQP message taken apart. Its lists are reused from one message to the next.
 type sections struct {
 	header      [headerFields]message.Value

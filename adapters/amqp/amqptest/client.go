@@ -137,11 +137,11 @@ func (c *client) take(f *wire.Frame) {
 }
 
 func (c *client) attach(f *wire.Frame) {
-	const settledMode, durableField = 1, 1
+	const durableField = 1
 	var none message.Value
 	l := &link{
 		handle: f.Uint(wire.AttachHandle), reads: f.Fields[wire.AttachRole].Bool(), held: map[uint32]stored{},
-		presettled: f.Uint(wire.AttachSenderMode) == settledMode, deliveryCount: f.Uint(wire.AttachDeliveryCount),
+		presettled: f.Uint(wire.AttachSenderMode) == wire.SendsSettled, deliveryCount: f.Uint(wire.AttachDeliveryCount),
 	}
 	terminus, capabilitiesField := &f.Fields[wire.AttachTarget], 6
 	if l.reads {
@@ -153,7 +153,7 @@ func (c *client) attach(f *wire.Frame) {
 		asked.Capabilities = append(asked.Capabilities, capability.Str())
 	}
 	if l.reads { // with no filter, as none is applied
-		*terminus = wire.Source.List(message.StringValue(l.queue))
+		*terminus = wire.Source.List(message.StringValue(l.queue), wire.Field(*terminus, durableField))
 	}
 	if admit := c.broker.config.Admit; admit != nil && !admit(asked) {
 		*terminus = none
@@ -206,9 +206,7 @@ func amqpError(condition string) message.Value {
 }
 
 func (c *client) receive(l *link, f *wire.Frame) {
-	if f.Fields[wire.TransferID].Present() {
-		l.id = f.Uint(wire.TransferID)
-	}
+	l.id = f.UintOr(wire.TransferID, l.id)
 	if l.rest = append(l.rest, f.Payload...); f.Fields[wire.TransferMore].Bool() {
 		return
 	}
@@ -244,8 +242,7 @@ func (c *client) receive(l *link, f *wire.Frame) {
 }
 
 func (c *client) settle(f *wire.Frame) {
-	first := f.Uint(wire.DispositionFirst)
-	last := max(first, f.Uint(wire.DispositionLast))
+	first, last := f.Range()
 	outcome := wire.DescriptorOf(f.Fields[wire.DispositionState])
 	for _, l := range c.links {
 		var back []stored

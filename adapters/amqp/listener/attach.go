@@ -43,6 +43,8 @@ func (s *session) attach(f *wire.Frame) error {
 	switch {
 	case s.links[l.handle] != nil:
 		return failf(handleInUse, "handle %d has a link", l.handle)
+	case l.handle > s.peerHandleMax: // 2.7.2
+		return failf(notImplemented, "we answer with the client's handle, and %d is above its own handle-max", l.handle)
 	case c.links >= maxLinks:
 		return failf(resourceLimit, "a connection has at most %d links", maxLinks)
 	}
@@ -61,7 +63,12 @@ func (s *session) attach(f *wire.Frame) error {
 		answer[wire.AttachTarget], err = l.openReceiver(f)
 		answer[wire.AttachMaxSize] = wire.ULong(uint64(c.maxEncodedSize()))
 	}
+	start := len(c.out)
 	s.frame(wire.Attach, answer[:]...)
+	if size := len(c.out) - start; size > c.peerFrameSize { // no other performative can outgrow the smallest frame
+		c.out = c.out[:start]
+		return failf(frameSizeTooSmall, "the answer to the attach takes %d bytes, and the client's max-frame-size is %d", size, c.peerFrameSize)
+	}
 	if err != nil {
 		l.stop()
 		l.sendDetach(true, errorValue(err))
@@ -75,6 +82,7 @@ func (s *session) attach(f *wire.Frame) error {
 func (l *link) node(terminus, capabilities message.Value) (address string, fields []message.Value, err error) {
 	c := l.session.conn
 	fields = make([]message.Value, sourceCapabilitiesField+1)
+	fields[expiryPolicyField] = wire.Symbol("link-detach") // by default it would last as long as the session
 	address = strings.Clone(wire.Field(terminus, addressField).Str())
 	if wire.Field(terminus, dynamicField).Bool() {
 		if l.temporary, err = c.client.CreateTemporary(); err != nil {
@@ -151,6 +159,9 @@ func (l *link) openSender(f *wire.Frame) (source message.Value, err error) {
 		maxSize: cmp.Or(f.Fields[wire.AttachMaxSize].Bits(), math.MaxUint64), unanswered: hub.Requeue,
 	}
 	out.job = job{conn: c, work: out.pump}
+	if f.Fields[wire.AttachIncomplete].Bool() { // nothing new may be sent on such a link (2.7.3)
+		return source, failf(notImplemented, "deliveries are not resumed: attach without incomplete-unsettled")
+	}
 	if out.recalled {
 		if asked, err = c.recall(name, wire.Has(f.Fields[wire.AttachDesires], "global")); err != nil {
 			return source, err

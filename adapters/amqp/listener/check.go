@@ -13,9 +13,9 @@ var performatives = [...]struct {
 	types     []message.Type
 }{
 	wire.Open:   {[]int{0}, []message.Type{message.String, message.String, message.UInt, message.UShort, message.UInt}},
-	wire.Begin:  {[]int{1, 2}, []message.Type{message.UShort, message.UInt, message.UInt, message.UInt}},
-	wire.Attach: {[]int{0, 1, 2}, []message.Type{message.String, message.UInt, message.Bool, message.UByte, message.UByte, message.Described, message.Described, 9: message.UInt, message.ULong}},
-	wire.Flow: {[]int{1}, []message.Type{
+	wire.Begin:  {[]int{1, 2}, []message.Type{message.UShort, message.UInt, message.UInt, message.UInt, message.UInt}},
+	wire.Attach: {[]int{0, 1, 2}, []message.Type{message.String, message.UInt, message.Bool, message.UByte, message.UByte, message.Described, message.Described, 8: message.Bool, message.UInt, message.ULong}},
+	wire.Flow: {[]int{1, 2}, []message.Type{
 		message.UInt, message.UInt, message.UInt, message.UInt, message.UInt, message.UInt, message.UInt, message.UInt, message.Bool, message.Bool,
 	}},
 	wire.Transfer: {[]int{0}, []message.Type{
@@ -31,6 +31,8 @@ func check(f *wire.Frame) error {
 	switch {
 	case f.Bytes[5] != 0 || wire.IsProtocolHeader(f.Bytes):
 		return fmt.Errorf("%w: it is a protocol header, or has type %d", wire.ErrFraming, f.Bytes[5])
+	case f.Channel() >= maxSessions:
+		return failf(framingError, "channel %d is above channel-max", f.Channel())
 	case f.Kind != 0 && (f.Kind < wire.Open || f.Kind > wire.Close):
 		return failf(decodeError, "%v is no performative", f.Kind)
 	}

@@ -14,6 +14,8 @@ import (
 // Error conditions (2.8.15 to 2.8.18, 4.5.8).
 const (
 	decodeError        = "amqp:decode-error"
+	frameSizeTooSmall  = "amqp:frame-size-too-small"
+	illegalState       = "amqp:illegal-state"
 	internalError      = "amqp:internal-error"
 	invalidField       = "amqp:invalid-field"
 	notAllowed         = "amqp:not-allowed"

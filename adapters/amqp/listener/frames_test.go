@@ -51,6 +51,9 @@ func TestBadFramesCloseTheConnection(t *testing.T) {
 		"wrong way":      {wire.AppendTransfer(receiving(0, "out"), 0, 0, false, false, nil), "amqp:not-allowed"},
 		"no delivery id": {append(sending(0, in), frame(wire.Transfer, number(0))...), "amqp:invalid-field"},
 		"unfinished":     {unfinished, "amqp:resource-limit-exceeded"},
+		"high channel":   {[]byte("\x00\x00\x00\x08\x02\x00\x10\x00"), "amqp:connection:framing-error"},
+		"interleaved":    {wire.AppendTransfer(wire.AppendTransfer(sending(0, in), 0, 0, false, true, nil), 0, 1, false, false, nil), "amqp:invalid-field"},
+		"long answer":    {receiving(0, "topic://t."+strings.Repeat("a", 400)), "amqp:frame-size-too-small"},
 	} {
 		if got := r.lastWord(append(opening(10), c.bytes...)); got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)

@@ -41,7 +41,7 @@ func TestCommitNeverLeavesOutAMessage(t *testing.T) {
 	id := p.declare()
 	part(id, yes, body(text("unfinished"))[:5])
 	p.discharge(id, no)
-	r.equal(p.refusal(), "amqp:transaction:rollback")
+	r.equal(condition(p.expect(wire.Detach).Fields[wire.DetachError]), "amqp:transaction:rollback")
 
 	p = transacting(r)
 	first, second := p.declare(), p.declare()

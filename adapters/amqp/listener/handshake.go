@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -31,9 +32,15 @@ type handshake struct {
 	frames      wire.FrameReader
 	idleTimeout time.Duration
 
+	terms
+}
+
+// terms is what a client's open says.
+type terms struct {
 	container       string
-	sole            bool
+	sole            bool // it asks to be its container's only connection
 	peerFrameSize   int
+	peerChannelMax  uint32
 	peerIdleTimeout time.Duration
 }
 
@@ -131,6 +138,7 @@ func (h *handshake) admit() error {
 	}
 	h.container = strings.Clone(f.Fields[wire.OpenContainer].Str())
 	h.peerFrameSize = int(min(cmp.Or(f.Uint(wire.OpenMaxFrameSize), writeSize), writeSize))
+	h.peerChannelMax = f.UintOr(wire.OpenChannelMax, math.MaxUint16)
 	h.peerIdleTimeout = time.Duration(f.Uint(wire.OpenIdleTimeout)) * time.Millisecond
 	h.sole = wire.Has(f.Fields[wire.OpenDesires], wire.SoleConnection)
 	policy, _ := wire.LookUp(f.Fields[wire.OpenProperties], wire.SolePolicy).Int()

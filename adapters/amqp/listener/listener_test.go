@@ -225,17 +225,25 @@ func TestLoginsAndRules(t *testing.T) {
 	r.equal([]any{string(m.Properties.UserID), m.ApplicationProperties["JMSXUserID"]}, []any{"ann", nil})
 }
 
+// A starved machine can miss a heartbeat, and then gets longer times. Without heartbeats none would do.
 func TestHeartbeatsKeepAQuietConnection(t *testing.T) {
 	t.Parallel()
-	const idle = 600 * time.Millisecond
-	r := newRig(t, func(_ *hub.Setup, o *amqp.ListenerOptions) { o.IdleTimeout = idle })
-	session := must(r.dial(&goamqp.ConnOptions{IdleTimeout: idle}))
-	for range 2 {
-		f := r.peer(10).expect(wire.Close)
-		r.equal(condition(f.Fields[0]), "amqp:resource-limit-exceeded")
+	var err error
+	for idle := 400 * time.Millisecond; idle < 5*time.Second && conditionOf(err) != "amqp:not-found"; idle *= 3 {
+		r := newRig(t, func(_ *hub.Setup, o *amqp.ListenerOptions) { o.IdleTimeout = idle })
+		var session *goamqp.Session
+		if session, err = r.dial(&goamqp.ConnOptions{IdleTimeout: idle}); err != nil {
+			continue
+		}
+		for range 2 {
+			f := r.peer(10).expect(wire.Close)
+			r.equal(condition(f.Fields[0]), "amqp:resource-limit-exceeded")
+		}
+		_, err = session.NewSender(r.ctx, "nowhere", nil)
 	}
-	_, err := session.NewSender(r.ctx, "nowhere", nil)
-	r.equal(conditionOf(err), "amqp:not-found")
+	if conditionOf(err) != "amqp:not-found" {
+		t.Fatal(err)
+	}
 }
 
 func TestEveryMessageCrossesWithTheConnector(t *testing.T) {

@@ -52,6 +52,17 @@ func (r *receiver) flow() {
 	r.session.flow(wire.UInt(r.handle), wire.UInt(r.deliveryCount), wire.UInt(uint32(r.credit)))
 }
 
+// takeFlow leaves the count alone in the middle of a delivery, which senders may or may not have counted.
+func (r *receiver) takeFlow(f *wire.Frame) {
+	if n := min(f.Skipped(r.deliveryCount), r.credit); n > 0 && !r.begun {
+		r.deliveryCount, r.credit = r.deliveryCount+uint32(n), r.credit-n
+		r.grant()
+	}
+	if f.Fields[wire.FlowEcho].Bool() {
+		r.flow()
+	}
+}
+
 // grant gives credit once half of what there is room for has been used.
 func (r *receiver) grant() {
 	if free := linkCredit - len(r.pending); free > 2*r.credit && r.attached() {
@@ -65,6 +76,8 @@ func (r *receiver) takeTransfer(f *wire.Frame, now int64) error {
 		if err := r.begin(f); err != nil {
 			return err
 		}
+	} else if id := f.UintOr(wire.TransferID, r.current.id); id != r.current.id { // 2.7.5
+		return failf(invalidField, "delivery %d begins in the middle of delivery %d", id, r.current.id)
 	}
 	if state := f.Fields[wire.TransferState]; wire.DescriptorOf(state) == wire.TransactionalState {
 		r.join(wire.Field(state, 0).Str())

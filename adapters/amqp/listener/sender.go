@@ -155,7 +155,7 @@ func (out *sender) stop() {
 	s := out.session
 	for i := range s.unsettled {
 		if d := &s.unsettled[i]; d.sender == out {
-			d.sender, s.live = nil, s.live-1
+			d.sender, s.live, s.givenBack = nil, s.live-1, max(s.givenBack, d.id)
 			if out.unanswered == hub.Release {
 				out.conn.verdicts.add(out, d.tag, hub.Release)
 			}

@@ -46,12 +46,10 @@ type Server struct {
 // connection is a client that has been admitted.
 type connection struct {
 	*Server
-	client        *hub.Conn
-	container     string
-	sole          bool // the client asked to be its container's only connection
-	peerFrameSize int
-	writer        *hub.Writer
-	writing       sync.Mutex // taken before mu
+	terms
+	client  *hub.Conn
+	writer  *hub.Writer
+	writing sync.Mutex // taken before mu
 
 	dueMu sync.Mutex // taken under the hub's locks
 	due   []*job
@@ -124,7 +122,7 @@ func (s *Server) Serve(client *hub.Conn) {
 		return
 	}
 	c := &connection{
-		Server: s, client: client, container: h.container, sole: h.sole, peerFrameSize: h.peerFrameSize,
+		Server: s, client: client, terms: h.terms,
 		sessions: map[uint16]*session{}, transactions: map[string]*transaction{}, encoder: mapping.NewEncoder(s.Profile),
 		decoder: mapping.Decoder{Vetted: true},
 	}

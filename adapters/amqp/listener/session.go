@@ -14,9 +14,10 @@ const windowBytes = hub.MaxPendingBytes / 2
 
 // session keeps the counts of 2.5.6.
 type session struct {
-	conn    *connection
-	channel uint16
-	links   map[uint32]*link
+	conn          *connection
+	channel       uint16
+	links         map[uint32]*link
+	peerHandleMax uint32
 
 	nextIncoming uint32
 	window       int // frames that the client may still send
@@ -29,8 +30,8 @@ type session struct {
 	starved                  []*sender
 	lastID                   int64  // counts our deliveries, whose ids are its low half
 	unsettled                []sent // by id
-	revoked                  int    // links with deliveries that we have detached, and that the client may take for its own
 	live                     int    // those of unsettled that still are
+	givenBack                int64  // the highest id that was unsettled when its link ended
 }
 
 // link is a handle that the client has attached. It has neither role once we have refused or detached it.
@@ -39,17 +40,17 @@ type link struct {
 	handle    uint32
 	receiver  *receiver
 	sender    *sender
-	revoked   bool
 	temporary string // the queue that lasts as long as the link
 }
 
 func (c *connection) begin(f *wire.Frame) error {
-	if f.Channel() >= maxSessions {
-		return failf(framingError, "channel %d is above channel-max", f.Channel())
+	if uint32(f.Channel()) > c.peerChannelMax { // 2.7.1
+		return failf(notImplemented, "we answer on the client's channel, and %d is above its own channel-max", f.Channel())
 	}
 	s := &session{
-		conn: c, channel: f.Channel(), links: map[uint32]*link{}, window: windowBytes / frameSize, lastID: -1,
+		conn: c, channel: f.Channel(), links: map[uint32]*link{}, window: windowBytes / frameSize, lastID: -1, givenBack: -1,
 		nextIncoming: f.Uint(wire.BeginNextOutgoingID), peerWindow: f.Uint(wire.BeginIncomingWindow),
+		peerHandleMax: f.UintOr(wire.BeginHandleMax, math.MaxUint32),
 	}
 	c.sessions[s.channel] = s
 	s.frame(wire.Begin, message.FromBits(message.UShort, uint64(s.channel)), wire.UInt(0), wire.UInt(uint32(s.window)), wire.UInt(math.MaxInt32))
@@ -158,15 +159,15 @@ func (s *session) discard(f *wire.Frame) {
 }
 
 func (s *session) takeFlow(f *wire.Frame) {
+	s.nextIncoming = f.Uint(wire.FlowNextOutgoingID)
 	s.peerIncoming, s.peerWindow = f.Uint(wire.FlowNextIncomingID), f.Uint(wire.FlowIncomingWindow)
 	for _, out := range s.starved {
 		out.starved = false
 		out.wake()
 	}
 	s.starved = emptied(s.starved)
-	echo := f.Fields[wire.FlowEcho].Bool()
 	if !f.Fields[wire.FlowHandle].Present() {
-		if echo {
+		if f.Fields[wire.FlowEcho].Bool() {
 			s.flow()
 		}
 		return
@@ -177,8 +178,8 @@ func (s *session) takeFlow(f *wire.Frame) {
 		l.detach(failf(notImplemented, "transactional acquisition is not supported"))
 	case l.sender != nil:
 		l.sender.takeFlow(f)
-	case l.receiver != nil && echo:
-		l.receiver.flow()
+	case l.receiver != nil:
+		l.receiver.takeFlow(f)
 	}
 }
 
@@ -207,9 +208,6 @@ func (l *link) stop() {
 // detach ends the link from our side. Its handle stays until the client has answered.
 func (l *link) detach(cause error) {
 	if l.attached() {
-		if l.revoked = l.sender != nil; l.revoked {
-			l.session.revoked++
-		}
 		l.stop()
 		l.sendDetach(true, errorValue(cause))
 		l.session.widen()
@@ -225,9 +223,6 @@ func (l *link) sendDetach(closed bool, why message.Value) {
 func (l *link) takeDetach(closed bool) {
 	s, out := l.session, l.sender
 	delete(s.links, l.handle)
-	if l.revoked {
-		s.revoked--
-	}
 	s.conn.links--
 	if !l.attached() {
 		return

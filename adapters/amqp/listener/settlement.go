@@ -9,10 +9,13 @@ import (
 	"github.com/crossmq/crossmq/message"
 )
 
-// within returns our deliveries with ids from first to last, which wrap.
+// unwrap returns the count of the delivery that has this id.
+func (s *session) unwrap(id uint32) int64 { return s.lastID - int64(int32(uint32(s.lastID)-id)) }
+
+// within returns our deliveries with ids from first to last.
 func (s *session) within(first, last uint32) []sent {
 	position := func(id uint32, beyond int64) int {
-		whole := s.lastID - int64(int32(uint32(s.lastID)-id)) + beyond
+		whole := s.unwrap(id) + beyond
 		return sort.Search(len(s.unsettled), func(i int) bool { return s.unsettled[i].id >= whole })
 	}
 	from := position(first, 0)

@@ -1,6 +1,7 @@
 package listener_test
 
 import (
+	"slices"
 	"testing"
 
 	goamqp "github.com/Azure/go-amqp"
@@ -159,4 +160,101 @@ func TestATransactionChecksEveryReplyAddressBeforeItsCommit(t *testing.T) {
 	r.equal(condition(wire.Field(wire.Field(p.outcome(), 1), 0)), "amqp:unauthorized-access")
 	p.discharge(id, no)
 	r.equal(p.refusal(), "amqp:transaction:rollback")
+}
+
+func TestTheClientsOwnChannelMaxAndHandleMaxAreKept(t *testing.T) {
+	t.Parallel()
+	r, header := newRig(t), []byte("AMQP\x00\x01\x00\x00")
+	for _, c := range []struct {
+		channel uint16
+		handle  uint32
+		want    string
+	}{{1, 2, ""}, {2, 2, "amqp:not-implemented"}, {1, 3, "amqp:not-implemented"}} {
+		begin, attach := frame(wire.Begin, none, number(0), number(10), number(10), number(2)), receiving(c.handle, "out")
+		wire.SetChannel(begin, c.channel)
+		wire.SetChannel(attach, c.channel)
+		open := frame(wire.Open, text("peer"), none, none, message.FromBits(message.UShort, 1))
+		r.equal(r.lastWord(slices.Concat(header, open, begin, attach, frame(wire.Close))), c.want)
+	}
+}
+
+func TestASendersFlowMovesBothCounts(t *testing.T) {
+	t.Parallel()
+	p := newRig(t).peer(10)
+	p.attach(sending(0, wire.Target.List(text("in"))))
+	granted := p.expect(wire.Flow).Fields[wire.FlowCredit]
+	p.send(wire.Flow, number(0), number(10), number(7), number(10), number(0), granted, number(0))
+	f := p.expect(wire.Flow)
+	p.equal([]uint32{f.Uint(wire.FlowNextIncomingID), f.Uint(wire.FlowDeliveryCount), f.Uint(wire.FlowCredit)}, []uint32{7, 8192, 8192})
+}
+
+func TestATerminusSaysThatItEndsWithItsLink(t *testing.T) {
+	t.Parallel()
+	p := newRig(t).peer(10)
+	must(p.Write(receiving(0, "out")))
+	p.equal(wire.Field(p.expect(wire.Attach).Fields[wire.AttachSource], 2).Str(), "link-detach")
+}
+
+func TestALinkThatWouldResumeInStepsIsRefused(t *testing.T) {
+	t.Parallel()
+	p := newRig(t).peer(10)
+	p.send(wire.Attach, text("r"), number(0), yes, none, none, wire.Source.List(text("out")), wire.Target.List(), message.MapValue(), yes)
+	p.equal(condition(p.expect(wire.Detach).Fields[wire.DetachError]), "amqp:not-implemented")
+}
+
+func TestADeclareMustNotBeSettled(t *testing.T) {
+	t.Parallel()
+	p := transacting(newRig(t))
+	must(p.Write(wire.AppendTransfer(nil, coordinator, 0, true, false, body(wire.Declare.List()))))
+	p.equal(condition(p.expect(wire.Detach).Fields[wire.DetachError]), "amqp:illegal-state")
+}
+
+func TestOneTransactionTooManyIsATransactionError(t *testing.T) {
+	t.Parallel()
+	p := transacting(newRig(t))
+	for range 8192 {
+		p.equal(p.declare().Type(), message.Bytes)
+	}
+	p.equal(condition(p.declare()), "amqp:transaction:rollback")
+}
+
+func TestARollbackAppliesTheDefaultOutcome(t *testing.T) {
+	t.Parallel()
+	for outcome, failures := range map[wire.Descriptor]uint32{wire.Released: 0, wire.Modified: 1} {
+		r := newRig(t)
+		p, source := transacting(r), wire.Source.List(text("out"), none, none, none, none, none, none, none, outcome.List())
+		p.attach(frame(wire.Attach, text("r"), number(consumer), yes, none, none, source, wire.Target.List()))
+		must(p.Write(credit(consumer, 0, 1000, 1, false)))
+		r.post(must(r.session().NewSender(r.ctx, "in", nil)), "x")
+		p.expect(wire.Transfer)
+		id := p.declare()
+		p.send(wire.Disposition, yes, number(0), none, yes, wire.TransactionalState.List(id, wire.Accepted.List()))
+		p.discharge(id, yes)
+		r.equal(must(must(r.session().NewReceiver(r.ctx, "out", nil)).Receive(r.ctx, nil)).Header.DeliveryCount, failures)
+	}
+}
+
+func TestACommitCannotAcknowledgeWhatADetachGaveBack(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	p := transacting(r)
+	receipt := r.post(must(r.session().NewSender(r.ctx, "in", nil)), "x")
+	receive := func(delivery uint32) {
+		p.attach(receiving(consumer, "out"))
+		must(p.Write(credit(consumer, delivery, 1000, 1, false)))
+		p.expect(wire.Transfer)
+	}
+	commit := func(delivery uint32) string {
+		id := p.declare()
+		p.send(wire.Disposition, yes, number(delivery), none, yes, wire.TransactionalState.List(id, wire.Accepted.List()))
+		p.discharge(id, no)
+		return p.refusal()
+	}
+	receive(0)
+	p.send(wire.Detach, number(consumer))
+	p.expect(wire.Detach)
+	r.equal(commit(0), "amqp:transaction:rollback")
+	receive(1)
+	r.equal(commit(1), "")
+	r.equal(must(receipt.Wait(r.ctx)), &goamqp.StateAccepted{})
 }

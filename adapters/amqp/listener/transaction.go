@@ -25,7 +25,7 @@ type transaction struct {
 	messages    []message.Message
 	n, size     int // of the messages
 	retired     map[deliveryKey]retirement
-	unfinished  int   // deliveries that have come in part, or on a link that had ended
+	unfinished  int   // deliveries that have come in part
 	doom        error // why it can only roll back
 
 	// A commit sets these.
@@ -81,10 +81,12 @@ func (r *receiver) control(body message.Value) error {
 		r.tell(r.current, wire.Accepted.List())
 	case kind != wire.Declare:
 		return failf(decodeError, "a coordinator takes declare and discharge")
+	case r.current.settled: // 4.2
+		return failf(illegalState, "a declare that is sent settled cannot be answered")
 	case wire.Field(body, globalID).Type() > message.Null:
 		return failf(notImplemented, "distributed transactions are not supported")
 	case len(c.transactions) >= maxTransactions:
-		return failf(resourceLimit, "a connection has at most %d transactions", maxTransactions)
+		return failf(rolledBack, "a connection has at most %d transactions", maxTransactions) // 4.2 allows only a transaction-error
 	default:
 		c.lastDeclared++
 		t := &transaction{id: strconv.FormatUint(c.lastDeclared, 10), coordinator: r, retired: map[deliveryKey]retirement{}}
@@ -111,7 +113,7 @@ func (r *receiver) join(id string) {
 // drop takes note of a transfer on a link that we have ended.
 func (c *connection) drop(f *wire.Frame) {
 	if t := c.transactionOf(f.Fields[wire.TransferState]); t != nil {
-		t.unfinished++
+		t.doom = cmp.Or(t.doom, errors.New("a message of the transaction came on a link that had ended"))
 	}
 }
 
@@ -175,11 +177,13 @@ func (s *session) retireLater(first, last uint32, state message.Value, settled b
 		return err
 	}
 	o, deliveries := outcomeOf(wire.Field(state, 1)), s.within(first, last)
-	if s.revoked > 0 { // the range may reach into such a link's
-		t.doom = cmp.Or(t.doom, errGivenBack)
-	}
+	missing := int64(last-first) + 1
 	for i := range deliveries {
-		if d := &deliveries[i]; d.sender != nil && (o.final || settled) {
+		d := &deliveries[i]
+		if d.sender == nil {
+			continue
+		}
+		if missing--; o.final || settled {
 			key := deliveryKey{s, d.id}
 			if d.txn != nil {
 				delete(d.txn.retired, key)
@@ -189,6 +193,9 @@ func (s *session) retireLater(first, last uint32, state message.Value, settled b
 				d.sender, s.live = nil, s.live-1
 			}
 		}
+	}
+	if missing > 0 && s.unwrap(first) <= s.givenBack {
+		t.doom = cmp.Or(t.doom, errGivenBack)
 	}
 	s.forgetSettled()
 	return nil
@@ -225,11 +232,12 @@ func (t *transaction) retirements() []retirement {
 
 // commit publishes the messages. The rest follows once the routes have them.
 func (t *transaction) commit(discharge received) error {
+	if t.unfinished > 0 { // 4.4.1. The link takes its open transactions with it.
+		t.coordinator.detach(failf(rolledBack, "a message of the transaction has not come whole"))
+		return nil
+	}
 	if !t.holdsAll() {
 		t.doom = cmp.Or(t.doom, errGivenBack)
-	}
-	if t.unfinished > 0 { // 4.4.4.1
-		t.doom = cmp.Or(t.doom, errors.New("a message of the transaction has not come whole"))
 	}
 	if t.doom != nil {
 		t.rollBack()
@@ -308,11 +316,11 @@ func (o outcome) state() message.Value {
 	}
 }
 
-// rollBack has what the client settled delivered again. What it did not settle is still its own (4.4.4.2).
+// rollBack gives what the client settled the default outcome. What it did not settle is still its own (4.4.4.2).
 func (t *transaction) rollBack() {
 	for _, r := range t.retirements() {
 		if r.settled {
-			t.conn.verdicts.add(r.sender, r.tag, hub.Requeue)
+			t.conn.verdicts.add(r.sender, r.tag, r.sender.unanswered)
 		}
 	}
 	t.conn.verdicts.flush()

@@ -23,6 +23,7 @@ const (
 const (
 	OpenContainer    = 0
 	OpenMaxFrameSize = 2
+	OpenChannelMax   = 3
 	OpenIdleTimeout  = 4
 	OpenOffers       = 7
 	OpenDesires      = 8
@@ -39,6 +40,7 @@ const (
 	AttachReceiverMode  = 4
 	AttachSource        = 5
 	AttachTarget        = 6
+	AttachIncomplete    = 8
 	AttachDeliveryCount = 9
 	AttachMaxSize       = 10
 	AttachOffers        = 11
@@ -111,6 +113,14 @@ func IsProtocolHeader(b []byte) bool { return len(b) >= HeaderSize && string(b[:
 // Uint returns a numeric field, or 0 if it is absent.
 func (f *Frame) Uint(field int) uint32 { return uint32(f.Fields[field].Bits()) }
 
+// UintOr returns a numeric field, or its default if it is absent.
+func (f *Frame) UintOr(field int, absent uint32) uint32 {
+	if f.Fields[field].Present() {
+		return f.Uint(field)
+	}
+	return absent
+}
+
 // Channel returns the frame's channel.
 func (f *Frame) Channel() uint16 { return binary.BigEndian.Uint16(f.Bytes[6:]) }
 
@@ -119,10 +129,13 @@ func SetChannel(b []byte, channel uint16) { binary.BigEndian.PutUint16(b[6:], ch
 
 // Range returns the first and the last delivery of a disposition.
 func (f *Frame) Range() (first, last uint32) {
-	if first = f.Uint(DispositionFirst); f.Fields[DispositionLast].Present() {
-		return first, f.Uint(DispositionLast)
-	}
-	return first, first
+	first = f.Uint(DispositionFirst)
+	return first, f.UintOr(DispositionLast, first)
+}
+
+// Skipped returns how much credit a sender's flow has used up without sending (2.6.7), given the receiver's count.
+func (f *Frame) Skipped(deliveryCount uint32) int {
+	return max(int(int32(f.UintOr(FlowDeliveryCount, deliveryCount)-deliveryCount)), 0)
 }
 
 // Parse reads the one whole frame in b.
