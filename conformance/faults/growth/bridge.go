@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -13,6 +12,7 @@ import (
 	"time"
 
 	"github.com/crossmq/crossmq/cmq"
+	"github.com/crossmq/crossmq/internal/porttest"
 )
 
 // cost is what one process took, from its start to its end.
@@ -27,20 +27,13 @@ type bridge struct {
 	process          *exec.Cmd
 }
 
-func freeAddress() (string, error) {
-	free, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return "", err
-	}
-	return free.Addr().String(), free.Close()
-}
-
 // withBridge lends a bridge that is not yet started. Its configuration goes on with rest, after the first endpoint.
 func withBridge(binary, rest string, use func(*bridge) error) error {
-	address, err := freeAddress()
+	address, release, err := porttest.Reserve()
 	if err != nil {
 		return err
 	}
+	defer release()
 	dir, err := os.MkdirTemp("", "crossmq-growth")
 	if err != nil {
 		return err

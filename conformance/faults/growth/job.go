@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/crossmq/crossmq/cmq"
+	"github.com/crossmq/crossmq/internal/porttest"
 	"github.com/crossmq/crossmq/message"
 )
 
@@ -28,16 +29,13 @@ type job struct {
 	lockstep bool
 }
 
-func (j job) config() (string, error) {
+// config takes the address for a hop through a second listener.
+func (j job) config(address string) string {
 	route := "  r%d: {from: 'app:in%[1]d', to: 'app:out', %s}\n"
 	text := "routes:\n"
 	if j.via == "disk" {
 		j.settings = "store: true"
 	} else if j.via != "" {
-		address, err := freeAddress()
-		if err != nil {
-			return "", err
-		}
 		route = "  r%d: {from: 'app:in%[1]d', to: 'near:hop', %s}\n"
 		text = fmt.Sprintf("  near: {connect: '%s://%s'}\n  far: {listen: '%[1]s://%[2]s'}\nroutes:\n  back: {from: 'far:hop', to: 'app:out'}\n", j.via, address)
 	}
@@ -48,7 +46,7 @@ func (j job) config() (string, error) {
 	for n := range j.idleRoutes {
 		config = fmt.Appendf(config, "  idle%d: {from: 'near:idle%[1]d', to: 'app:idle%[1]d', store: false}\n", n)
 	}
-	return string(config), nil
+	return string(config)
 }
 
 func (j job) message() *message.Message {
@@ -65,11 +63,12 @@ func (j job) measure(ctx context.Context, binary string) (c cost, err error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	j.size, j.routes, j.connections = cmp.Or(j.size, 100), max(j.routes, 1), max(j.connections, 1)
-	config, err := j.config()
+	hop, release, err := porttest.Reserve()
 	if err != nil {
 		return c, err
 	}
-	err = withBridge(binary, config, func(b *bridge) error {
+	defer release()
+	err = withBridge(binary, j.config(hop), func(b *bridge) error {
 		client, err := b.start(ctx)
 		if err != nil {
 			return err

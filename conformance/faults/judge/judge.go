@@ -51,6 +51,7 @@ type Judge struct {
 	tally      Tally
 	next       []uint64 // for each stream, the lowest number that has not been passed
 	missing    map[uint64]bool
+	forgone    map[uint64]bool // excused and passed, under Once. Without it, a source may send them again in a suffix.
 	owed       map[uint64]bool // those that must come again, since the one before them did
 	dead       map[uint64]bool
 	excused    [][2]uint64
@@ -62,7 +63,7 @@ type Judge struct {
 // New returns a judge that has seen nothing.
 func New(s Script) *Judge {
 	j := &Judge{Script: s, next: make([]uint64, s.Streams), missing: map[uint64]bool{}, owed: map[uint64]bool{}, dead: map[uint64]bool{}}
-	j.reread = make([]uint64, s.Streams)
+	j.reread, j.forgone = make([]uint64, s.Streams), map[uint64]bool{}
 	for n := uint64(1); n <= s.Streams; n++ {
 		j.next[n%s.Streams] = n
 	}
@@ -129,8 +130,9 @@ func (j *Judge) Delivered(m Message) {
 		j.skip(*next, n)
 		*next, j.rereading = n+j.Streams, false
 		j.tally.Delivered++
-	case j.missing[n]:
+	case j.missing[n] || j.forgone[n]:
 		delete(j.missing, n)
+		delete(j.forgone, n)
 		j.tally.Delivered++
 		j.violate(Reordered, "message %d first came after %d", n, *next-j.Streams)
 	default:
@@ -199,7 +201,9 @@ func (j *Judge) skip(first, end uint64) {
 		switch {
 		case j.Fate(n) != Deliver:
 		case j.isExcused(n):
-			j.tally.Excused++
+			if j.tally.Excused++; j.Once && len(j.forgone) < maxMissing {
+				j.forgone[n] = true
+			}
 		case len(j.missing) < maxMissing:
 			j.missing[n] = true
 		default:

@@ -115,6 +115,18 @@ func TestExcuseCoversOnlyItsMessages(t *testing.T) {
 	}
 }
 
+func TestAnExcusedMessageMayComeButNotLate(t *testing.T) {
+	for _, c := range []struct {
+		seen []uint64
+		want []string
+	}{{[]uint64{1, 2, 3}, nil}, {[]uint64{1, 3, 2}, []string{Reordered}}, {[]uint64{1, 2, 3, 2}, []string{Repeated}}} {
+		j := started(Script{Once: true}, 3)
+		j.Excuse(2, 2)
+		deliver(j, c.seen...)
+		wantKinds(t, j, c.want...)
+	}
+}
+
 func TestStragglersExcuseOnlyEarlierGaps(t *testing.T) {
 	j := started(Script{}, 4)
 	deliver(j, 1, 2, 3, 1)
