@@ -12,6 +12,8 @@ import (
 	"io"
 	"net"
 	"time"
+
+	"github.com/crossmq/crossmq/internal/rawio"
 )
 
 // The protocol's fixed numbers.
@@ -70,20 +72,6 @@ type Frame struct {
 // Exit changes a transmission on its way to or from the wire. It must not keep its argument, nor touch its result again.
 type Exit func(ctx context.Context, transmission []byte) ([]byte, error)
 
-// transport moves a connection's bytes.
-type transport interface {
-	io.Reader
-	// write sends all the parts, and may change the list.
-	write(parts net.Buffers) error
-}
-
-type ordinary struct{ net.Conn }
-
-func (o ordinary) write(parts net.Buffers) error {
-	_, err := parts.WriteTo(o.Conn)
-	return err
-}
-
 // Reader reads frames. It serves one goroutine.
 type Reader struct {
 	conn        net.Conn
@@ -100,7 +88,7 @@ type Reader struct {
 
 // NewReader returns a reader for the handshake, which takes small frames only.
 func NewReader(conn net.Conn) *Reader {
-	return &Reader{conn: conn, from: direct(conn), limit: MaxHello}
+	return &Reader{conn: conn, from: rawio.New(conn), limit: MaxHello}
 }
 
 // Begin ends the handshake. From here on, Next fails once the peer has been silent for two heartbeats.
@@ -220,14 +208,14 @@ func (f Frame) Append(dst []byte) []byte {
 
 // Writer writes frames. It serves one goroutine at a time.
 type Writer struct {
-	to          transport
+	to          rawio.Stream
 	compression Compression
 	exit        func([]byte) ([]byte, error)
 	parts       net.Buffers
 }
 
 // NewWriter returns a writer for the handshake.
-func NewWriter(conn net.Conn) *Writer { return &Writer{to: direct(conn)} }
+func NewWriter(conn net.Conn) *Writer { return &Writer{to: rawio.New(conn)} }
 
 // Begin ends the handshake.
 func (w *Writer) Begin(ctx context.Context, t Terms, exit Exit) {
@@ -261,7 +249,7 @@ func (w *Writer) Write(frames ...Frame) error {
 	}
 	w.parts = parts
 	defer clear(parts)
-	return w.to.write(parts)
+	return w.to.WriteParts(parts)
 }
 
 // transform applies the compression and then the exit.

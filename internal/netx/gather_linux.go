@@ -38,20 +38,13 @@ type gathering struct {
 	poor     int
 }
 
-func gather(conn *net.TCPConn) net.Conn {
-	s, ok := light(conn).(*socket)
-	if !ok {
-		return conn
-	}
-	s.in.acknowledges = true
-	return &gathering{socket: s}
-}
+func gather(conn *net.TCPConn) net.Conn { return &gathering{socket: newSocket(conn, acknowledge)} }
 
 func (g *gathering) read(p []byte) (int, error) {
-	if g.full >= floodReads || len(p) == 0 {
+	if g.full >= floodReads {
 		return g.TCPConn.Read(p) // the monitor must be awake to share the processors out
 	}
-	return g.in.run("read", g.raw.Read, p)
+	return g.stream.Read(p)
 }
 
 // pause keeps the packets that come meanwhile from each waking Go's poller.
