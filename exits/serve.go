@@ -40,7 +40,6 @@ func serve(exit Exit) error {
 		return err
 	}
 	defer conn.Close()
-	wire.Widen(conn)
 
 	// An exit keeps next to nothing, so the collector would run every few thousand messages. This is never touched.
 	ballast := make([]byte, 8<<20)
@@ -59,20 +58,24 @@ func serve(exit Exit) error {
 	return nil
 }
 
-func accept() (net.Conn, error) {
+func accept() (wire.Conn, error) {
 	path := filepath.Join(os.Getenv(wire.SocketDir), wire.SocketName)
-	listener, err := net.Listen("unix", path)
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: path})
 	if err != nil {
-		return nil, err
+		return wire.Conn{}, err
 	}
 	defer listener.Close()
 	fmt.Printf("\n1|%d|unix|%s|%s\n", wire.Version, path, wire.Protocol)
-	return listener.Accept()
+	socket, err := listener.AcceptUnix()
+	if err != nil {
+		return wire.Conn{}, err
+	}
+	return wire.Open(socket)
 }
 
 type server struct {
 	Exit
-	conn net.Conn
+	conn wire.Conn
 
 	call            wire.Call
 	out, form, data []byte

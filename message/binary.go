@@ -75,9 +75,10 @@ func (v *Value) appendBinary(dst []byte, tag uint64, name string) []byte {
 	if v.data != "" {
 		dst = appendDelimited(dst, tagData, v.data)
 	}
-	items := v.Items()
-	for i := range items {
-		dst = items[i].appendBinary(dst, tagItem, "")
+	if v.items != nil {
+		for i := range *v.items {
+			dst = (*v.items)[i].appendBinary(dst, tagItem, "")
+		}
 	}
 	length := uint64(len(dst) - start)
 	if length < 0x80 {
@@ -106,19 +107,27 @@ func (m *Message) checkShape() error {
 	if err := checkCounts(len(m.Headers), len(m.Properties)); err != nil {
 		return err
 	}
-	for _, fields := range [...]Fields{m.Headers, m.Properties} {
-		for i := range fields {
-			if v := &fields[i].Value; !v.typ.plain() {
-				if err := v.checkTree(0); err != nil {
-					return fmt.Errorf("field %q: %w", fields[i].Name, err)
-				}
-			}
-		}
+	if err := m.Headers.checkShapes(); err != nil {
+		return err
+	}
+	if err := m.Properties.checkShapes(); err != nil {
+		return err
 	}
 	if err := m.Body.Value.checkTree(0); err != nil {
 		return fmt.Errorf("body: %w", err)
 	}
 	return m.Body.checkKind()
+}
+
+func (fs Fields) checkShapes() error {
+	for i := range fs {
+		if v := &fs[i].Value; !v.typ.plain() {
+			if err := v.checkTree(0); err != nil {
+				return fmt.Errorf("field %q: %w", fs[i].Name, err)
+			}
+		}
+	}
+	return nil
 }
 
 func checkCounts(headers, properties int) error {

@@ -47,19 +47,23 @@ type binaryReader struct {
 	err         error
 }
 
-func (r *binaryReader) message(m *Message, slab *Slab) error {
+// message fills the spare capacity of m's lists. If that is too little, it has measured them, and reads them again.
+func (r *binaryReader) message(m *Message, slab *Slab) (err error) {
 	var version uint64
-	var headers, properties, end int
-	for r.next() {
+	var headers, properties int
+	var body binaryReader // at the body's value, if there is one
+	for err == nil && r.next() {
 		switch r.tag {
 		case tagVersion:
-			version = r.number
+			if version = r.number; version != binaryVersion {
+				return versionError(version)
+			}
 		case tagHeader:
-			headers, end = headers+1, r.at
+			headers, err = headers+1, r.fieldAt(m.Headers, headers)
 		case tagProperty:
-			properties, end = properties+1, r.at
+			properties, err = properties+1, r.fieldAt(m.Properties, properties)
 		case tagBodyValue:
-			end = r.at
+			body = *r
 		case tagKey:
 			m.Key = r.content()
 		case tagKind:
@@ -76,45 +80,46 @@ func (r *binaryReader) message(m *Message, slab *Slab) error {
 			m.Partition = int32(r.number)
 		}
 	}
-	if r.err != nil {
+	switch {
+	case err != nil:
+		return err
+	case r.err != nil:
 		return r.err
-	}
-	if version != binaryVersion {
-		return fmt.Errorf("version %d, where this release reads version %d", version, binaryVersion)
+	case version != binaryVersion:
+		return versionError(version)
 	}
 	if err := checkCounts(headers, properties); err != nil {
 		return err
 	}
-	if err := m.Body.checkKind(); err != nil {
+	if headers > cap(m.Headers) || properties > cap(m.Properties) {
+		m.Headers, m.Properties, r.at = slab.take(m.Headers, headers), slab.take(m.Properties, properties), 0
+		return r.message(m, slab)
+	}
+	m.Headers, m.Properties = m.Headers[:headers], m.Properties[:properties]
+	if err := m.Body.checkKind(); err != nil || body.b == nil {
 		return err
 	}
-	m.Headers, m.Properties = slab.take(m.Headers, headers), slab.take(m.Properties, properties)
-	r.b, r.at = r.b[:end], 0
-	return r.values(m)
-}
-
-// values is the second pass, which fills the lists that the first has measured.
-func (r *binaryReader) values(m *Message) (err error) {
-	headers, properties := 0, 0
-	for err == nil && r.next() {
-		switch r.tag {
-		case tagHeader:
-			err = r.field(&m.Headers[headers])
-			headers++
-		case tagProperty:
-			err = r.field(&m.Properties[properties])
-			properties++
-		case tagBodyValue:
-			m.Body.Value = Value{}
-			_, err = r.value(&m.Body.Value, 0)
-		}
-	}
+	*r = body
+	_, err = r.value(&m.Body.Value, 0)
 	return err
 }
 
-// field reads the current field's content into f, which is zero. Nearly always that is a short name, a plain type,
+func versionError(version uint64) error {
+	return fmt.Errorf("version %d, where this release reads version %d", version, binaryVersion)
+}
+
+// fieldAt reads the current field into place i of the list, if it has the capacity.
+func (r *binaryReader) fieldAt(list Fields, i int) error {
+	if i >= cap(list) {
+		return nil
+	}
+	return r.field(&list[:i+1][i])
+}
+
+// field reads the current field's content into f. Nearly always that is a short name, a plain type,
 // and one number or a little data, in that order, which is quicker to read in a straight line.
 func (r *binaryReader) field(f *Field) (err error) {
+	*f = Field{}
 	b := r.b[r.at-int(r.number) : r.at]
 	if len(b) > 2 && uint64(b[0]) == tagName && b[1] < 0x80 && len(b) >= int(b[1])+6 {
 		name, rest := b[2:2+b[1]], b[2+b[1]:]

@@ -88,12 +88,11 @@ func (s *Slab) Copy(fs Fields) Fields {
 	return kept
 }
 
-// take returns n zero fields: in spare if they fit, else from the slab, which may be nil.
+// take returns n fields to overwrite: in spare if they fit, else from the slab, which may be nil.
 func (s *Slab) take(spare Fields, n int) Fields {
 	const chunk = 512
 	switch {
 	case n <= cap(spare):
-		clear(spare[:n])
 		return spare[:n]
 	case s == nil:
 		return make(Fields, n)

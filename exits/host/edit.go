@@ -38,10 +38,7 @@ func (t *task) takeEdit(r *wire.Result, s *store) error {
 	if newData {
 		t.Data = draft(&t.drafts.data, r.Data)
 	}
-	if err := s.draft.ReuseBinary(t.Message); err != nil {
-		return err
-	}
-	return t.attachData(&s.draft)
+	return t.parse(&s.draft)
 }
 
 // finish makes the message of a task that was changed, unless the last exit's result has.
@@ -85,15 +82,20 @@ func (t *task) finishEdit(r *wire.Result, s *store) error {
 		t.edited.Body.Data = t.Data
 		return wire.CheckBody(&t.edited.Body)
 	}
-	m, err := message.ParseBinary(t.Message, &s.fields)
-	if err != nil {
+	if err := t.parse(&s.draft); err != nil {
 		return err
 	}
-	t.edited.Headers, t.edited.Properties, t.edited.Key, t.edited.Body = m.Headers, m.Properties, m.Key, m.Body
-	return t.attachData(t.edited)
+	s.fields.Pin(len(t.Message))
+	m := &s.draft
+	t.edited.Headers, t.edited.Properties, t.edited.Key, t.edited.Body = s.fields.Copy(m.Headers), s.fields.Copy(m.Properties), m.Key, m.Body
+	return nil
 }
 
-func (t *task) attachData(m *message.Message) error {
+// parse overwrites m with the task's message as it stands, and checks it.
+func (t *task) parse(m *message.Message) error {
+	if err := m.ReuseBinary(t.Message); err != nil {
+		return err
+	}
 	if m.Body.Data != nil {
 		return errors.New("its data is inside it, and belongs beside it")
 	}

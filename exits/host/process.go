@@ -31,7 +31,7 @@ var errEnded = errors.New("the process ended")
 type process struct {
 	client *plugin.Client
 	child  *child
-	conn   net.Conn
+	conn   wire.Conn
 	frames *wire.Reader
 	kinds  uint64
 
@@ -90,9 +90,13 @@ func (p *process) connect(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	p.conn, err = new(net.Dialer).DialContext(ctx, "unix", address.String())
-	wire.Widen(p.conn)
-	p.frames = wire.NewReader(p.conn)
+	socket, err := new(net.Dialer).DialContext(ctx, "unix", address.String())
+	if err != nil {
+		return err
+	}
+	if p.conn, err = wire.Open(socket.(*net.UnixConn)); err == nil {
+		p.frames = wire.NewReader(p.conn)
+	}
 	return err
 }
 
@@ -108,7 +112,7 @@ func (p *process) kill(cause error) error {
 		}
 	}
 	p.client.Kill()
-	if p.conn != nil {
+	if p.frames != nil {
 		_ = p.conn.Close()
 	}
 	return cause

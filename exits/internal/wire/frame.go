@@ -10,6 +10,8 @@ import (
 	"slices"
 
 	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/crossmq/crossmq/internal/rawio"
 )
 
 const (
@@ -21,11 +23,13 @@ const (
 	prefix = 4
 )
 
-// Widen asks for a socket buffer that takes a full frame in one write, which spares a switch of processes.
-func Widen(conn net.Conn) {
-	if socket, ok := conn.(*net.UnixConn); ok {
-		_ = socket.SetWriteBuffer(2 * FullFrame) // a smaller one works too
-	}
+// Conn is the connection between the host and an exit.
+type Conn = rawio.Turns
+
+// Open takes over a socket. It asks for a buffer that takes a full frame in one write, which spares a switch of processes.
+func Open(socket *net.UnixConn) (Conn, error) {
+	_ = socket.SetWriteBuffer(2 * FullFrame) // a smaller one works too
+	return rawio.TakeTurns(socket)
 }
 
 // Reuse returns buf emptied, or nil if a large message has made it too big to keep.
