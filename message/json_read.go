@@ -2,16 +2,13 @@ package message
 
 import (
 	"encoding/hex"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"strconv"
 	"strings"
 	"unicode/utf8"
 )
 
-// ParseJSON reads one message in the JSON form. An error names the field and the column.
+// ParseJSON reads one message in the JSON form, which shares nothing with line. An error names the field and the column.
 func ParseJSON(line []byte) (Message, error) {
 	return parseWhole(View(line), (*jsonReader).message)
 }
@@ -21,32 +18,21 @@ func parseWhole[T any](text string, parse func(*jsonReader) (T, error)) (T, erro
 	if !utf8.ValidString(text) {
 		return zero, errors.New("the text is not UTF-8")
 	}
-	r := jsonReader{Decoder: json.NewDecoder(strings.NewReader(text))}
-	r.UseNumber()
+	r := jsonReader{jsonScanner: jsonScanner{text: text}}
 	result, err := parse(&r)
-	if err == nil {
-		if _, end := r.Decoder.Token(); !errors.Is(end, io.EOF) {
-			err = errors.New("more follows the end")
-		}
+	if err == nil && r.peek() != "" {
+		err = errors.New("more follows the end")
 	}
 	if err != nil {
-		return zero, fmt.Errorf("column %d: %w", r.InputOffset()+1, err)
+		return zero, fmt.Errorf("column %d: %w", r.at+1, err)
 	}
 	return result, nil
 }
 
-// jsonReader reads token by token, since order and repeated names matter.
+// jsonReader reads token by token, since order and repeated names matter. It copies the strings that it keeps.
 type jsonReader struct {
-	*json.Decoder
+	jsonScanner
 	depth int
-}
-
-func (r *jsonReader) Token() (json.Token, error) {
-	token, err := r.Decoder.Token()
-	if errors.Is(err, io.EOF) {
-		err = errors.New("the JSON ends too soon")
-	}
-	return token, err
 }
 
 func (r *jsonReader) message() (Message, error) {
@@ -91,7 +77,7 @@ func (r *jsonReader) header(m *Message, name string) error {
 	if m.Headers.Get(name).Present() {
 		return errors.New("given twice")
 	}
-	m.Headers = append(m.Headers, Field{name, v})
+	m.Headers = append(m.Headers, Field{strings.Clone(name), v})
 	return nil
 }
 
@@ -100,7 +86,7 @@ func (r *jsonReader) property(m *Message, name string) error {
 		return fmt.Errorf("more than %d properties", MaxFields)
 	}
 	v, err := r.value()
-	m.Properties = append(m.Properties, Field{name, v})
+	m.Properties = append(m.Properties, Field{strings.Clone(name), v})
 	return err
 }
 
@@ -127,11 +113,11 @@ func (r *jsonReader) body(b *Body, name string) (err error) {
 }
 
 func (r *jsonReader) opaqueBody(b *Body) error {
-	token, err := r.Token()
+	token, err := r.token()
 	if err != nil {
 		return err
 	}
-	if token != json.Delim('{') || b.Kind != ObjectBody {
+	if token.kind != objectToken || b.Kind != ObjectBody {
 		b.Data, err = parseHex(token)
 		return err
 	}
@@ -162,27 +148,27 @@ func (r *jsonReader) int32() (int32, error) {
 }
 
 func (r *jsonReader) value() (Value, error) {
-	token, err := r.Token()
+	token, err := r.token()
 	if err != nil {
 		return Value{}, err
 	}
-	switch token := token.(type) {
-	case nil:
+	switch token.kind {
+	case nullToken:
 		return NullValue(), nil
-	case bool:
-		return BoolValue(token), nil
-	case string:
-		return StringValue(token), nil
-	case json.Number:
-		if strings.ContainsAny(string(token), ".eE") {
-			return ParseValue(Double, string(token))
+	case boolToken:
+		return ParseValue(Bool, token.text)
+	case stringToken:
+		return StringValue(strings.Clone(token.text)), nil
+	case numberToken:
+		if strings.ContainsAny(token.text, ".eE") {
+			return ParseValue(Double, token.text)
 		}
-		return ParseValue(Long, string(token))
-	}
-	if token == json.Delim('[') {
+		return ParseValue(Long, token.text)
+	case arrayToken:
 		return r.nested(func() (Value, error) { return r.list(List) })
+	default:
+		return r.nested(func() (Value, error) { return r.typed(r.content) })
 	}
-	return r.nested(func() (Value, error) { return r.typed(r.content) })
 }
 
 func (r *jsonReader) nested(read func() (Value, error)) (Value, error) {
@@ -218,38 +204,31 @@ func (r *jsonReader) content(t Type) (Value, error) {
 		b, err := r.textOrBytes()
 		return FromData(t, b), err
 	}
-	token, err := r.Token()
+	token, err := r.token()
 	switch {
 	case err != nil:
 		return Value{}, err
 	case t == Bytes:
 		b, err := parseHex(token)
 		return BytesValue(b), err
-	case t == Map && token == json.Delim('{'):
+	case t == Map && token.kind == objectToken:
 		return r.pairs()
-	case t == Array && token == json.Delim('{'):
+	case t == Array && token.kind == objectToken:
 		return r.typed(r.array)
-	case t.Compound() && t != Array && token == json.Delim('['):
+	case t.Compound() && t != Array && token.kind == arrayToken:
 		return r.list(t)
+	case !t.Compound() && (token.kind == stringToken || token.kind == numberToken || token.kind == boolToken):
+		return ParseValue(t, token.text)
+	default:
+		return Value{}, errors.New("not a valid " + t.String())
 	}
-	if !t.Compound() {
-		switch token := token.(type) {
-		case string:
-			return ParseValue(t, token)
-		case json.Number:
-			return ParseValue(t, string(token))
-		case bool:
-			return ParseValue(t, strconv.FormatBool(token))
-		}
-	}
-	return Value{}, errors.New("not a valid " + t.String())
 }
 
 func (r *jsonReader) pairs() (Value, error) {
 	var pairs []Value
 	err := r.members(func(name string) error {
 		v, err := r.value()
-		pairs = append(pairs, StringValue(name), v)
+		pairs = append(pairs, StringValue(strings.Clone(name)), v)
 		return err
 	})
 	return MapValue(pairs...), err
@@ -268,26 +247,25 @@ func (r *jsonReader) array(element Type) (Value, error) {
 // list reads the rest of a JSON array as a List, a Map or a Described.
 func (r *jsonReader) list(t Type) (Value, error) {
 	var items []Value
-	for r.More() {
+	if err := r.each("]", func() error {
 		v, err := r.value()
-		if err != nil {
-			return Value{}, err
-		}
 		items = append(items, v)
+		return err
+	}); err != nil {
+		return Value{}, err
 	}
 	if t == Map && len(items)%2 != 0 || t == Described && len(items) != 2 {
 		return Value{}, fmt.Errorf("a %s cannot have %d elements", t, len(items))
 	}
-	_, err := r.Token()
-	return Value{typ: t, items: &items}, err
+	return Value{typ: t, items: &items}, nil
 }
 
 func (r *jsonReader) object(member func(name string) error) error {
-	token, err := r.Token()
+	token, err := r.token()
 	if err != nil {
 		return err
 	}
-	if token != json.Delim('{') {
+	if token.kind != objectToken {
 		return errors.New("expected an object")
 	}
 	return r.members(member)
@@ -295,24 +273,21 @@ func (r *jsonReader) object(member func(name string) error) error {
 
 // members reads the rest of an object. member reads each value.
 func (r *jsonReader) members(member func(name string) error) error {
-	for r.More() {
-		token, err := r.Token()
+	return r.each("}", func() error {
+		name, err := r.name()
 		if err != nil {
 			return err
 		}
-		name, _ := token.(string)
 		if err := member(name); err != nil {
 			return fmt.Errorf("%.80q: %w", name, err)
 		}
-	}
-	_, err := r.Token()
-	return err
+		return nil
+	})
 }
 
-func parseHex(token json.Token) ([]byte, error) {
-	digits, ok := token.(string)
-	b, err := hex.DecodeString(digits)
-	if !ok || err != nil {
+func parseHex(t token) ([]byte, error) {
+	b, err := hex.DecodeString(t.text)
+	if t.kind != stringToken || err != nil {
 		return nil, errors.New("expected a string of hexadecimal digit pairs")
 	}
 	return b, nil

@@ -1,6 +1,7 @@
 package message_test
 
 import (
+	"encoding/json"
 	"math/rand/v2"
 	"strings"
 	"testing"
@@ -74,6 +75,7 @@ func TestJSONErrorsNameTheCause(t *testing.T) {
 		`{"properties":{"n":{"byte":128}}}`:     `"n": "byte": not a valid byte`,
 		`{"properties":{"n":{"a":1}}}`:          "names a type",
 		`{"properties":{"n":1e999}}`:            "not a valid double",
+		`{"text":"\ud83d!"}`:                    "half of a surrogate pair",
 		"{\"text\":\"\xff\"}":                   "not UTF-8",
 		`{"stream":` + strings.Repeat("[", 1e5): "nest deeper",
 	} {
@@ -89,14 +91,71 @@ func FuzzJSON(f *testing.F) {
 		m := messagetest.Random(r)
 		f.Add(m.AppendJSON(nil))
 	}
+	for _, v := range []string{`01`, `-`, `1.`, `.5`, `1e`, `+1`, `-0.0E+1`, `[1,]`, `[,1]`, `[1 2]`, `{"int":1,}`, `{"int" 1}`, `nul`, `truer`, `"\x"`, "\"\t\""} {
+		f.Add([]byte(`{"stream":[` + v + `]}`))
+	}
 	f.Fuzz(func(t *testing.T, line []byte) {
 		m, err := message.ParseJSON(line)
 		if err != nil {
 			return
 		}
+		if !json.Valid(line) {
+			t.Fatalf("%q was taken for JSON", line)
+		}
 		back, err := message.ParseJSON(m.AppendJSON(nil))
 		if err != nil || messagetest.Canonical(&back) != messagetest.Canonical(&m) {
 			t.Fatalf("%s came back as %s, %v", m.AppendJSON(nil), back.AppendJSON(nil), err)
+		}
+	})
+}
+
+// FuzzJSONString wants what encoding/json makes of a string, unless that is a character which the text does not have.
+func FuzzJSONString(f *testing.F) {
+	for _, seed := range []string{``, `é`, `\"\\\/\b\f\n\r\t`, `\u00e9\uD83D\ude00\u0000`, `\ud83d\u0041`, `\ude00`, `\u12`, `\u+123`, `a\`, "\n", `\ufffd`} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, inner string) {
+		var want string
+		if strings.Contains(strings.NewReplacer(`\\`, "", `\"`, "").Replace(inner), `"`) {
+			inner = ""
+		}
+		wantErr := json.Unmarshal([]byte(`"`+inner+`"`), &want)
+		m, err := message.ParseJSON([]byte(`{ "text" : "` + inner + `" }`))
+		if err == nil && (wantErr != nil || string(m.Body.Data) != want) || err != nil && wantErr == nil && !strings.Contains(want, "\uFFFD") {
+			t.Fatalf("%q: got %q, %v; want %q, %v", inner, m.Body.Data, err, want, wantErr)
+		}
+	})
+}
+
+func TestAMessageSharesNothingWithItsLine(t *testing.T) {
+	r := rand.New(rand.NewPCG(4, 4))
+	for range 500 {
+		m := messagetest.Random(r)
+		line := m.AppendJSON(nil)
+		want := string(line)
+		back, err := message.ParseJSON(line)
+		if clear(line); err != nil || string(back.AppendJSON(nil)) != want {
+			t.Fatalf("%s became %s, %v", want, back.AppendJSON(nil), err)
+		}
+	}
+}
+
+func BenchmarkJSON(b *testing.B) {
+	m := message.Message{Body: message.Text(strings.Repeat("0123456789abcdef", 64))}
+	for _, name := range strings.Fields("region branch account currency channel product desk book") {
+		m.Properties = m.Properties.With(name, message.StringValue("north-west"))
+	}
+	line := m.AppendJSON(nil)
+	b.Run("read", func(b *testing.B) {
+		for b.Loop() {
+			if _, err := message.ParseJSON(line); err != nil {
+				b.Fatal(err)
+			}
+		}
+	})
+	b.Run("write", func(b *testing.B) {
+		for b.Loop() {
+			line = m.AppendJSON(line[:0])
 		}
 	})
 }

@@ -147,18 +147,16 @@ func appendHex(dst, b []byte) []byte { return append(hex.AppendEncode(append(dst
 
 func appendQuoted(dst []byte, s string) []byte {
 	dst = append(dst, '"')
-	start := 0
-	for i := range len(s) {
-		c := s[i]
-		if c >= ' ' && c != '"' && c != '\\' {
-			continue
+	for {
+		n := plainLength(s)
+		if dst = append(dst, s[:n]...); n == len(s) {
+			return append(dst, '"')
 		}
-		dst, start = append(dst, s[start:i]...), i+1
-		if short := strings.IndexByte("\"\\\n\r\t", c); short >= 0 {
+		if short := strings.IndexByte("\"\\\n\r\t", s[n]); short >= 0 {
 			dst = append(dst, '\\', `"\nrt`[short])
 		} else {
-			dst = hex.AppendEncode(append(dst, `\u00`...), []byte{c})
+			dst = hex.AppendEncode(append(dst, `\u00`...), []byte{s[n]})
 		}
+		s = s[n+1:]
 	}
-	return append(append(dst, s[start:]...), '"')
 }

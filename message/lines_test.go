@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 	"testing/iotest"
+	"testing/synctest"
 
 	"github.com/crossmq/crossmq/internal/messagetest"
 	"github.com/crossmq/crossmq/message"
@@ -50,6 +51,30 @@ func FuzzLineReader(f *testing.F) {
 			if got, err := readLines(in); !slices.Equal(got, want) || err.Error() != end.Error() {
 				t.Fatalf("got %q, %v; want %q, %v", got, err, want, end)
 			}
+		}
+	})
+}
+
+func TestAWholeLineDoesNotWaitForTheNext(t *testing.T) {
+	for _, more := range []string{`{"te`, "\n", "\n\n  "} {
+		synctest.Test(t, func(t *testing.T) { // which fails if all wait
+			in, out := io.Pipe()
+			defer out.Close()
+			go func() { _, _ = io.WriteString(out, `{"text":"a"}`+"\n"+more) }()
+			if batch, err := message.NewLineReader(in).Read(); len(batch) != 1 || err != nil {
+				t.Errorf("got %d messages, %v", len(batch), err)
+			}
+		})
+	}
+}
+
+func TestLinesGatherUpToABoundWhileTheCallerIsBusy(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := message.NewLineReader(iotest.OneByteReader(strings.NewReader(strings.Repeat("{}\n", 5000))))
+		_, _ = r.Read()
+		synctest.Wait()
+		if batch, err := r.Read(); len(batch) != 1000 || err != nil {
+			t.Errorf("got %d messages, %v", len(batch), err)
 		}
 	})
 }
