@@ -9,7 +9,7 @@ import (
 // Ledger is a small table that survives restarts.
 type Ledger interface {
 	Each(visit func(key string, value []byte) error) error
-	// Write stores the entries, or deletes those whose value is nil. It returns when they are safe.
+	// Write stores the entries, or deletes those whose value is nil. It returns when they are safe, and keeps no value.
 	Write(entries map[string][]byte) error
 }
 

@@ -21,25 +21,28 @@ type requests struct {
 	ledger   func() (Ledger, error) // nil without a disk
 	roomMade chan struct{}
 	saving   sync.Mutex
+	text     []byte // the pages that are being saved
 
 	mu sync.Mutex
 	pending
 	loaded, wanted bool               // wanted says that a request waits for room
 	pages          map[uint64][]int32 // the slots of each
-	filling        uint64             // the page that takes new requests
+	page           uint64             // the one that takes new requests
+	filling        []int32            // its slots, until it joins pages
 	unsaved        map[uint64]bool
 }
 
 func newRequests(r *Route) *requests {
 	return &requests{
 		route: r, replyTo: message.StringValue(r.replyPort.place()), ledger: r.Ledger, roomMade: make(chan struct{}, 1),
-		pending: newPending(), pages: map[uint64][]int32{}, filling: 1, unsaved: map[uint64]bool{},
+		pending: newPending(), pages: map[uint64][]int32{}, page: 1, unsaved: map[uint64]bool{},
 	}
 }
 
 // inherit takes over the requests of the route that this one replaces, which has stopped.
 func (rs *requests) inherit(old *requests) {
-	rs.pending, rs.loaded, rs.pages, rs.filling, rs.unsaved = old.pending, old.loaded, old.pages, old.filling, old.unsaved
+	old.turnPage()
+	rs.pending, rs.loaded, rs.pages, rs.page, rs.unsaved = old.pending, old.loaded, old.pages, old.page, old.unsaved
 }
 
 // load reads the ledger, once.
@@ -65,7 +68,7 @@ func (rs *requests) load() error {
 	slices.SortFunc(stored, func(a, b record) int { return cmp.Compare(a.deadline, b.deadline) })
 	for _, r := range stored {
 		rs.forgetToken(r.token)
-		rs.pages[r.page], rs.filling = append(rs.pages[r.page], rs.insert(r.request, r.asker)), max(rs.filling, r.page+1)
+		rs.pages[r.page], rs.page = append(rs.pages[r.page], rs.insert(r.request, r.asker)), max(rs.page, r.page+1)
 	}
 	rs.loaded = true
 	return nil
@@ -79,6 +82,9 @@ func (rs *requests) forgetToken(t token) {
 
 func (rs *requests) forget(n int32) {
 	if page := rs.at(n).page; page != 0 {
+		if page == rs.page {
+			rs.turnPage()
+		}
 		i := slices.Index(rs.pages[page], n)
 		rs.pages[page], rs.unsaved[page] = slices.Delete(rs.pages[page], i, i+1), true
 	}
@@ -106,12 +112,18 @@ func (rs *requests) add(r request, asker []byte, now int64) (bool, error) {
 		rs.insert(r, asker)
 		return true, nil
 	}
-	if len(rs.pages[rs.filling]) == pageSize {
-		rs.filling++
+	r.page = rs.page
+	if rs.filling = append(rs.filling, rs.insert(r, asker)); len(rs.filling) == pageSize {
+		rs.turnPage()
 	}
-	r.page = rs.filling
-	rs.pages[r.page], rs.unsaved[r.page] = append(rs.pages[r.page], rs.insert(r, asker)), true
 	return true, nil
+}
+
+func (rs *requests) turnPage() {
+	if len(rs.filling) > 0 {
+		rs.pages[rs.page], rs.unsaved[rs.page] = slices.Clone(rs.filling), true
+		rs.page, rs.filling = rs.page+1, rs.filling[:0]
+	}
 }
 
 // crowded reports whether another request might have to wait for room. rs may be nil.
@@ -173,17 +185,18 @@ func (rs *requests) save() error {
 func (rs *requests) takeUnsaved() (pages map[uint64]bool, entries map[string][]byte) {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
-	pages, entries = rs.unsaved, map[string][]byte{}
-	rs.unsaved, rs.filling = map[uint64]bool{}, rs.filling+1
+	rs.turnPage()
+	pages, entries = rs.unsaved, make(map[string][]byte, len(rs.unsaved))
+	rs.unsaved, rs.text = map[uint64]bool{}, rs.text[:0]
 	for page := range pages {
-		var value []byte
-		if slots := rs.pages[page]; len(slots) == 0 {
-			delete(rs.pages, page)
-		} else {
-			value = make([]byte, 0, len(slots)*(recordHead+len(rs.askerAt(slots[len(slots)-1]))))
-		}
+		start := len(rs.text)
 		for _, n := range rs.pages[page] {
-			value = record{rs.at(n).request, rs.askerAt(n)}.append(value)
+			rs.text = record{rs.at(n).request, rs.askerAt(n)}.append(rs.text)
+		}
+		value := rs.text[start:]
+		if len(value) == 0 {
+			delete(rs.pages, page)
+			value = nil
 		}
 		entries[string(binary.BigEndian.AppendUint64(nil, page))] = value
 	}

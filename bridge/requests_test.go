@@ -22,7 +22,9 @@ func (l memoryLedger) Each(visit func(string, []byte) error) error {
 }
 
 func (l memoryLedger) Write(entries map[string][]byte) error {
-	maps.Copy(l, entries)
+	for key, value := range entries {
+		l[key] = bytes.Clone(value)
+	}
 	maps.DeleteFunc(l, func(_ string, value []byte) bool { return value == nil })
 	return nil
 }
