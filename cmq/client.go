@@ -76,6 +76,8 @@ type Options struct {
 	SequenceWrap int
 	// KeepAlive is the idle time before TCP probes the connection. Default: 15 s.
 	KeepAlive time.Duration
+	// LocalAddress is where TCP connections come from: IP, IP:PORT, IP:FIRST-LAST or :FIRST-LAST.
+	LocalAddress string
 	// Compression is "none", "zlib" or "zstd".
 	Compression string
 
@@ -111,7 +113,7 @@ func New(address string, o Options) (*Client, error) {
 		return nil, errors.New("cmq: the URL cannot be parsed") // its error would show the password
 	}
 	c := &Client{options: o, joining: make(chan struct{}, 1)}
-	if c.dial, err = dialer(u, o.TLS); err != nil {
+	if c.dial, err = dialer(u, o.TLS, o.LocalAddress); err != nil {
 		return nil, err
 	}
 	password, _ := u.User.Password()
@@ -145,7 +147,7 @@ func Dial(ctx context.Context, address string, o Options) (*Client, error) {
 	return c, nil
 }
 
-func dialer(u *url.URL, config *tls.Config) (func(context.Context) (net.Conn, error), error) {
+func dialer(u *url.URL, config *tls.Config, local string) (func(context.Context) (net.Conn, error), error) {
 	switch {
 	case config != nil && u.Scheme != "cmqs":
 		return nil, fmt.Errorf("there are TLS settings, but %s:// is not encrypted: use cmqs://", u.Scheme)
@@ -156,8 +158,13 @@ func dialer(u *url.URL, config *tls.Config) (func(context.Context) (net.Conn, er
 	case u.Scheme == "cmqs" && config == nil:
 		config = &tls.Config{MinVersion: tls.VersionTLS12}
 	}
-	host := net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), DefaultPort))
-	return func(ctx context.Context) (net.Conn, error) { return netx.Peer{TLS: config}.Dial(ctx, host) }, nil
+	peer, host := netx.Peer{TLS: config}, net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), DefaultPort))
+	if local != "" {
+		if err := peer.Local.UnmarshalText([]byte(local)); err != nil {
+			return nil, fmt.Errorf("LocalAddress: %w", err)
+		}
+	}
+	return func(ctx context.Context) (net.Conn, error) { return peer.Dial(ctx, host) }, nil
 }
 
 func (c *Client) addSocket(ctx context.Context) (*socket, error) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"net"
 	"slices"
 	"strconv"
 	"strings"
@@ -217,5 +218,28 @@ func TestAMessageTooBigForAReaderIsNotLaterTakenForARepeat(t *testing.T) {
 		if !slices.Equal(bodies(got), want[:turn.upTo]) {
 			t.Fatalf("with a limit of %d bytes: %.10q", turn.limit, bodies(got))
 		}
+	}
+}
+
+func TestAConnectorDialsFromItsLocalAddress(t *testing.T) {
+	far := must(net.Listen("tcp", "127.0.0.1:0"))
+	defer far.Close()
+	from := make(chan string, 1)
+	go func() {
+		if conn, err := far.Accept(); err == nil {
+			from <- conn.RemoteAddr().String()
+			_ = conn.Close()
+		}
+	}()
+	peer := netx.Peer{Scheme: "cmq", Hosts: []string{far.Addr().String()}}
+	must(0, peer.Local.UnmarshalText([]byte("127.0.0.1:21000-21999"))) // below the ports that the system picks
+	_, _ = must(native.New(peer, native.Defaults())).OpenSink(bounded(t), bridge.Publication{Address: "in"})
+	select {
+	case address := <-from:
+		if !strings.HasPrefix(address, "127.0.0.1:21") {
+			t.Errorf("the connection came from %s", address)
+		}
+	default:
+		t.Error("no connection came")
 	}
 }

@@ -45,7 +45,7 @@ func New(peer netx.Peer, o Options) (bridge.Endpoint, error) {
 		return cmq.New(address.String(), cmq.Options{
 			User: peer.User, Password: peer.Password, TLS: peer.TLS, MaxMessageSize: o.MaxMessageSize, Compression: o.Compression,
 			Heartbeat: o.Heartbeat, KeepAlive: o.KeepAlive, SequenceWrap: o.SequenceWrap, Conversations: o.Conversations,
-			Reconnect: cmq.ReconnectNothing, SendExit: o.SendExit, ReceiveExit: o.ReceiveExit,
+			LocalAddress: peer.Local.String(), Reconnect: cmq.ReconnectNothing, SendExit: o.SendExit, ReceiveExit: o.ReceiveExit,
 		})
 	}}
 	if _, err := e.newClient(); err != nil {

@@ -15,13 +15,14 @@ import (
 // LocalAddress is where outbound connections come from: IP, IP:PORT or IP:FIRST-LAST, where the IP may be left out
 // before a port. The zero LocalAddress leaves all to the system.
 type LocalAddress struct {
+	text        string
 	ip          netip.Addr
 	first, last uint16
 }
 
 // UnmarshalText reads a local address.
 func (l *LocalAddress) UnmarshalText(text []byte) (err error) {
-	*l = LocalAddress{}
+	*l = LocalAddress{text: string(text)}
 	if l.ip, err = netip.ParseAddr(string(text)); err == nil {
 		return nil
 	}
@@ -41,6 +42,9 @@ func (l *LocalAddress) UnmarshalText(text []byte) (err error) {
 	l.first, l.last = uint16(first), uint16(last)
 	return nil
 }
+
+// String returns the text that it was read from.
+func (l LocalAddress) String() string { return l.text }
 
 // dial tries the ports from a random one on, until one is free.
 func (l LocalAddress) dial(ctx context.Context, address string) (conn net.Conn, err error) {
