@@ -13,6 +13,17 @@ func ParseJSON(line []byte) (Message, error) {
 	return parseWhole(View(line), (*jsonReader).message)
 }
 
+// ParseJSONValue reverses Value.String.
+func ParseJSONValue(text string) (Value, error) { return parseTree(text, (*jsonReader).value) }
+
+func parseTree(text string, parse func(*jsonReader) (Value, error)) (Value, error) {
+	v, err := parseWhole(text, parse)
+	if err == nil {
+		err = v.checkTree(0)
+	}
+	return v, err
+}
+
 func parseWhole[T any](text string, parse func(*jsonReader) (T, error)) (T, error) {
 	var zero T
 	if !utf8.ValidString(text) {
@@ -54,7 +65,10 @@ func (r *jsonReader) message() (Message, error) {
 		}
 		return err
 	})
-	return m, err
+	if err != nil {
+		return m, err
+	}
+	return m, m.checkShape()
 }
 
 func (r *jsonReader) header(m *Message, name string) error {
@@ -171,6 +185,7 @@ func (r *jsonReader) value() (Value, error) {
 	}
 }
 
+// nested bounds the recursion. The exact limit is checked on the result.
 func (r *jsonReader) nested(read func() (Value, error)) (Value, error) {
 	const wrappers = 2 // around the innermost value: {"string": {"bytes": ...}}
 	if r.depth++; r.depth > MaxDepth+wrappers {

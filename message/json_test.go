@@ -159,3 +159,17 @@ func BenchmarkJSON(b *testing.B) {
 		}
 	})
 }
+
+func TestJSONNestsAsDeepAsTheBinaryFormAndNoDeeper(t *testing.T) {
+	for depth := message.MaxDepth; depth <= message.MaxDepth+3; depth++ {
+		list := strings.Repeat("[", depth) + strings.Repeat("]", depth)
+		_, asBody := message.ParseJSON([]byte(`{"stream":` + list + `}`))
+		_, asProperty := message.ParseJSON([]byte(`{"properties":{"p":` + list + `}}`))
+		_, asText := message.ParseValue(message.List, list)
+		for i, err := range []error{asBody, asProperty, asText} {
+			if (err == nil) != (depth == message.MaxDepth) {
+				t.Errorf("depth %d, form %d: %v", depth, i, err)
+			}
+		}
+	}
+}

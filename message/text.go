@@ -77,7 +77,7 @@ func parseValue(t Type, text string) (Value, bool) {
 	case Bytes, String, Symbol:
 		return Value{typ: t, data: text}, true
 	case List, Map, Array, Described:
-		v, err := parseWhole(text, func(r *jsonReader) (Value, error) { return r.content(t) })
+		v, err := parseTree(text, func(r *jsonReader) (Value, error) { return r.content(t) })
 		return v, err == nil
 	default:
 		return Value{}, false

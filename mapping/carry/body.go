@@ -2,6 +2,7 @@ package carry
 
 import (
 	"strconv"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/crossmq/crossmq/message"
@@ -74,8 +75,10 @@ func notedBody(note string, arrived message.Body) message.Body {
 	case note == nullText && text == "":
 		return message.Body{Kind: message.TextBody}
 	case note == objectValue:
-		if v, err := message.ParseValue(message.List, text); err == nil && len(v.Items()) == 1 {
-			return message.Body{Kind: message.ObjectBody, Value: v.Items()[0]}
+		inner, opened := strings.CutPrefix(strings.TrimSpace(text), "[")
+		inner, closed := strings.CutSuffix(inner, "]")
+		if v, err := message.ParseJSONValue(inner); opened && closed && err == nil {
+			return message.Body{Kind: message.ObjectBody, Value: v}
 		}
 	case kind == message.MapBody || kind == message.StreamBody:
 		t := message.Map

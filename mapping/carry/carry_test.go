@@ -131,3 +131,14 @@ func FuzzHint(f *testing.F) {
 		}
 	})
 }
+
+func TestTheDeepestObjectCrosses(t *testing.T) {
+	m := message.Message{Body: message.Body{Kind: message.ObjectBody, Value: message.NullValue()}}
+	for range message.MaxDepth {
+		m.Body.Value = message.ListValue(m.Body.Value)
+	}
+	fields, payload, err := pack(textual, &m)
+	if got := unpack(textual, fields, payload).Body; err != nil || got.Kind != m.Body.Kind || !got.Value.Equal(m.Body.Value) {
+		t.Errorf("it came as a body of kind %s, %v", got.Kind, err)
+	}
+}
