@@ -56,15 +56,18 @@ func TestBothEndsMustShareTheSequenceWrap(t *testing.T) {
 }
 
 func TestHeartbeatsKeepAnIdleLinkAndFindADeadOne(t *testing.T) {
-	r := start(t, changed(stored(t), func(_ *hub.Setup, o *native.ListenerOptions) { o.Heartbeat = 250 * time.Millisecond }))
-	via := r.proxy()
-	c := r.consumer(r.dialAt(via.url, cmq.Options{Reconnect: cmq.ReconnectNothing, KeepAlive: time.Second}), cmq.ConsumerOptions{})
-	time.Sleep(time.Second)
-	r.ok(r.producer(r.dial(), cmq.ProducerOptions{}).Send(r.ctx, numbered(1)))
+	const heartbeat = 2 * time.Second // a process that stalls for so long counts as dead
+	r := start(t, changed(stored(t), func(_ *hub.Setup, o *native.ListenerOptions) { o.Heartbeat = heartbeat }))
+	via, o := r.proxy(), cmq.Options{Reconnect: cmq.ReconnectNothing, KeepAlive: time.Second}
+	idle, c := r.producer(r.dialAt(r.URL, o), cmq.ProducerOptions{}), r.consumer(r.dialAt(via.url, o), cmq.ConsumerOptions{})
+	r.ok(idle.Send(r.ctx, numbered(1)))
 	r.take(c, 1, 1)
 	via.frozen.Store(true)
+	pastPatience := time.After(5 * heartbeat / 2)
 	_, err := c.Receive(r.ctx)
 	r.is(err, cmq.ErrDisconnected)
+	<-pastPatience
+	r.ok(idle.Send(r.ctx, numbered(2)))
 	if d := r.take(r.consumer(r.dial(), cmq.ConsumerOptions{}), 1, 1)[0]; d.Failures != 1 {
 		t.Errorf("the message has %d failures", d.Failures)
 	}

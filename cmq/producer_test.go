@@ -43,8 +43,8 @@ func TestABatchPastALimitIsToldWhich(t *testing.T) {
 func TestUnansweredMessagesAreResentSoOften(t *testing.T) {
 	r := start(t, cmqtest.Config{})
 	via := r.proxy()
-	p := r.producer(r.dialAt(via.url, cmq.Options{}), cmq.ProducerOptions{AnswerTimeout: moment, Resends: 2, Lend: true})
-	const size = 300_000
+	const size, ample = 300_000, time.Second // a resend is left out if the last is still being written
+	p := r.producer(r.dialAt(via.url, cmq.Options{}), cmq.ProducerOptions{AnswerTimeout: ample, Resends: 2, Lend: true})
 	r.is(p.Send(r.ctx, &message.Message{Body: message.Binary(make([]byte, size))}), cmq.ErrUnanswered)
 	r.eventually("it was sent three times", func() bool { return via.sent.Load()/size == 3 })
 	c := r.consumer(r.dial(), cmq.ConsumerOptions{})
