@@ -275,7 +275,7 @@ func (c *Consumer) lose() {
 	}
 }
 
-func (c *Consumer) speak(out *outbox) {
+func (c *Consumer) speak(out *wire.Outbox) {
 	c.speakAcks(out)
 	more := wire.Credit{Messages: c.owed.Messages, Bytes: max(0, c.owed.Bytes)}
 	if c.options.Prefetch == NoPrefetch {
@@ -287,7 +287,7 @@ func (c *Consumer) speak(out *outbox) {
 	more.Messages = max(0, more.Messages)
 	if c.err == nil && more != (wire.Credit{}) && (c.creditDue() || c.credit == 0 || c.options.Prefetch == NoPrefetch && more.Messages > 0) {
 		c.credit, c.owed = c.credit+more.Messages, wire.Credit{Messages: min(0, c.owed.Messages), Bytes: c.owed.Bytes - more.Bytes}
-		out.add(wire.Make(wire.TypeCredit, c.id, &more))
+		out.Add(wire.Make(wire.TypeCredit, c.id, &more))
 	}
 }
 

@@ -19,7 +19,7 @@ type speaker interface {
 	// begin takes the listener's grant, on each link.
 	begin(granted wire.Opened) error
 	// speak adds what is due, with one frame of messages at most.
-	speak(out *outbox)
+	speak(out *wire.Outbox)
 	hear(f wire.Frame, run wire.Run) error
 }
 
@@ -121,21 +121,21 @@ func (v *conversation) finish(ctx context.Context) error {
 	return nil
 }
 
-func (v *conversation) speak(out *outbox) {
+func (v *conversation) speak(out *wire.Outbox) {
 	switch v.state {
 	case unsent:
 		v.state = asked
-		out.add(wire.Make(wire.TypeOpen, v.id, &v.request))
+		out.Add(wire.Make(wire.TypeOpen, v.id, &v.request))
 	case open, asked:
 		if v.state == open {
 			v.role.speak(out)
 		}
 		if v.err != nil {
 			v.state = leaving
-			out.add(wire.Make(wire.TypeClose, v.id, new(wire.Error)))
+			out.Add(wire.Make(wire.TypeClose, v.id, new(wire.Error)))
 		}
 	case answered:
-		out.add(wire.Make(wire.TypeClose, v.id, new(wire.Error)))
+		out.Add(wire.Make(wire.TypeClose, v.id, new(wire.Error)))
 		v.socket.leave(v)
 	}
 }

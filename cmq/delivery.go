@@ -114,13 +114,13 @@ func (c *Consumer) sendAcks() {
 	c.socket.wake()
 }
 
-func (c *Consumer) speakAcks(out *outbox) {
+func (c *Consumer) speakAcks(out *wire.Outbox) {
 	a := &c.acks
 	if !a.due && c.err == nil {
 		return
 	}
 	for i := range a.waiting {
-		out.add(wire.Make(wire.TypeSettle, c.id, &a.waiting[i]))
+		out.Add(wire.Make(wire.TypeSettle, c.id, &a.waiting[i]))
 	}
 	if a.waiting, a.covered, a.due = a.waiting[:0], 0, false; a.timer != nil {
 		a.timer.Stop()

@@ -27,7 +27,7 @@ func (c *Client) connect(ctx context.Context) (*link, error) {
 		return nil, err
 	}
 	if c.options.KeepAlive > 0 {
-		wire.SetKeepAlive(conn, c.options.KeepAlive)
+		netx.SetKeepAlive(conn, c.options.KeepAlive)
 	}
 	l := &link{conn: conn, reader: wire.NewReader(conn), writer: wire.NewWriter(conn)}
 	stop := context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Unix(1, 0)) })
@@ -73,10 +73,4 @@ func reason(f wire.Frame) error {
 }
 
 // abort makes reads and writes fail. Unlike closing TLS, it never blocks.
-func (l *link) abort() {
-	conn := l.conn
-	if secured, ok := conn.(interface{ NetConn() net.Conn }); ok {
-		conn = secured.NetConn()
-	}
-	_ = conn.Close()
-}
+func (l *link) abort() { _ = netx.BeneathTLS(l.conn).Close() }

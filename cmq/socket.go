@@ -11,6 +11,7 @@ import (
 	"github.com/cenkalti/backoff/v5"
 
 	"github.com/crossmq/crossmq/cmq/wire"
+	"github.com/crossmq/crossmq/internal/clock"
 )
 
 // farewell is how long a connection that is ending may go on writing.
@@ -156,9 +157,7 @@ func (s *socket) redial() (*link, error) {
 	pause.InitialInterval, pause.MaxInterval = 20*time.Millisecond, 2*time.Second
 	var last error
 	for {
-		select {
-		case <-time.After(pause.NextBackOff()):
-		case <-ctx.Done():
+		if !clock.Sleep(ctx, pause.NextBackOff()) {
 			return nil, errors.Join(errors.New("the client has stopped trying"), last)
 		}
 		l, err := s.client.connect(ctx)
@@ -209,34 +208,18 @@ func (s *socket) serve(l *link) error {
 	return context.Cause(ctx)
 }
 
-// outbox is what one write takes.
-type outbox struct {
-	frames []wire.Frame
-	size   int
-	spent  []wire.Chunk // to release after the write
-}
-
-func (o *outbox) add(f wire.Frame) {
-	o.frames, o.size = append(o.frames, f), o.size+len(f.Payload)+len(f.Tail)
-}
-
 func (s *socket) write(ctx context.Context, l *link) error {
 	heartbeat := time.NewTicker(l.terms.Heartbeat)
 	defer heartbeat.Stop()
-	var out outbox
+	var out wire.Outbox
 	for {
 		more := s.gather(&out)
-		if len(out.frames) > 0 {
-			if err := l.writer.Write(out.frames...); err != nil {
+		if len(out.Frames) > 0 {
+			if err := l.writer.Write(out.Frames...); err != nil {
 				return err
 			}
 		}
-		for i := range out.spent {
-			out.spent[i].Release()
-		}
-		clear(out.frames)
-		clear(out.spent)
-		if out = (outbox{frames: out.frames[:0], spent: out.spent[:0]}); more {
+		if out.Reset(); more {
 			s.wake()
 		}
 		select {
@@ -260,16 +243,16 @@ func (s *socket) ping() uint64 {
 }
 
 // gather lets the conversations speak in turn, a frame of messages each, and reports whether they have more.
-func (s *socket) gather(out *outbox) (more bool) {
+func (s *socket) gather(out *wire.Outbox) (more bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.pingDue {
 		s.pingDue = false
-		out.add(wire.Make(wire.TypePing, 0, new(wire.Number(s.pinged))))
+		out.Add(wire.Make(wire.TypePing, 0, new(wire.Number(s.pinged))))
 	}
-	for out.size < 2*wire.MaxPayload {
-		before := len(out.frames)
-		if s.each(func(v *conversation) { v.speak(out) }); len(out.frames) == before {
+	for !out.Full() {
+		before := len(out.Frames)
+		if s.each(func(v *conversation) { v.speak(out) }); len(out.Frames) == before {
 			return false
 		}
 	}

@@ -79,15 +79,15 @@ func (p *Producer) advance(answered uint64) {
 	p.notify()
 }
 
-func (p *Producer) speak(out *outbox) {
+func (p *Producer) speak(out *wire.Outbox) {
 	if p.seen != 0 {
-		out.add(wire.Make(wire.TypeSettle, p.id, &wire.Settle{First: p.seen, Last: p.seen, Verdict: wire.Accept}))
+		out.Add(wire.Make(wire.TypeSettle, p.id, &wire.Settle{First: p.seen, Last: p.seen, Verdict: wire.Accept}))
 		p.seen = 0
 	}
 	chunks := p.packer.Chunks
 	// A message that is being sent again is finished even if its answer comes.
 	if p.counted > 0 && (p.written == len(chunks) || chunks[p.written].Type != wire.TypeSegment) {
-		out.spent = append(out.spent, chunks[:p.counted]...)
+		out.Spent = append(out.Spent, chunks[:p.counted]...)
 		chunks = slices.Delete(chunks, 0, p.counted)
 		p.packer.Chunks, p.written, p.counted = chunks, max(0, p.written-p.counted), 0
 	}
@@ -99,7 +99,7 @@ func (p *Producer) speak(out *outbox) {
 			p.notify()
 		}
 	}
-	out.add(chunks[p.written-1].Frame)
+	out.Add(chunks[p.written-1].Frame)
 }
 
 func (p *Producer) hear(f wire.Frame, _ wire.Run) error {

@@ -17,6 +17,11 @@ type Fields []Field
 // Get returns the first value of that name, or the absent value.
 func (fs Fields) Get(name string) Value { return *fs.find(name) }
 
+// Equal reports whether two lists have the same fields in the same order.
+func (fs Fields) Equal(other Fields) bool {
+	return slices.EqualFunc(fs, other, func(a, b Field) bool { return a.Name == b.Name && a.Value.Equal(b.Value) })
+}
+
 var absent Value
 
 func (fs Fields) find(name string) *Value {

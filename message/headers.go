@@ -120,6 +120,9 @@ func ParsePlace(uri string) Place {
 	return Place{Name: uri}
 }
 
+// IsTopic reports whether the place is a topic, temporary or not.
+func (p Place) IsTopic() bool { return p.Kind == Topic || p.Kind == TemporaryTopic }
+
 func (p Place) String() string {
 	switch p.Kind {
 	case "":

@@ -14,14 +14,14 @@ func (in *inflow) speak(s *session) (closed bool) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	if in.granted != nil {
-		s.say(wire.Make(wire.TypeOpened, in.id, in.granted))
+		s.out.Add(wire.Make(wire.TypeOpened, in.id, in.granted))
 		in.granted = nil
 	}
 	in.collect()
 	// A direct sender needs answers only to move its window.
 	if !in.has(wire.Direct) || 4*in.unsaid >= in.window || 4*in.unsaidBytes >= wire.WindowBytes {
 		for i := range in.answers {
-			s.say(wire.Make(wire.TypeSettle, in.id, &in.answers[i]))
+			s.out.Add(wire.Make(wire.TypeSettle, in.id, &in.answers[i]))
 		}
 		in.answers, in.unsaid, in.unsaidBytes = in.answers[:0], 0, 0
 	}
@@ -35,7 +35,7 @@ func (in *inflow) speak(s *session) (closed bool) {
 	case in.published > 0 && errors.Is(cause, &wire.Error{Code: wire.Halted}):
 		cause = errUndecided
 	}
-	s.say(closeFrame(in.id, cause))
+	s.out.Add(closeFrame(in.id, cause))
 	return true
 }
 

@@ -6,12 +6,14 @@ import (
 	"errors"
 	"io"
 	"net"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/crossmq/crossmq/bridge/hub"
 	"github.com/crossmq/crossmq/cmq/wire"
 	"github.com/crossmq/crossmq/internal/access"
+	"github.com/crossmq/crossmq/internal/netx"
 )
 
 type listener struct {
@@ -67,9 +69,7 @@ type session struct {
 	// Only one flush runs at a time, and these are its own.
 	writer   *wire.Writer
 	speaking []*slot
-	frames   []wire.Frame
-	size     int
-	spent    []wire.Chunk
+	out      wire.Outbox
 	broken   bool
 
 	mu    sync.Mutex
@@ -143,7 +143,7 @@ func (s *session) greet(reader *wire.Reader) error {
 	if err := s.conn.Admit(hub.Client{}); err != nil {
 		return err
 	}
-	wire.SetKeepAlive(s.conn.Socket(), s.options.KeepAlive)
+	netx.SetKeepAlive(s.conn.Socket(), s.options.KeepAlive)
 	return s.writer.Write(wire.Make(wire.TypeWelcome, 0, &s.terms))
 }
 
@@ -260,16 +260,12 @@ func (s *session) open(f wire.Frame) error {
 	return nil
 }
 
-func (s *session) say(f wire.Frame) {
-	s.frames, s.size = append(s.frames, f), s.size+len(f.Payload)+len(f.Tail)
-}
-
 // flush lets the conversations speak in turn until none has more to say.
 func (s *session) flush() {
 	for more := true; more; {
 		s.mu.Lock()
 		if s.pong != nil {
-			s.say(wire.Make(wire.TypePong, 0, s.pong))
+			s.out.Add(wire.Make(wire.TypePong, 0, s.pong))
 			s.pong = nil
 		}
 		for _, slot := range s.slots {
@@ -278,24 +274,22 @@ func (s *session) flush() {
 			}
 		}
 		s.mu.Unlock()
-		for more && s.size < 2*wire.MaxPayload {
+		for more && !s.out.Full() {
 			more = s.round()
 		}
-		if len(s.frames) > 0 && !s.broken {
-			if err := s.writer.Write(s.frames...); err != nil {
+		if len(s.out.Frames) > 0 && !s.broken {
+			if err := s.writer.Write(s.out.Frames...); err != nil {
 				s.broken = true
 				s.conn.End(err)
 			}
 		}
-		for i := range s.spent {
-			s.spent[i].Release()
-		}
-		s.speaking, s.frames, s.spent, s.size = emptied(s.speaking), emptied(s.frames), emptied(s.spent), 0
+		s.out.Reset()
+		s.speaking = slices.Delete(s.speaking, 0, len(s.speaking))
 	}
 }
 
 func (s *session) round() (spoke bool) {
-	before := len(s.frames)
+	before := len(s.out.Frames)
 	for _, slot := range s.speaking {
 		if !slot.saidClose && slot.speak(s) {
 			s.mu.Lock()
@@ -304,12 +298,7 @@ func (s *session) round() (spoke bool) {
 			s.mu.Unlock()
 		}
 	}
-	return len(s.frames) > before
-}
-
-func emptied[T any](s []T) []T {
-	clear(s)
-	return s[:0]
+	return len(s.out.Frames) > before
 }
 
 func closeFrame(id uint16, cause error) wire.Frame {

@@ -99,10 +99,7 @@ func describe(use bridge.Use, address string) (bridge.Traits, error) {
 	}
 }
 
-func isTopic(address string) bool {
-	kind := message.ParsePlace(address).Kind
-	return kind == message.Topic || kind == message.TemporaryTopic
-}
+func isTopic(address string) bool { return message.ParsePlace(address).IsTopic() }
 
 func addressOf(p message.Place) string {
 	if p.Kind == message.Topic {

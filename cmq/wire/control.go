@@ -1,67 +1,10 @@
 package wire
 
 import (
-	"encoding/binary"
-	"fmt"
-	"strings"
 	"time"
 
 	"github.com/crossmq/crossmq/message"
 )
-
-// Code says why a connection or a conversation ends.
-type Code uint16
-
-// The codes.
-const (
-	Normal Code = iota
-	BadFrame
-	Mismatch
-	Denied
-	NotAuthorized
-	Unavailable
-	Silent
-	ExitFailed
-	BadAddress
-	InUse
-	NotExactlyOnce
-	TakenOver
-	ChannelReset
-	Halted
-)
-
-// Error is the end of a connection or a conversation: the payload of a Bye or a Close.
-type Error struct {
-	Code Code
-	Text string
-	// Cause stays at this end.
-	Cause error
-}
-
-// Errorf returns an Error with formatted text.
-func Errorf(code Code, format string, args ...any) *Error {
-	return &Error{Code: code, Text: fmt.Sprintf(format, args...)}
-}
-
-func (e *Error) Error() string {
-	if e.Cause != nil {
-		return e.Text + ": " + e.Cause.Error()
-	}
-	return e.Text
-}
-
-func (e *Error) Unwrap() error { return e.Cause }
-
-// Is matches any Error of the same Code.
-func (e *Error) Is(target error) bool {
-	other, ok := target.(*Error)
-	return ok && other.Code == e.Code
-}
-
-// Unexpected is the error for a frame that has no place where it came.
-func Unexpected(f Frame) *Error {
-	return Errorf(BadFrame, "a frame of type %d is out of place on conversation %d", f.Type, f.Conversation)
-}
 
 // Terms are what each end proposes in the handshake, and what the listener then settles on.
 type Terms struct {
@@ -274,53 +217,3 @@ func (cr *Credit) move(c *coder) {
 }
 
 func (n *Number) move(c *coder) { number(c, 8, n) }
-
-// coder moves fields to or from a payload, so that each layout is written down once.
-type coder struct {
-	data    []byte
-	at      int
-	writing bool
-	problem string
-}
-
-func (c *coder) fail(problem string) {
-	if c.problem == "" {
-		c.problem = problem
-	}
-}
-
-// take returns the next n bytes, or fails.
-func (c *coder) take(n int) []byte {
-	if n > len(c.data)-c.at {
-		c.fail("a field is cut off")
-	}
-	if c.problem != "" {
-		return nil
-	}
-	c.at += n
-	return c.data[c.at-n : c.at : c.at]
-}
-
-func number[T ~uint8 | ~uint16 | ~uint32 | ~uint64 | ~int | ~int32 | ~int64](c *coder, width int, v *T) {
-	var all [8]byte
-	if c.writing {
-		binary.BigEndian.PutUint64(all[:], uint64(*v))
-		c.data = append(c.data, all[8-width:]...)
-		return
-	}
-	copy(all[8-width:], c.take(width))
-	*v = T(binary.BigEndian.Uint64(all[:]))
-}
-
-func (c *coder) text(s *string, limit int) {
-	length := min(len(*s), limit)
-	number(c, 2, &length)
-	switch {
-	case c.writing:
-		c.data = append(c.data, (*s)[:length]...)
-	case length > limit:
-		c.fail(fmt.Sprintf("a text takes %d bytes, and the limit is %d", length, limit))
-	default:
-		*s = strings.Clone(message.View(c.take(length)))
-	}
-}

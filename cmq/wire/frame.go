@@ -272,13 +272,3 @@ func (w *Writer) transform(f Frame) (Frame, error) {
 	}
 	return Frame{Type: typeWrapped, Payload: wrapped}, nil
 }
-
-// SetKeepAlive makes TCP probe a connection that has been idle for so long. Other sockets stay as they are.
-func SetKeepAlive(conn net.Conn, idle time.Duration) {
-	if layered, ok := conn.(interface{ NetConn() net.Conn }); ok {
-		conn = layered.NetConn()
-	}
-	if tcp, ok := conn.(*net.TCPConn); ok {
-		_ = tcp.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: idle, Interval: idle}) // heartbeats remain
-	}
-}

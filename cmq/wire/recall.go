@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/crossmq/crossmq/mapping/carry"
 	"github.com/crossmq/crossmq/mapping/mq"
 	"github.com/crossmq/crossmq/message"
 )
@@ -51,7 +52,7 @@ func (h *lastHead) remember(data []byte, m *message.Message, now time.Time) {
 	}
 	bare, err := mq.Decode(bytes.Clone(h.head), mq.Options{}, now)
 	// A note may say how to read the body.
-	if h.tried = h.tried || !sameID; err != nil || !flat(&bare.Body) || bytes.Contains(h.head, []byte("body")) {
+	if h.tried = h.tried || !sameID; err != nil || !flat(&bare.Body) || bytes.Contains(h.head, []byte(carry.BodyNote)) {
 		return
 	}
 	if at := slices.IndexFunc(bare.Headers, isID); sameID || at >= 0 && onlyIDsDiffer(&bare, m, at) {
@@ -67,6 +68,6 @@ func onlyIDsDiffer(a, b *message.Message, at int) bool {
 	shows := func(m *message.Message) bool {
 		return isID(m.Headers[at]) && m.Headers[at].Value.Equal(mq.ID(m.Original.Data))
 	}
-	return shows(a) && shows(b) && slices.EqualFunc(a.Headers[:at], b.Headers[:at], sameField) &&
-		slices.EqualFunc(a.Headers[at+1:], b.Headers[at+1:], sameField) && slices.EqualFunc(a.Properties, b.Properties, sameField)
+	return shows(a) && shows(b) && a.Headers[:at].Equal(b.Headers[:at]) &&
+		a.Headers[at+1:].Equal(b.Headers[at+1:]) && a.Properties.Equal(b.Properties)
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"testing"
 	"time"
 
@@ -80,8 +79,8 @@ func TestRecalledHeadersAreThoseThatDecodeReads(t *testing.T) {
 				}
 				var got message.Message
 				u.decode(&got, form, time.Now())
-				if err != nil || !slices.EqualFunc(got.Headers, want.Headers, sameField) ||
-					!slices.EqualFunc(got.Properties, want.Properties, sameField) || !bytes.Equal(got.Body.Data, want.Body.Data) {
+				if err != nil || !got.Headers.Equal(want.Headers) ||
+					!got.Properties.Equal(want.Properties) || !bytes.Equal(got.Body.Data, want.Body.Data) {
 					t.Fatalf("seed %d: message %d is %v, not %v: %v", seed, i, got, want, err)
 				}
 				form = bytes.Clone(form)

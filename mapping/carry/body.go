@@ -8,9 +8,9 @@ import (
 	"github.com/crossmq/crossmq/message"
 )
 
-// The notes about a body, and the values of bodyNote that are not a kind's name.
+// The notes about a body, and the values of BodyNote that are not a kind's name.
 const (
-	bodyNote     = "body"
+	BodyNote     = "body"
 	ccsidNote    = "ccsid"
 	encodingNote = "encoding"
 
@@ -25,11 +25,11 @@ func (p *Packer) Payload(b message.Body, shown message.Kind) []byte {
 	p.Charset(b)
 	switch {
 	case b.Kind == message.TextBody && b.Data == nil:
-		p.Note(bodyNote, nullText)
+		p.Note(BodyNote, nullText)
 	case b.Kind == message.ObjectBody && b.Value.Present():
-		p.Note(bodyNote, objectValue)
+		p.Note(BodyNote, objectValue)
 	case b.Kind != shown:
-		p.Note(bodyNote, b.Kind.String())
+		p.Note(BodyNote, b.Kind.String())
 	}
 	switch {
 	case b.Kind == message.NoBody:
@@ -59,7 +59,7 @@ func (p *Packer) Charset(b message.Body) {
 func (n Notes) Body(payload []byte, shown message.Kind) message.Body {
 	b := message.Body{Kind: shown, Data: payload}
 	if n.hint != "" && shown != message.NoBody {
-		b = notedBody(n.Get(bodyNote), b)
+		b = notedBody(n.Get(BodyNote), b)
 	}
 	n.Charset(&b)
 	if b.IsUTF8() && !utf8.Valid(b.Data) {

@@ -2,7 +2,6 @@ package kafka
 
 import (
 	"encoding/binary"
-	"unicode/utf8"
 
 	"github.com/crossmq/crossmq/mapping/carry"
 	"github.com/crossmq/crossmq/message"
@@ -26,14 +25,10 @@ func holds(v message.Value) bool {
 }
 
 func headerValue(b []byte) message.Value {
-	switch {
-	case b == nil:
+	if b == nil {
 		return message.NullValue()
-	case utf8.Valid(b):
-		return message.FromData(message.String, b)
-	default:
-		return message.BytesValue(b)
 	}
+	return message.TextOrBytes(b)
 }
 
 // shownKind is the kind of body that a record is by itself.

@@ -65,13 +65,7 @@ func hasData(v message.Value) bool {
 // opaqueText is a text field that may hold any bytes.
 func opaqueText(length int, field func(d *descriptor) *string) access {
 	return access{
-		func(d *descriptor) message.Value {
-			v := message.StringValue(*field(d))
-			if !utf8.ValidString(v.Str()) {
-				return message.BytesValue(v.Data())
-			}
-			return v
-		},
+		func(d *descriptor) message.Value { return message.TextOrBytes(message.StringValue(*field(d)).Data()) },
 		func(d *descriptor, v message.Value) fit {
 			if !hasData(v) {
 				return unusable

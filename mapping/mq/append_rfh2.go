@@ -142,9 +142,7 @@ func (e *encoder) reflects() bool {
 	}
 	e.scratch = e.reflect(e.scratch[:0], nil)
 	e.real.md = md
-	return slices.EqualFunc(e.scratch, e.properties[:e.providers], func(a, b message.Field) bool {
-		return a.Name == b.Name && a.Value.Equal(b.Value)
-	})
+	return e.scratch.Equal(e.properties[:e.providers])
 }
 
 func (e *encoder) listProviders() {

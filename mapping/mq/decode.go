@@ -237,7 +237,7 @@ func (d *decoder) readBody(data []byte, at int, notes carry.Notes, newline codec
 		}
 	case b.Kind == message.NoBody, b.Kind == message.TextBody && len(b.Data) == 0 && d.slots[slotBody].Type() == message.Null:
 		b.Data = nil
-	case b.Kind == message.TextBody && notes.Get(bodyNote) != "":
+	case b.Kind == message.TextBody && notes.Get(carry.BodyNote) != "":
 		// It is a value in the JSON form, unless the note is stale.
 		if text, err := toUTF8(b.Data, form, newline); err == nil {
 			if noted := notes.Body(text, message.TextBody); noted.Value.Present() {

@@ -50,8 +50,7 @@ func (d *descriptor) fromHeaders(m *message.Message) {
 		case message.CorrelationID:
 			md.CorrelID = binaryID(v)
 		case message.Destination:
-			kind := message.ParsePlace(v.Str()).Kind
-			d.topic = kind == message.Topic || kind == message.TemporaryTopic
+			d.topic = message.ParsePlace(v.Str()).IsTopic()
 		case message.ReplyTo:
 			if md.ReplyToQMgr, md.ReplyToQ = replyQueue(v.Str()); md.ReplyToQ != "" {
 				md.MsgType = rfh2.Request
@@ -198,7 +197,7 @@ func replyQueue(uri string) (manager, queue string) {
 	place := message.ParsePlace(uri)
 	queue, _, _ = strings.Cut(place.Name, "?")
 	fits := func(name string) bool { return len(name) <= queueNameLength && printable(name) }
-	if place.Kind == message.Topic || place.Kind == message.TemporaryTopic || !fits(queue) || !fits(place.Manager) {
+	if place.IsTopic() || !fits(queue) || !fits(place.Manager) {
 		return "", ""
 	}
 	return place.Manager, queue

@@ -29,8 +29,6 @@ const (
 	// listedNote says that the cmq folder starts with all the provider properties of the message, and gives their
 	// places among its properties.
 	listedNote = "listed"
-	// bodyNote is carry's, on a body in the JSON form.
-	bodyNote = "body"
 
 	noteSeparator = "+"
 	noneListed    = "none"

@@ -19,8 +19,8 @@ func HasHead(form, head []byte) bool {
 
 // ID returns the MsgId as a JMSMessageID, which is absent if that is zeros.
 func ID(form []byte) (v message.Value) {
-	if id := [24]byte(form[idStart:]); id != [24]byte{} {
-		return idText(&id)
+	if id := MsgID(form); *id != [24]byte{} {
+		return idText(id)
 	}
 	return v
 }
