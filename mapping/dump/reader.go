@@ -58,7 +58,7 @@ func (r *Reader) Read() ([]byte, error) {
 	last := 0
 	for r.text = r.text[:0]; r.pending || r.scan(); {
 		line := r.lines.Bytes()
-		content := bytes.TrimLeft(line, " \t")
+		content := skipBlanks(line)
 		if r.pending = false; len(bytes.TrimSpace(bytes.TrimSuffix(content, []byte{0x1A}))) == 0 || content[0] == '*' {
 			continue
 		}
@@ -109,24 +109,30 @@ func (r *Reader) finish(message []byte) []byte {
 	}
 }
 
-func cutWord(line []byte) (word, rest []byte) {
-	if i := bytes.IndexAny(line, " \t"); i >= 0 {
-		return line[:i], line[i+1:]
+func isBlank(c byte) bool { return c == ' ' || c == '\t' }
+
+func skipBlanks(line []byte) []byte {
+	for len(line) > 0 && isBlank(line[0]) {
+		line = line[1:]
 	}
-	return line, nil
+	return line
 }
 
 // tagOf returns a line's letter in upper case, or 0.
 func tagOf(line []byte) (tag byte, rest []byte) {
-	if len(line) > 1 && line[1] != ' ' && line[1] != '\t' {
+	if len(line) > 1 && !isBlank(line[1]) {
 		return 0, nil
 	}
 	return line[0] &^ 0x20, line[min(2, len(line)):]
 }
 
+// attribute returns the place in fields of the key that starts rest, or -1, and what follows the key.
 func attribute(rest []byte) (index int, value []byte) {
-	key, value := cutWord(bytes.TrimLeft(rest, " \t"))
-	return slices.IndexFunc(fields[:], func(f field) bool { return bytes.EqualFold([]byte(f.key), key) }), value
+	if rest = skipBlanks(rest); len(rest) < 3 || len(rest) > 3 && !isBlank(rest[3]) {
+		return -1, nil
+	}
+	key := [...]byte{rest[0] &^ 0x20, rest[1] &^ 0x20, rest[2] &^ 0x20} // in upper case
+	return slices.IndexFunc(fields[:], func(f field) bool { return f.key == string(key[:]) }), rest[min(4, len(rest)):]
 }
 
 // endsAt reports whether the line starts another message.
