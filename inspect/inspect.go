@@ -31,14 +31,15 @@ var dumpStart = regexp.MustCompile(`(?i)^\s*(\*[^\r\n]*[\r\n]\s*)*(\* (DMPMQMSG|
 // to the next, and in the end returns the first fault.
 func Show(w io.Writer, r io.Reader, o Options) error {
 	const sniffed = 64 << 10
-	in, show := bufio.NewReaderSize(r, sniffed), appendText
+	in, out, show := bufio.NewReaderSize(r, sniffed), bufio.NewWriterSize(w, sniffed), view(writeText)
 	if o.JSON {
-		show = appendJSON
+		show = writeJSON
 	}
 	head, _ := in.Peek(sniffed)
 	// Without marks and NULs, the start of a dump in UTF-16 looks like that of any other.
 	if o.Form.Format == "" && dumpStart.Match(bytes.ReplaceAll(bytes.TrimLeft(head, "\xff\xfe\uFEFF"), []byte{0}, nil)) {
-		return showDump(w, dump.NewReader(in), show, o.JSON)
+		err := showDump(out, dump.NewReader(in), show, o.JSON)
+		return cmp.Or(out.Flush(), err)
 	}
 	data, err := io.ReadAll(io.LimitReader(in, MaxMessage+1))
 	if err != nil {
@@ -48,8 +49,8 @@ func Show(w io.Writer, r io.Reader, o Options) error {
 		return fmt.Errorf("the message is larger than %d bytes", MaxMessage)
 	}
 	f := examineFile(data, o.Form)
-	_, err = w.Write(show(nil, &f))
-	return cmp.Or(err, f.err)
+	show(out, &f)
+	return cmp.Or(out.Flush(), f.err)
 }
 
 func examineFile(data []byte, given rfh2.Form) finding {
@@ -64,8 +65,7 @@ func examineFile(data []byte, given rfh2.Form) finding {
 	})
 }
 
-func showDump(w io.Writer, messages *dump.Reader, show func([]byte, *finding) []byte, json bool) (first error) {
-	var out []byte
+func showDump(w *bufio.Writer, messages *dump.Reader, show view, json bool) (first error) {
 	for n := 1; ; n++ {
 		data, err := messages.Read()
 		if errors.Is(err, io.EOF) {
@@ -81,10 +81,11 @@ func showDump(w io.Writer, messages *dump.Reader, show func([]byte, *finding) []
 		if first == nil && f.err != nil {
 			first = fmt.Errorf("message %d: %w", n, f.err)
 		}
-		if out = out[:0]; !json {
-			out = fmt.Appendf(out, "=== Message %d\n\n", n)
+		if !json {
+			fmt.Fprintf(w, "=== Message %d\n\n", n)
 		}
-		if _, err := w.Write(show(out, &f)); err != nil {
+		show(w, &f)
+		if _, err := w.Write(nil); err != nil { // that of an earlier write
 			return err
 		}
 	}

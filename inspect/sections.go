@@ -119,7 +119,9 @@ func bodySection(m *message.Message) Section {
 	case body.IsUTF8() || body.CCSID == 0 && looksLikeText(body.Data):
 		s.Text = harmless(strings.ReplaceAll(clip(message.View(body.Data), mostText), "\r\n", "\n"), "\n\t")
 	default:
-		s.Text = string(appendHex(nil, body.Data[:min(len(body.Data), mostBytes)], rfh2.Form{CCSID: cmp.Or(body.CCSID, codec.UTF8)}))
+		var text strings.Builder
+		writeHex(&text, body.Data[:min(len(body.Data), mostBytes)], rfh2.Form{CCSID: cmp.Or(body.CCSID, codec.UTF8)})
+		s.Text = text.String()
 		if more := len(body.Data) - mostBytes; more > 0 {
 			s.Text += fmt.Sprintf("… (%d more bytes)", more)
 		}

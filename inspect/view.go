@@ -1,8 +1,10 @@
 package inspect
 
 import (
+	"bufio"
 	"encoding/hex"
 	"fmt"
+	"io"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,6 +14,9 @@ import (
 	"github.com/crossmq/crossmq/message"
 	"github.com/crossmq/crossmq/rfh2"
 )
+
+// view shows one message. A failure to write stays with the writer.
+type view func(*bufio.Writer, *finding)
 
 func appendRows(dst []byte, rows [][2]string) []byte {
 	for _, row := range rows {
@@ -48,7 +53,17 @@ func jmsRows(fields message.Fields) (rows [][2]string) {
 	return rows
 }
 
-func appendText(dst []byte, f *finding) []byte {
+// writeText is a view.
+func writeText(w *bufio.Writer, f *finding) {
+	text, inHex := appendText(w.AvailableBuffer(), f)
+	if _, _ = w.Write(text); inHex {
+		writeHex(w, f.rest, f.restForm)
+	}
+	_ = w.WriteByte('\n')
+}
+
+// appendText leaves out a rest that is to be shown in hexadecimal, which takes five times its size.
+func appendText(dst []byte, f *finding) (_ []byte, inHex bool) {
 	for _, s := range f.structures {
 		dst = fmt.Appendf(dst, "%s at offset %d\n", harmless(s.name, ""), s.offset)
 		dst = appendRows(dst, s.rows())
@@ -56,7 +71,7 @@ func appendText(dst []byte, f *finding) []byte {
 	}
 	if f.message == nil {
 		dst = fmt.Appendf(dst, "Stopped: %s\n\nThe rest, from offset %d: %d bytes\n", harmless(f.err.Error(), ""), f.restAt, len(f.rest))
-		return append(appendHex(dst, f.rest, f.restForm), '\n')
+		return dst, true
 	}
 	m := bridge.Readable(f.message)
 	if fields := slices.Concat(m.Headers, m.Properties); len(fields) > 0 {
@@ -70,13 +85,13 @@ func appendText(dst []byte, f *finding) []byte {
 	case m.Body.IsUTF8():
 		dst = append(append(dst, harmless(strings.ReplaceAll(string(m.Body.Data), "\r\n", "\n"), "\n\t")...), '\n')
 	default:
-		dst = appendHex(dst, f.rest, f.restForm)
+		return dst, true
 	}
-	return append(dst, '\n')
+	return dst, false
 }
 
-// appendHex writes bytes in hexadecimal, beside the characters that they are in the form's CCSID.
-func appendHex(dst, data []byte, form rfh2.Form) []byte {
+// writeHex writes bytes in hexadecimal, beside the characters that they are in the form's CCSID.
+func writeHex(w io.Writer, data []byte, form rfh2.Form) {
 	const perLine = 16
 	var chars [256]byte
 	for b := range chars {
@@ -88,22 +103,26 @@ func appendHex(dst, data []byte, form rfh2.Form) []byte {
 			chars[b] = text[0]
 		}
 	}
+	var dst []byte
 	for at := 0; at < len(data); at += perLine {
 		line := data[at:min(len(data), at+perLine)]
-		dst = fmt.Appendf(dst, "  %08x  % -47x  |", at, line)
+		dst = fmt.Appendf(dst[:0], "  %08x  % -47x  |", at, line)
 		for _, b := range line {
 			dst = append(dst, chars[b])
 		}
 		dst = append(dst, "|\n"...)
+		_, _ = w.Write(dst) // the writer keeps its error
 	}
-	return dst
 }
 
 func quoted(text string) string {
 	return message.StringValue(strings.ToValidUTF8(text, "\uFFFD")).String()
 }
 
-func appendJSON(dst []byte, f *finding) []byte { return AppendHarmlessJSON(dst, appendObject(nil, f)) }
+// writeJSON is a view.
+func writeJSON(w *bufio.Writer, f *finding) {
+	_, _ = w.Write(AppendHarmlessJSON(w.AvailableBuffer(), appendObject(nil, f)))
+}
 
 // appendObject writes the message's JSON form, with its MQMD and headers under "mq".
 func appendObject(dst []byte, f *finding) []byte {
