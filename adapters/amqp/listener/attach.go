@@ -204,8 +204,7 @@ func (l *link) readSource(sub *hub.Subscription, asked message.Value, name strin
 	if sub.Address, fields, err = l.node(asked, capabilities); err != nil {
 		return source, err
 	}
-	kind := message.ParsePlace(sub.Address).Kind
-	topic := kind == message.Topic || kind == message.TemporaryTopic
+	topic := message.ParsePlace(sub.Address).IsTopic()
 	switch {
 	case sub.Address == "":
 		return source, failf(invalidField, "the source has no address")
