@@ -60,6 +60,12 @@ func TestAFullRunHasEveryFaultInEveryScenario(t *testing.T) {
 	}
 }
 
+// alike reports whether one connector or listener serves both peers.
+func alike(a, b peer) bool {
+	amqp := []peer{artemis, rabbitmq}
+	return a == b || slices.Contains(amqp, a) && slices.Contains(amqp, b)
+}
+
 func TestEveryPeerMeetsEachKindOfFault(t *testing.T) {
 	for _, p := range []peer{kafka, artemis, rabbitmq, mosquitto, farBridge, amqpApp, mqttApp, kafkaApp, cmqApp} {
 		want := func(what string, is func(scenario) bool) {
@@ -79,6 +85,10 @@ func TestEveryPeerMeetsEachKindOfFault(t *testing.T) {
 			with := fmt.Sprint("with store ", store)
 			atEachEnd(with, func(s scenario) bool { return s.store == store })
 			want("over TLS "+with, func(s scenario) bool { return (s.from == p || s.to == p) && s.tls && s.store == store })
+			want("on a clock that can jump "+with, func(s scenario) bool { return (s.from == p || s.to == p) && s.modelled && s.store == store })
+			want("or its protocol's other broker, with an exit and dead letters "+with, func(s scenario) bool {
+				return (alike(s.from, p) || alike(s.to, p)) && s.exit && s.dead && s.store == store
+			})
 		}
 		if p.isApp() {
 			want("with tokens", func(s scenario) bool { return s.has(p) && s.tokens })

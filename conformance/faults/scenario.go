@@ -43,6 +43,9 @@ func scenarios() []scenario {
 		{from: kafkaApp, to: mosquitto, order: "key", modelled: true, tls: true},
 		{from: mosquitto, to: mosquitto, mqtt311: true},
 		{from: artemis, to: farBridge, also: mosquitto},
+		{from: amqpApp, to: mosquitto, exit: true, dead: true},
+		{from: kafkaApp, to: mqttApp, exit: true, dead: true},
+		{from: cmqApp, to: artemis, exit: true, dead: true, modelled: true},
 
 		{from: kafka, to: cmqApp, store: true, exit: true, dead: true},
 		{from: artemis, to: mqttApp, store: true, modelled: true, tls: true},
@@ -56,6 +59,8 @@ func scenarios() []scenario {
 		{from: mqttApp, to: cmqApp, store: true, tokens: true, modelled: true},
 		{from: amqpApp, to: rabbitmq, store: true, tokens: true, modelled: true},
 		{from: mosquitto, to: mosquitto, store: true, mqtt311: true},
+		{from: kafkaApp, to: amqpApp, store: true, exit: true, dead: true},
+		{from: mqttApp, to: farBridge, store: true, exit: true, dead: true},
 
 		{from: kafka, to: kafka, once: true},
 		{from: kafka, to: kafka, once: true, bulky: true},
