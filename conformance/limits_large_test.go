@@ -17,12 +17,15 @@ import (
 	"testing"
 	"time"
 
+	"github.com/Azure/go-amqp"
+	paho "github.com/eclipse/paho.mqtt.golang"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/crossmq/crossmq/adapters/amqp/amqptest"
 	"github.com/crossmq/crossmq/conformance/lab"
+	"github.com/crossmq/crossmq/internal/porttest"
 )
 
 const (
@@ -94,13 +97,6 @@ func largeExpectOne(t *testing.T, dir, queue string, n int) {
 	if messages != 1 || !found {
 		t.Errorf("want one message of %d bytes in %s, got %+v", n, queue, queues)
 	}
-}
-
-func (b limitsBridge) awaitStatus(t *testing.T, text string) {
-	t.Helper()
-	eventually(t, "the status to say "+text, func() bool {
-		return strings.Contains(lab.Crossmq(t, "", "status", "--data-dir", filepath.Join(b.dir, "data"), "--json"), text)
-	})
 }
 
 func TestLargeJSONLine(t *testing.T) {
@@ -274,5 +270,79 @@ func TestLargeNumberOfQueues(t *testing.T) {
 	}
 	if len(held) > limit {
 		t.Errorf("there are %d queues", len(held))
+	}
+}
+
+func TestLargeLimitsOfListeners(t *testing.T) {
+	t.Cleanup(debug.FreeOSMemory)
+	limitsTry(t, limitsPatience, []limitsCase{
+		{name: "max_durable_subscriptions", scheme: "cmq", under: 100_000, over: 10_000_000, refusal: "max_durable_subscriptions", try: limitsClient.durables, capMiB: 1024},
+		{name: "a body", scheme: "cmq", settings: largeSizes, under: 512 << 20, over: largeLimit, refusal: "536870912", try: limitsClient.nativeBody, stores: true, capMiB: 4096},
+	})
+}
+
+func TestLargeCompressedKafkaRecord(t *testing.T) {
+	const limit = 128 << 20
+	read := func(t *testing.T, n int) limitsBridge {
+		cluster, err := kfake.NewCluster(kfake.NumBrokers(1), kfake.SeedTopics(1, "in"))
+		mustSucceed(t, err)
+		t.Cleanup(cluster.Close)
+		address := cluster.ListenAddrs()[0]
+		mustSucceed(t, limitsClient{t.Context(), address}.kafkaBody(n))
+		return limitsRun(t, t.TempDir(), 1024, fmt.Sprintf("endpoints: {e: {connect: 'kafka://%s', %s}}\nroutes: {r: {from: 'e:in', to: 'local:kept'}}", address, largeSizes))
+	}
+	t.Run("under", func(t *testing.T) {
+		bridge := read(t, limit-100)
+		bridge.awaitStatus(t, `"delivered":1,`)
+		bridge.Stop()
+		largeExpectOne(t, bridge.dir, "kept", limit-100)
+	})
+	t.Run("over", func(t *testing.T) {
+		bridge := read(t, 500<<20)
+		bridge.WaitLog("and the limit is 134217728", 1)
+		bridge.Stop()
+	})
+}
+
+// Nobody answers the requests, so those past the limit wait.
+func TestLargeNumberOfPendingRequests(t *testing.T) {
+	const limit = 100_000
+	broker, err := amqptest.Start(amqptest.Config{})
+	mustSucceed(t, err)
+	t.Cleanup(broker.Close)
+	for n := range 5 * limit {
+		request, err := (&amqp.Message{Properties: &amqp.MessageProperties{MessageID: uint64(n), ReplyTo: new("asker")}, Value: "x"}).MarshalBinary()
+		mustSucceed(t, err)
+		broker.Put("in", request)
+	}
+	bridge := limitsRun(t, t.TempDir(), limitsMemoryMiB,
+		fmt.Sprintf("endpoints: {e: {connect: 'amqp://%s'}}\nroutes: {r: {from: 'e:in', to: 'e:out', replies: answers, reply_timeout: 1h}}", broker.Addr()))
+	eventually(t, "the limit to be reached", func() bool { return len(broker.Messages("out")) >= limit })
+	time.Sleep(time.Second)
+	bridge.awaitStatus(t, fmt.Sprintf(`"delivered":%d,`, limit))
+	bridge.Kill()
+}
+
+// Those past the limit are dead letters. A message is retained only once it has a subscriber.
+func TestLargeNumberOfRetainedMessages(t *testing.T) {
+	for name, c := range map[string]struct{ size, sent, kept, capMiB int }{
+		"max_retained": {1, 200_000, 100_000, limitsMemoryMiB}, "max_retained_bytes": {1<<20 - 1000, 512, 256, 2 * limitsMemoryMiB},
+	} {
+		t.Run(name, func(t *testing.T) {
+			dir, address := t.TempDir(), porttest.Addr(t)
+			lines := limitsList(c.sent, `{"properties":{"n":%d,"JMS_MQTT_Retain":true},"text":"`+strings.Repeat("x", c.size)+`"}`, "\n")
+			mustSucceed(t, os.WriteFile(filepath.Join(dir, "in.jsonl"), []byte(lines), 0o600))
+			bridge := limitsRun(t, dir, c.capMiB, fmt.Sprintf("endpoints: {f: {connect: 'file://.'}, e: {listen: 'mqtt://%s'}}\n"+
+				"routes: {r: {from: 'f:in.jsonl', to: 'e:t/${field:n}', accept_loss: true}, open: {from: 'e:in', to: 'local:kept'}}", address))
+			client := limitsClient{t.Context(), address}
+			mustSucceed(t, client.mqtt(paho.NewClientOptions(), func(subscriber paho.Client) error {
+				mustSucceed(t, client.await(subscriber.Subscribe("t/#", 0, func(paho.Client, paho.Message) {})))
+				bridge.awaitStatus(t, fmt.Sprintf(`"dead_letters":%d,`, c.sent-c.kept))
+				bridge.awaitStatus(t, fmt.Sprintf(`"delivered":%d,`, c.kept))
+				return nil
+			}))
+			bridge.WaitLog("max_retained", 1)
+			bridge.Stop()
+		})
 	}
 }
