@@ -45,7 +45,8 @@ func serve(exit Exit) error {
 	ballast := make([]byte, 8<<20)
 	defer runtime.KeepAlive(ballast)
 
-	s, frames := server{Exit: exit, conn: conn}, wire.NewReader(conn)
+	stream := wire.Stream(conn)
+	s, frames := server{Exit: exit, host: stream}, wire.NewReader(stream)
 	for s.call.Kind != wire.End {
 		frame, err := frames.Next()
 		if err == nil {
@@ -58,24 +59,20 @@ func serve(exit Exit) error {
 	return nil
 }
 
-func accept() (wire.Conn, error) {
+func accept() (net.Conn, error) {
 	path := filepath.Join(os.Getenv(wire.SocketDir), wire.SocketName)
-	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: path})
+	listener, err := net.Listen("unix", path)
 	if err != nil {
-		return wire.Conn{}, err
+		return nil, err
 	}
 	defer listener.Close()
 	fmt.Printf("\n1|%d|unix|%s|%s\n", wire.Version, path, wire.Protocol)
-	socket, err := listener.AcceptUnix()
-	if err != nil {
-		return wire.Conn{}, err
-	}
-	return wire.Open(socket)
+	return listener.Accept()
 }
 
 type server struct {
 	Exit
-	conn wire.Conn
+	host io.Writer
 
 	call            wire.Call
 	out, form, data []byte
@@ -101,7 +98,7 @@ func (s *server) answer(frame []byte) error {
 		out = result.Append(out)
 		last := result.Last() || i == len(s.call.Items)-1
 		if last || len(out) >= wire.FullFrame || time.Since(begun) >= progress {
-			if err := wire.Write(s.conn, out); err != nil {
+			if err := wire.Write(s.host, out); err != nil {
 				return err
 			}
 			out, begun = wire.BeginAnswer(out, s.call.ID), time.Now()

@@ -31,7 +31,8 @@ var errEnded = errors.New("the process ended")
 type process struct {
 	client *plugin.Client
 	child  *child
-	conn   wire.Conn
+	conn   net.Conn
+	stream io.ReadWriter // of conn
 	frames *wire.Reader
 	kinds  uint64
 
@@ -90,14 +91,12 @@ func (p *process) connect(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	socket, err := new(net.Dialer).DialContext(ctx, "unix", address.String())
-	if err != nil {
+	if p.conn, err = new(net.Dialer).DialContext(ctx, "unix", address.String()); err != nil {
 		return err
 	}
-	if p.conn, err = wire.Open(socket.(*net.UnixConn)); err == nil {
-		p.frames = wire.NewReader(p.conn)
-	}
-	return err
+	p.stream = wire.Stream(p.conn)
+	p.frames = wire.NewReader(p.stream)
+	return nil
 }
 
 // kill ends the process and waits for that. It returns cause, with the status of a process that ended by itself.
@@ -112,7 +111,7 @@ func (p *process) kill(cause error) error {
 		}
 	}
 	p.client.Kill()
-	if p.frames != nil {
+	if p.conn != nil {
 		_ = p.conn.Close()
 	}
 	return cause
@@ -180,7 +179,7 @@ func (p *process) exchange(u use, tasks []*task, timeout time.Duration, take fun
 	if err := p.conn.SetDeadline(time.Now().Add(timeout)); err != nil {
 		return err
 	}
-	err := wire.Write(p.conn, frame)
+	err := wire.Write(p.stream, frame)
 	for open := len(tasks); err == nil; err = p.conn.SetDeadline(time.Now().Add(timeout)) {
 		if frame, err = p.frames.Next(); err != nil {
 			break

@@ -7,7 +7,6 @@ package rawio
 import (
 	"io"
 	"net"
-	"time"
 )
 
 // Stream moves a connection's bytes, within its deadlines and until it is closed.
@@ -16,17 +15,6 @@ type Stream interface {
 	io.ReadWriter
 	// WriteParts writes all the parts, in one system call if it can. It may change the list.
 	WriteParts(parts net.Buffers) error
-}
-
-// Turns is a connection from TakeTurns. Any goroutine may close it.
-type Turns struct {
-	Stream
-	control
-}
-
-type control interface {
-	io.Closer
-	SetDeadline(time.Time) error
 }
 
 // ordinary is the stream of a connection that is no plain socket.

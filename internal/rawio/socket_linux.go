@@ -23,16 +23,7 @@ func New(conn net.Conn) Stream {
 
 // NewSocket returns the stream of a socket. beforeWait, unless it is nil, runs whenever a read finds nothing.
 func NewSocket(raw syscall.RawConn, beforeWait func(fd uintptr)) Stream {
-	s := newSocket(raw.Read, raw.Write)
-	s.in.beforeWait = beforeWait
-	return s
-}
-
-// waiter calls try whenever the socket may be ready, until it is done.
-type waiter func(try func(fd uintptr) (done bool)) error
-
-func newSocket(read, write waiter) *socket {
-	s := &socket{in: transfer{op: "read", wait: read}, out: transfer{op: "write", wait: write}}
+	s := &socket{in: transfer{op: "read", wait: raw.Read, beforeWait: beforeWait}, out: transfer{op: "write", wait: raw.Write}}
 	s.in.try, s.out.try = s.in.call, s.out.call
 	return s
 }
@@ -85,7 +76,7 @@ func (s *socket) WriteParts(parts net.Buffers) error {
 // transfer makes one direction's system calls. It holds their arguments and results, so that none allocates.
 type transfer struct {
 	op         string
-	wait       waiter
+	wait       func(try func(fd uintptr) bool) error
 	try        func(fd uintptr) bool // call, bound once
 	beforeWait func(fd uintptr)
 

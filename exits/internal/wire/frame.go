@@ -16,18 +16,18 @@ const (
 	// MaxFrame is the limit on a frame.
 	MaxFrame = 1 << 30
 	// FullFrame is the size at which a frame takes no more items or results: it then still fits the processor's cache.
-	FullFrame = 256 << 10
+	FullFrame = 512 << 10
 
 	prefix = 4
 )
 
-// Conn is the connection between the host and an exit.
-type Conn = rawio.Turns
-
-// Open takes over a socket. It asks for a buffer that takes a full frame in one write, which spares a switch of processes.
-func Open(socket *net.UnixConn) (Conn, error) {
-	_ = socket.SetWriteBuffer(2 * FullFrame) // a smaller one works too
-	return rawio.TakeTurns(socket)
+// Stream returns what reads and writes conn. It asks for a socket buffer that takes a full frame in one write, which
+// spares a switch of processes.
+func Stream(conn net.Conn) io.ReadWriter {
+	if socket, ok := conn.(*net.UnixConn); ok {
+		_ = socket.SetWriteBuffer(FullFrame) // Linux doubles it; a smaller one works too
+	}
+	return rawio.New(conn)
 }
 
 // Reuse returns buf emptied, or nil if a large message has made it too big to keep.
@@ -81,7 +81,7 @@ func (r *Reader) Next() ([]byte, error) {
 	frame := r.buf
 	for len(frame) < int(size) {
 		have := len(frame)
-		step := min(int(size)-have, max(2*FullFrame, 3*have))
+		step := min(int(size)-have, max(5*FullFrame/4, 3*have))
 		frame = slices.Grow(frame, step)[:have+step]
 		if _, err := io.ReadFull(r.in, frame[have:]); err != nil {
 			return nil, err
