@@ -13,28 +13,31 @@ const (
 	leastShare = 8 << 10
 	// stall is how long a busy source may go with nothing settled before it is left out of the sharing.
 	stall = 250 * time.Millisecond
-	// longestWait is how long a source waits before it reads another share regardless. A fixed share would hold it
-	// to that much for each round trip to the target, and a broker drops what a slow subscriber leaves with it.
+	// longestWait is how long a source waits before it reads more regardless. A fixed share would hold it to that
+	// much for each round trip to the target, and a broker drops what a slow subscriber leaves with it.
 	longestWait = 25 * time.Millisecond
 )
+
+// crowd counts an endpoint's sources that are busy, and those of them that wait for room.
+type crowd struct{ busy, waiting atomic.Int64 }
 
 // allowance has the sources of an endpoint that are busy at the same time share one window's worth of memory, so that
 // a backlog on a hundred routes waits at the broker. A source that is alone, or stalled, reads as far as its own window.
 type allowance struct {
-	busy  *atomic.Int64 // of the endpoint's sources
+	*crowd
 	whole int
 
 	mu               sync.Mutex
 	changed          sync.Cond
 	unsettled        int
-	extra            int // what is left of the share that it was given for waiting
+	extra            int // what is left of what it was given for waiting
 	counted, stalled bool
 	watch            *time.Timer // runs while it is counted
 }
 
-func newAllowance(busy *atomic.Int64, windowBytes int) *allowance {
+func newAllowance(among *crowd, windowBytes int) *allowance {
 	const overhead = 4 // a message that is under way is also decoded, encoded and kept account of
-	a := &allowance{busy: busy, whole: windowBytes / overhead}
+	a := &allowance{crowd: among, whole: windowBytes / overhead}
 	a.changed.L = &a.mu
 	a.watch = time.AfterFunc(math.MaxInt64, a.release)
 	a.watch.Stop()
@@ -93,6 +96,7 @@ func (a *allowance) wait(joined bool) (share int) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	var deadline time.Time
+	var rivals int64
 	for ; ; a.changed.Wait() {
 		sharing := int(a.busy.Load())
 		if sharing < 2 || a.stalled {
@@ -102,10 +106,12 @@ func (a *allowance) wait(joined bool) (share int) {
 			return share
 		}
 		if deadline.IsZero() {
-			deadline = time.Now().Add(longestWait)
+			deadline, rivals = time.Now().Add(longestWait), a.waiting.Add(1)
+			defer a.waiting.Add(-1)
 			defer time.AfterFunc(longestWait, a.wake).Stop()
 		} else if !time.Now().Before(deadline) {
-			a.extra = share
+			// Only those that wait divide this, so that many mild sources do not starve a hot one.
+			a.extra = max(a.whole/int(max(rivals, a.waiting.Load())), share)
 			return share
 		}
 	}

@@ -2,6 +2,7 @@ package mqtt
 
 import (
 	"math"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -11,11 +12,11 @@ import (
 const testWindow = 8 << 20
 
 func twoBusySources() (first, second *allowance, busy *atomic.Int64) {
-	busy = new(atomic.Int64)
-	first, second = newAllowance(busy, testWindow), newAllowance(busy, testWindow)
+	among := new(crowd)
+	first, second = newAllowance(among, testWindow), newAllowance(among, testWindow)
 	first.take(testWindow)
 	second.take(leastShare)
-	return first, second, busy
+	return first, second, &among.busy
 }
 
 func TestBusySourcesShareAWindow(t *testing.T) {
@@ -37,20 +38,34 @@ func TestBusySourcesShareAWindow(t *testing.T) {
 }
 
 // A broker drops the backlog of a subscriber that reads only one share for each round trip to a distant target.
-func TestASourceReadsAShareForEachWait(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		first, second, _ := twoBusySources()
-		defer first.release()
-		defer second.release()
-		const shares, readsEach = 5, 4
-		start := time.Now()
-		for range shares * readsEach {
-			first.take(first.wait(false) / readsEach)
-		}
-		if took := time.Since(start); took != shares*longestWait {
-			t.Errorf("%d shares took %v", shares, took)
-		}
-	})
+func TestThoseThatWaitDivideAWindowForEachWait(t *testing.T) {
+	const sources, windows = 64, 4
+	for _, hot := range []int{1, sources} {
+		synctest.Test(t, func(t *testing.T) {
+			among, all := new(crowd), make([]*allowance, sources)
+			for i := range all {
+				all[i] = newAllowance(among, testWindow)
+				all[i].take(leastShare)
+				defer all[i].release()
+			}
+			start := time.Now()
+			var reading sync.WaitGroup
+			for _, a := range all[:hot] {
+				reading.Go(func() {
+					a.take(a.whole)
+					for left := windows * a.whole / hot; left > 0; {
+						share := a.wait(false)
+						a.take(share)
+						left -= share
+					}
+				})
+			}
+			reading.Wait()
+			if took := time.Since(start); took > windows*longestWait || took < windows/2*longestWait {
+				t.Errorf("%d hot sources took %v", hot, took)
+			}
+		})
+	}
 }
 
 // A held key, or a consumer that acknowledges late, may need later messages before any is settled.

@@ -12,7 +12,6 @@ import (
 	"fmt"
 	"slices"
 	"sync"
-	"sync/atomic"
 
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/internal/netx"
@@ -29,8 +28,8 @@ type endpoint struct {
 	subscribed sync.Map
 	// lessons holds, by client id, the lesson of a sink's last connection.
 	lessons sync.Map
-	// busySources is kept by their allowances.
-	busySources atomic.Int64
+	// sources is kept by their allowances.
+	sources crowd
 
 	mu sync.Mutex
 	// Who uses a client_id that was set by hand: the source of this address or, if there is none, this sink.

@@ -79,7 +79,7 @@ func (e *endpoint) OpenSource(ctx context.Context, sub bridge.Subscription) (bri
 	sub.Window, sub.WindowBytes, sub.Log = max(sub.Window, 1), max(sub.WindowBytes, 1), cmp.Or(sub.Log, slog.Default())
 	s := &source{endpoint: e, Subscription: sub, filters: e.filtersFor(sub), clientID: e.sourceID(sub), ready: newSignal(), arrived: newSignal()}
 	s.room.L, s.decoder.PayloadOnly = &s.mu, !e.v5
-	s.allowance = newAllowance(&e.busySources, sub.WindowBytes)
+	s.allowance = newAllowance(&e.sources, sub.WindowBytes)
 	s.keep = !sub.Temporary && !e.options.CleanSession
 	c, granted, err := e.connect(ctx, hello{s.clientID, s.keep, uint16(min(sub.Window, math.MaxUint16)), e.options.KeepAlive})
 	if err != nil {
