@@ -83,6 +83,20 @@ func TestBounds(t *testing.T) {
 	}
 }
 
+func TestDefaultWindow(t *testing.T) {
+	for delivery, want := range map[bridge.Delivery]int{bridge.AtLeastOnce: 2048, bridge.ExactlyOnce: 8192} {
+		bubble(t, string(delivery), func(t *testing.T) {
+			in, fast, stalled := logs("in"), logs("fast"), logs("stalled")
+			in.count("q", 10_000)
+			stalled.SetDown(true)
+			r := route("r", in.at("q"), fast.at("x"), stalled.at("x"))
+			r.Delivery = delivery
+			start(t, r)
+			expect(t, "in flight", len(fast.Messages("x")), want)
+		})
+	}
+}
+
 func TestOrder(t *testing.T) {
 	for _, c := range []struct {
 		name       string

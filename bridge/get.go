@@ -14,10 +14,9 @@ func Get(ctx context.Context, from Port, out io.Writer, limit int, patience time
 	if err := from.describe(Reading); err != nil {
 		return 0, err
 	}
-	bounds := DefaultRouteOptions()
 	s := Subscription{
 		Address: from.Address, ID: temporaryID(), Temporary: true, Log: log,
-		Window: bounds.MaxInFlight, WindowBytes: int(bounds.MaxInFlightBytes),
+		Window: usualWindow, WindowBytes: int(DefaultRouteOptions().MaxInFlightBytes),
 	}
 	if limit > 0 && limit <= s.Window {
 		s.Window, s.Once = limit, true

@@ -192,7 +192,7 @@ func (b *blueprint) sharedConsumer(r *Route) (*consumer, error) {
 		if s.AtMostOnce != atMostOnce || c.overrun != r.Overrun {
 			return nil, errors.New("at_most_once and overrun must be as on route " + c.lanes[0].route.Name + ", which shares the consumer of " + r.From.String())
 		}
-		s.Window, s.WindowBytes = min(s.Window, r.MaxInFlight), min(s.WindowBytes, int(r.MaxInFlightBytes))
+		s.Window, s.WindowBytes = min(s.Window, r.window(r.From)), min(s.WindowBytes, int(r.MaxInFlightBytes))
 		s.ExactlyOnce = s.ExactlyOnce && once
 		return c, nil
 	}
@@ -205,7 +205,7 @@ func (b *blueprint) addConsumer(r *Route, from Port) *consumer {
 	log := b.log.With("from", from.String())
 	c := &consumer{from: from, origin: r.From, overrun: Wait, log: log, subscription: Subscription{
 		Address: from.Address, ID: b.sourceID(from), Instance: b.Instance,
-		Window: r.MaxInFlight, WindowBytes: int(r.MaxInFlightBytes), Log: log,
+		Window: r.window(from), WindowBytes: int(r.MaxInFlightBytes), Log: log,
 	}}
 	b.consumers = append(b.consumers, c)
 	b.readers.add(c)

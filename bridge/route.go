@@ -1,7 +1,9 @@
 package bridge
 
 import (
+	"cmp"
 	"context"
+	"slices"
 	"strings"
 	"time"
 
@@ -71,7 +73,7 @@ type RouteOptions struct {
 	Reports               bool          `yaml:"reports" help:"Make the MQ reports that messages ask for."`
 	LogMessages           bool          `yaml:"log_messages" help:"Log each message when it is received, and when it is stored, forwarded or set aside. The lines hold its ids, and never its body."`
 	AcceptLoss            bool          `yaml:"accept_loss" help:"Start even though a target cannot carry all that the source has."`
-	MaxInFlight           int           `yaml:"max_in_flight" min:"1" max:"32767" help:"The most messages taken from the source and not yet acknowledged."`
+	MaxInFlight           int           `yaml:"max_in_flight" min:"1" max:"32767" help:"The most messages taken from the source and not yet acknowledged. Default: 2048, or 8192 where exactly_once goes by positions and every target commits them."`
 	MaxInFlightBytes      ByteSize      `yaml:"max_in_flight_bytes" help:"The same bound in bytes. One message is always let through."`
 	Convert               Conversion    `yaml:"convert" help:"Conversion of the body."`
 }
@@ -81,14 +83,29 @@ func DefaultRouteOptions() RouteOptions {
 	return RouteOptions{
 		Delivery: AtLeastOnce, Order: Pipelined, Store: Auto, Sync: SyncAlways, Replicas: AutoReplicas, Overrun: Wait,
 		Failed: DeadLetter, Expired: Discard, DeliveryMode: AsSent, ReplyTimeout: 10 * time.Minute, MaxPending: 100_000, Reports: true,
-		MaxInFlight: 2048, MaxInFlightBytes: 8 << 20,
-		Convert: Conversion{Unmappable: FailUnmappable},
+		MaxInFlightBytes: 8 << 20, Convert: Conversion{Unmappable: FailUnmappable},
 	}
 }
 
 // promises reports whether the route promises d for some messages, and whether for all.
 func (o *RouteOptions) promises(d Delivery) (some, all bool) {
 	return o.Delivery == d || o.NonPersistentDelivery == d, o.Delivery == d && o.NonPersistentDelivery == d
+}
+
+// The defaults of max_in_flight.
+const (
+	usualWindow = 2048
+	// committedWindow spreads the cost of a transaction. A crash repeats nothing there, so it may be larger.
+	committedWindow = 8192
+)
+
+// window returns how many messages the route may have unacknowledged at its source, or at one of its own queues.
+func (r *Route) window(from Port) int {
+	_, once := r.promises(ExactlyOnce)
+	if once && from.traits.Positions && !slices.ContainsFunc(r.To, func(to Port) bool { return !to.traits.Commits }) {
+		return cmp.Or(r.MaxInFlight, committedWindow)
+	}
+	return cmp.Or(r.MaxInFlight, usualWindow)
 }
 
 // Delivery is a route's guarantee.
