@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/crossmq/crossmq/conformance/lab"
+	"github.com/crossmq/crossmq/internal/porttest"
 )
 
 // place is one end of a trial: a broker, or a listener of the bridge.
@@ -117,12 +118,10 @@ func (t *trial) listenerSettings(url string) string {
 
 func (p place) secure() bool { return strings.HasPrefix(p.url, p.protocol+"s:") }
 
+// unusedAddress keeps the port for the rest of the run.
 func unusedAddress() (string, error) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return "", err
-	}
-	return listener.Addr().String(), listener.Close()
+	address, _, err := porttest.Reserve()
+	return address, err
 }
 
 func awaitListener(ctx context.Context, url string) error {

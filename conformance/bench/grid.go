@@ -52,7 +52,6 @@ type grid struct {
 	made      map[int]bridge // by index in peers
 	unbridged map[cell]turn  // many cells share a broker
 	failures  []error
-	warmFor   int // the largest round that Kafka has had
 }
 
 // run goes on past a turn that fails, so that a long run is not lost to one. Only the end of ctx stops it.
@@ -70,9 +69,9 @@ func (g *grid) run(ctx context.Context, cells []cell) (outcomes []outcome) {
 
 func (g *grid) runCell(ctx context.Context, c cell) []turn {
 	n := c.messages(g.messages)
-	if c.has(kafka) && n > g.warmFor {
-		// The first turn of a size is slower, whoever takes it. A failure shows again in the turn that counts.
-		g.warmFor = n
+	if c.has(kafka) {
+		// The first turn is slower, whoever takes it: the broker compiles code and fills its page cache.
+		// A failure shows again in the turn that counts.
 		_, _ = measure(ctx, g.lab, g.crossmq, c, n, g.repeats, "")
 	}
 	turns := []turn{g.take(ctx, g.crossmq, c, n)}
