@@ -14,11 +14,11 @@ import (
 )
 
 const (
-	// highestFloor leaves a bridge with a full window well under 64 MiB.
-	highestFloor = 28 << 20
+	// highestFloor leaves a bridge with a full window under 64 MiB.
+	highestFloor = 34 << 20
 	// usualFloor is enough until collections come as often as every hurry.
 	usualFloor = 21 << 20
-	hurry      = 60 * time.Millisecond
+	hurry      = 80 * time.Millisecond
 	// rest is the time between collections at which more room saves nothing worth having.
 	rest = 5 * time.Second
 )

@@ -16,7 +16,7 @@ func TestPercent(t *testing.T) {
 
 func TestOnlyABusyProgramGetsRoom(t *testing.T) {
 	const live = 2 << 20
-	for elapsed, want := range map[time.Duration]int{0: 700, time.Millisecond: 700, 10 * time.Millisecond: 525, time.Second: 125, time.Minute: 50} {
+	for elapsed, want := range map[time.Duration]int{0: 850, time.Millisecond: 850, 10 * time.Millisecond: 525, time.Second: 125, time.Minute: 50} {
 		if got := percent(floor(1<<20, elapsed), live); got != want {
 			t.Errorf("with a MiB allocated in %v: got %d, want %d", elapsed, got, want)
 		}
