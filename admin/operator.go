@@ -6,11 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync/atomic"
+	"syscall"
+	"time"
 
 	"github.com/crossmq/crossmq/adapters/local"
 	"github.com/crossmq/crossmq/adapters/native"
@@ -100,6 +103,7 @@ func (o *Operator) ReportOrphans(ctx context.Context, log *slog.Logger) error {
 var errNoDisk = errors.New("the configuration has no data_dir")
 
 // Do carries out a queue or channel command and writes its result to out. If a bridge has the directory, that bridge does the work.
+// It waits up to 10 s for a bridge that is starting or stopping.
 func (o *Operator) Do(ctx context.Context, c Command, out io.Writer, log *slog.Logger) error {
 	if o.Disk == nil {
 		return errNoDisk
@@ -111,13 +115,21 @@ func (o *Operator) Do(ctx context.Context, c Command, out io.Writer, log *slog.L
 	if _, err := os.Stat(filepath.Join(o.DataDir, store.FormatFile)); err != nil {
 		return fmt.Errorf("no bridge has run with the data_dir %s: %w", o.DataDir, err)
 	}
-	switch err := o.Disk.Open(log); {
-	case errors.Is(err, store.ErrLocked):
-		return socketLine(o.DataDir).ask(ctx, c, out, log)
-	case err != nil:
-		return err
+	for deadline := time.Now().Add(patience); ; time.Sleep(20 * time.Millisecond) {
+		err := o.Disk.Open(log)
+		if err == nil {
+			return errors.Join(o.do(ctx, c, out), o.Disk.Close())
+		} else if !errors.Is(err, store.ErrLocked) {
+			return err
+		}
+		// A bridge has the lock before it listens, and after it has stopped listening. Another command never listens.
+		err = socketLine(o.DataDir).ask(ctx, c, out, log)
+		if nobodyListens := errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, fs.ErrNotExist); !nobodyListens || !errors.Is(err, errUnreachable) {
+			return err
+		} else if time.Now().After(deadline) {
+			return fmt.Errorf("%w, and after %v %w", store.ErrLocked, patience, err)
+		}
 	}
-	return errors.Join(o.do(ctx, c, out), o.Disk.Close())
 }
 
 func (o *Operator) do(ctx context.Context, c Command, out io.Writer) error {

@@ -3,10 +3,13 @@ package admin
 import (
 	"bytes"
 	"errors"
+	"net"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/crossmq/crossmq/adapters/local"
 	"github.com/crossmq/crossmq/bridge"
@@ -54,6 +57,38 @@ func expect(t *testing.T, o *Operator, c Command, want string, fails bool) {
 	}
 	if (err != nil) != fails || !strings.Contains(out.String(), want) {
 		t.Errorf("%s: got %q (%v), want %q", c.Name, &out, err, want)
+	}
+}
+
+func TestACommandWaitsForABridgeThatHasTheLockAndDoesNotListen(t *testing.T) {
+	for _, starting := range []bool{true, false} {
+		holder, _ := filled(t, "*")
+		check(t, holder.Disk.Open(nil))
+		if starting { // the socket of a bridge that crashed refuses connections
+			stale, err := atSocket(holder.DataDir, func(path string) (*net.UnixListener, error) {
+				return net.ListenUnix("unix", &net.UnixAddr{Name: path})
+			})
+			check(t, err)
+			stale.SetUnlinkOnClose(false)
+			check(t, stale.Close())
+		}
+		options := local.Defaults()
+		options.DataDir = holder.DataDir
+		disk, err := local.New(options)
+		check(t, err)
+		var asking sync.WaitGroup
+		asking.Go(func() {
+			expect(t, &Operator{Disk: disk, DataDir: holder.DataDir}, Command{Name: "queue purge", Subject: "q"}, "3 purged", false)
+		})
+		time.Sleep(100 * time.Millisecond)
+		if starting {
+			stop, err := holder.serveControl()
+			check(t, err)
+			asking.Wait()
+			check(t, stop())
+		}
+		check(t, holder.Disk.Close())
+		asking.Wait()
 	}
 }
 

@@ -100,14 +100,10 @@ func write(t *testing.T, dir, format string, args ...any) string {
 	return path
 }
 
-// running waits until a bridge has its data directory, so that a command does not take it first.
+// running waits until a bridge answers, so that a command does not take its data directory first.
 func running(t *testing.T, file string) (stop func()) {
 	stop = background(t, "run", "-c", file)
-	for deadline := time.Now().Add(30 * time.Second); time.Now().Before(deadline); time.Sleep(5 * time.Millisecond) {
-		if _, err := os.Stat(filepath.Join(filepath.Dir(file), "data", "control.sock")); err == nil {
-			break
-		}
-	}
+	eventually(t, `"routes"`, "status", "-c", file, "--json") // the socket's file is there before it takes connections
 	return stop
 }
 
