@@ -129,7 +129,7 @@ type Publication struct {
 	PayloadSuffices bool
 	// Reflected says that the messages come from this same endpoint.
 	Reflected bool
-	// Retrying, if set, is for a Send that rides out a lasting failure by itself, to say so meanwhile.
+	// Retrying, if set, is for a sink that rides out a lasting failure by itself, also while it opens, to say so meanwhile.
 	// It does not block, and is safe for concurrent use.
 	Retrying func(cause error)
 	Log      *slog.Logger

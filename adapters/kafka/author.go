@@ -95,7 +95,13 @@ func (a *author) end(ctx context.Context, c *cluster, commit bool) error {
 
 // do runs a request to the coordinator, and follows it when it moves.
 func (a *author) do(ctx context.Context, c *cluster, what string, request func() error) error {
-	err := retry(ctx, c.Timeout, func() (err error) {
+	explain := func(err error) error {
+		if errors.Is(err, kerr.ProducerFenced) || errors.Is(err, kerr.InvalidProducerEpoch) {
+			return fmt.Errorf("transactional id %s: another bridge has taken over, or the transaction timed out: %w", a.transactionalID, err)
+		}
+		return fmt.Errorf("transactional id %s: %s a transaction: %w", a.transactionalID, what, err)
+	}
+	return c.rideOut(ctx, explain, func() (err error) {
 		if a.coordinator == nil {
 			if a.coordinator, err = c.coordinator(ctx, &findcoordinator.Request{Key: a.transactionalID, KeyType: transactionKey}); err != nil {
 				return err
@@ -111,12 +117,4 @@ func (a *author) do(ctx context.Context, c *cluster, what string, request func()
 		}
 		return err
 	})
-	switch {
-	case err == nil:
-		return nil
-	case errors.Is(err, kerr.ProducerFenced), errors.Is(err, kerr.InvalidProducerEpoch):
-		return fmt.Errorf("transactional id %s: another bridge has taken over, or the transaction timed out: %w", a.transactionalID, err)
-	default:
-		return fmt.Errorf("transactional id %s: %s a transaction: %w", a.transactionalID, what, err)
-	}
 }

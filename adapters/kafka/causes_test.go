@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -40,6 +41,35 @@ func TestBatchInDoubtNamesItsCauseOnceThatHasLasted(t *testing.T) {
 	r.send(s, "t", bodies("a")...)
 	same(t, values(r.stored("t")), []string{"a"})
 	must(t, s.Close(r.ctx))
+}
+
+func TestTransactionCoordinatorIsNamedOnceItsFailureHasLasted(t *testing.T) {
+	away := kerr.CoordinatorLoadInProgress
+	for what, refusal := range map[string]kmsg.Response{
+		"starting": &kmsg.InitProducerIDResponse{ErrorCode: away.Code},
+		"ending":   &kmsg.EndTxnResponse{ErrorCode: away.Code},
+	} {
+		t.Run(what, func(t *testing.T) {
+			r := newRig(t, kfake.SeedTopics(1, "t"))
+			var named atomic.Bool
+			r.fake.ControlKey(refusal.Key(), func(request kmsg.Request) (kmsg.Response, error, bool) {
+				r.fake.KeepControl()
+				refusal.SetVersion(request.GetVersion())
+				return refusal, nil, !named.Load()
+			})
+			began := time.Now()
+			s, err := r.endpoint().OpenSink(r.ctx, bridge.Publication{ID: "s", ExactlyOnce: true, Retrying: func(cause error) {
+				if !errors.Is(cause, away) || !strings.Contains(cause.Error(), what+" a transaction") || time.Since(began) < passingTime {
+					t.Errorf("got %v after %v", cause, time.Since(began))
+				}
+				named.Store(true)
+			}})
+			must(t, err)
+			onceSink{r, s.(*committer)}.sends(marked("a1"), "A")
+			r.holds("a1")
+			must(t, s.Close(r.ctx))
+		})
+	}
 }
 
 func TestRefusedCertificateIsNotTakenForAnotherKindOfServer(t *testing.T) {

@@ -26,6 +26,8 @@ type cluster struct {
 	// nodes and controller are as of the last look-up.
 	nodes      map[string]int32
 	controller string
+	// retrying is told of a sink's failure that has lasted. It may be nil.
+	retrying func(cause error)
 }
 
 func (e *endpoint) newCluster(clientID string) *cluster {

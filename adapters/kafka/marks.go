@@ -50,7 +50,7 @@ func (l *markLog) explain(err error) error {
 // prepare creates the topic if it is missing, and makes sure that retention cannot delete a mark.
 func (l *markLog) prepare(ctx context.Context) error {
 	c := l.cluster
-	return l.explain(retry(ctx, c.Timeout, func() error {
+	return c.rideOut(ctx, l.explain, func() error {
 		found, err := c.layouts(ctx, []string{c.MarksTopic}, false)
 		if err != nil {
 			return err
@@ -71,7 +71,7 @@ func (l *markLog) prepare(ctx context.Context) error {
 			return fmt.Errorf("its cleanup.policy is %.40q, and must be compact so that no mark expires: %w", policy, kerr.InvalidConfig)
 		}
 		return nil
-	}))
+	})
 }
 
 func (l *markLog) create(ctx context.Context) error {
@@ -100,7 +100,7 @@ func (l *markLog) create(ctx context.Context) error {
 // catchUp reads all that was written before the call.
 func (l *markLog) catchUp(ctx context.Context) error {
 	c := l.cluster
-	return l.explain(retry(ctx, c.Timeout, func() error {
+	return c.rideOut(ctx, l.explain, func() error {
 		current, err := readableLayout(ctx, c, c.MarksTopic)
 		if err != nil {
 			return err
@@ -114,7 +114,7 @@ func (l *markLog) catchUp(ctx context.Context) error {
 			err = l.fetch(ctx, leader, current.id)
 		}
 		return err
-	}))
+	})
 }
 
 func (l *markLog) fetch(ctx context.Context, leader *link, id [16]byte) (err error) {

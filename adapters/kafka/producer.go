@@ -34,8 +34,6 @@ type producer struct {
 	encoder mapping.Encoder
 	writer  batchWriter
 	request *outgoing // while a round writes
-	// retrying is told of a failure that has lasted. It may be nil.
-	retrying func(cause error)
 
 	// The Send in progress.
 	now      int64 // the time of the records that have none of their own
@@ -69,7 +67,8 @@ type partition struct {
 // register gets a new identity, whose sequences start at 0.
 func (p *producer) register(ctx context.Context) error {
 	var unreachable error // is reported at once
-	err := retry(ctx, p.cluster.Timeout, func() error {
+	explain := func(err error) error { return fmt.Errorf("asking for a producer id: %w", err) }
+	err := p.cluster.rideOut(ctx, explain, func() error {
 		var response *initproducerid.Response
 		request := &initproducerid.Request{TransactionTimeoutMs: math.MaxInt32}
 		if response, unreachable = callAny[initproducerid.Response](ctx, p.cluster, request); unreachable != nil {
@@ -78,10 +77,7 @@ func (p *producer) register(ctx context.Context) error {
 		p.author = &author{identity: identity{response.ProducerID, response.ProducerEpoch}, sequences: map[*partition]int32{}}
 		return refusal(response.ErrorCode, "")
 	})
-	if err != nil {
-		return fmt.Errorf("asking for a producer id: %w", err)
-	}
-	return unreachable
+	return cmp.Or(err, unreachable)
 }
 
 // flush empties every queue and sets the outcomes.
@@ -105,8 +101,8 @@ func (p *producer) flush(ctx context.Context) error {
 			pauses = pacer{}
 			continue
 		}
-		if p.retrying != nil && ctx.Err() == nil && pauses.lasted(passingTime) {
-			p.retrying(trouble)
+		if pauses.lasted(passingTime) {
+			p.cluster.report(ctx, trouble)
 		}
 		if !pauses.pause(ctx, p.cluster.Timeout) {
 			p.giveUp(cmp.Or(ctx.Err(), trouble))

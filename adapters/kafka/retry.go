@@ -49,6 +49,27 @@ func retry(ctx context.Context, patience time.Duration, try func() error) error 
 	}
 }
 
+// rideOut is retry for a sink, which reports a failure that lasts. explain puts each failure in words.
+func (c *cluster) rideOut(ctx context.Context, explain func(error) error, try func() error) error {
+	began := time.Now()
+	return retry(ctx, c.Timeout, func() error {
+		err := try()
+		if err == nil {
+			return nil
+		}
+		if err = explain(err); passing(err) && time.Since(began) >= passingTime {
+			c.report(ctx, err)
+		}
+		return err
+	})
+}
+
+func (c *cluster) report(ctx context.Context, cause error) {
+	if c.retrying != nil && ctx.Err() == nil {
+		c.retrying(cause)
+	}
+}
+
 // pacer spaces out tries. The zero pacer is ready.
 type pacer struct {
 	since time.Time

@@ -45,9 +45,8 @@ type topic struct {
 
 func (e *endpoint) OpenSink(ctx context.Context, p bridge.Publication) (bridge.Sink, error) {
 	s := &sink{topics: map[string]*topic{}}
-	s.encoder, s.retrying = e.Encoder(), p.Retrying
-	s.encoder.RawIDs = p.Replies
-	s.cluster = e.newCluster(replicaID(p.ID, p.Instance))
+	s.encoder, s.cluster = e.Encoder(), e.newCluster(replicaID(p.ID, p.Instance))
+	s.encoder.RawIDs, s.cluster.retrying = p.Replies, p.Retrying
 	var opened bridge.Sink = s
 	var err error
 	switch s.writer.compressor, err = newCompressor(e.codec); {
