@@ -78,7 +78,14 @@ func (c *client) window() int { return min(c.receiveMax, c.listener.MaxInFlight)
 
 // answered takes a PUBACK, PUBREC or PUBCOMP. One that nothing awaits is left over from an earlier connection.
 func (c *client) answered(a ack) {
-	if a.id == 0 || int(a.id) > len(c.flights) {
+	if a.id == 0 {
+		return
+	}
+	if int(a.id) > len(c.flights) || c.flights[a.id-1].awaits == 0 {
+		// Until it is released, the client would take the next message under that identifier for a repeat (MQTT-4.3.3-4).
+		if a.kind == packets.PUBREC && a.reason < firstFailure {
+			c.replies = appendAck(c.replies, packets.PUBREL, a.id)
+		}
 		return
 	}
 	f := &c.flights[a.id-1]

@@ -116,6 +116,20 @@ func TestListenerResumesDeliveries(t *testing.T) {
 	same(t, s.connect(connect).connack.SessionPresent, false)
 }
 
+func TestListenerReleasesAnIdentifierThatItDoesNotKnow(t *testing.T) {
+	s := serve(t, nil)
+	a := s.connect(lasting("c"))
+	a.subscribe(0, packets.SubOptions{Topic: "out/#", QoS: 2})
+	a.send(&packets.Pubrec{PacketID: 2, ReasonCode: packets.PubrecUnspecifiedError}, &packets.Puback{PacketID: 3}, &packets.Pubrec{PacketID: 1})
+	same(t, get[*packets.Pubrel](a).PacketID, uint16(1))
+	s.offer("out/a", "1")
+	same(t, a.receive("1").PacketID, uint16(1))
+	a.send(&packets.Pubcomp{PacketID: 1}, &packets.Pubrec{PacketID: 1}) // the first is not about this message
+	same(t, get[*packets.Pubrel](a).PacketID, uint16(1))
+	s.settled("A")
+	a.quiet()
+}
+
 func TestListenerReleasesInOrderOnResuming(t *testing.T) {
 	for _, withdrawn := range []bool{false, true} {
 		s := serve(t, nil)
