@@ -1,13 +1,14 @@
 package admin
 
 import (
-	"crypto/tls"
 	"log/slog"
 	"net"
 	"net/http"
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/crossmq/crossmq/internal/netx"
 )
 
 // connections bounds those of a server. A new one displaces the one that has gone longest without a request,
@@ -35,11 +36,8 @@ func (c *connections) note(conn net.Conn, state http.ConnState) {
 	c.open, c.serving[conn] = append(c.open, conn), state == http.StateActive
 	if state == http.StateNew && len(c.open) > maxConnections {
 		i := slices.IndexFunc(c.open, func(conn net.Conn) bool { return !c.serving[conn] }) // at worst the new one
-		displaced := c.open[i]
-		if secured, ok := displaced.(*tls.Conn); ok {
-			displaced = secured.NetConn() // a farewell could wait for the client
-		}
-		_ = displaced.Close()
+		// A farewell in TLS could wait for the client.
+		_ = netx.BeneathTLS(c.open[i]).Close()
 		c.open = slices.Delete(c.open, i, i+1)
 	}
 }

@@ -25,7 +25,7 @@ type node struct {
 // parseNode reads a message.Place, or queue://NAME. A bare name is a queue's.
 func parseNode(address string) (node, error) {
 	p := message.ParsePlace(address)
-	n := node{p.Name, isTopic(address), p.Kind == message.TemporaryQueue || p.Kind == message.TemporaryTopic}
+	n := node{p.Name, p.IsTopic(), p.Kind == message.TemporaryQueue || p.Kind == message.TemporaryTopic}
 	if name, ok := strings.CutPrefix(address, "queue://"); ok {
 		n.name = strings.TrimPrefix(name, "/")
 	}
@@ -40,10 +40,6 @@ func parseNode(address string) (node, error) {
 		return n, fmt.Errorf("address %.200q has wildcards and more than %d words", address, maxPatternWords)
 	}
 	return n, nil
-}
-
-func isTopic(address string) bool {
-	return strings.HasPrefix(address, "topic://") || strings.HasPrefix(address, "temp-topic://")
 }
 
 // addressOf returns the address for a reply address. A queue manager means nothing here.

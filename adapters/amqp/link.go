@@ -81,7 +81,7 @@ func (s *sink) resolve(address string) (n node, spelled string, err error) {
 		spelled, err = s.dialect.complete(p.Prefix, address[len(p.Prefix):])
 	case p.Replies:
 		spelled, err = s.dialect.replyTarget(n)
-	case n.topic != isTopic(p.Prefix):
+	case n.topic != message.ParsePlace(p.Prefix).IsTopic():
 		err = fmt.Errorf("address %.200q comes from a message, which cannot choose between a queue and a topic", address)
 	default:
 		spelled, err = s.dialect.target(n, true)

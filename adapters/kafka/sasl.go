@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/url"
 	"os"
 	"regexp"
@@ -19,6 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"golang.org/x/oauth2/clientcredentials"
 
+	"github.com/crossmq/crossmq/internal/access"
 	"github.com/crossmq/crossmq/internal/netx"
 )
 
@@ -104,7 +104,7 @@ func newBearer(peer netx.Peer, o Options) (sasl.Mechanism, error) {
 			return strings.TrimPrefix(string(text), "\ufeff"), err
 		}
 	case o.TokenURL != "":
-		if !confidential(o.TokenURL) {
+		if u, err := url.Parse(o.TokenURL); err != nil || !access.SafeURL(u) {
 			return nil, errors.New("token_url must be an https URL, or http on loopback")
 		}
 		client := clientcredentials.Config{ClientID: peer.User, ClientSecret: peer.Password, TokenURL: o.TokenURL, Scopes: o.TokenScopes}
@@ -123,12 +123,6 @@ func newBearer(peer netx.Peer, o Options) (sasl.Mechanism, error) {
 		return nil, errors.New("sasl: oauthbearer needs token_file, token_url or a password")
 	}
 	return b, nil
-}
-
-func confidential(address string) bool {
-	u, err := url.Parse(address)
-	return err == nil && u.Host != "" &&
-		(u.Scheme == "https" || u.Scheme == "http" && (u.Hostname() == "localhost" || net.ParseIP(u.Hostname()).IsLoopback()))
 }
 
 func (bearer) Name() string { return "OAUTHBEARER" }

@@ -3,7 +3,6 @@ package mqtt
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"net"
 	"net/http"
 	"net/url"
@@ -19,10 +18,7 @@ func dial(ctx context.Context, peer netx.Peer, patience time.Duration) (stream, 
 	if stream, err = peer.DialGathering(ctx, peer.Hosts[0]); err != nil {
 		return nil, nil, err
 	}
-	socket = stream
-	if secured, ok := stream.(*tls.Conn); ok {
-		socket = secured.NetConn()
-	}
+	socket = netx.BeneathTLS(stream)
 	if peer.Scheme == "ws" || peer.Scheme == "wss" {
 		ctx, cancel := context.WithTimeout(ctx, patience)
 		defer cancel()

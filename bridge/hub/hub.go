@@ -257,7 +257,7 @@ func (h *Hub) place(address string) place {
 	if p.Kind == "" {
 		p.Name = strings.TrimPrefix(p.Name, "queue://")
 	}
-	return place{p.Name, !isTemporary(p.Name) && (p.Kind == message.Topic || p.Kind == message.TemporaryTopic)}
+	return place{p.Name, !isTemporary(p.Name) && p.IsTopic()}
 }
 
 // renameReply returns the headers with the name of a reply topic changed, and whether they have one.

@@ -58,13 +58,14 @@ func newTokens(o JWT) (*tokens, error) {
 	case o.KeysFile != "":
 		return t, t.load(context.Background())
 	}
-	if u, err := url.Parse(o.KeysURL); err != nil || !safeURL(u) {
+	if u, err := url.Parse(o.KeysURL); err != nil || !SafeURL(u) {
 		return nil, errors.New("keys_url must be https, or http on loopback")
 	}
 	return t, nil
 }
 
-func safeURL(u *url.URL) bool {
+// SafeURL reports whether nobody on the network can read or change what is exchanged with u.
+func SafeURL(u *url.URL) bool {
 	return u.Scheme == "https" && u.Host != "" || u.Scheme == "http" && Loopback(u.Hostname())
 }
 
