@@ -88,8 +88,9 @@ func (a *allowance) recount() (joined bool) {
 	return busy
 }
 
-// wait blocks while the source has more than its share, up to longestWait, and returns the share. It serves one goroutine.
-func (a *allowance) wait(joined bool) (share int) {
+// wait blocks while the source has more than its share, up to longestWait, and returns how much it may read next.
+// It serves one goroutine.
+func (a *allowance) wait(joined bool) (room int) {
 	if joined {
 		runtime.Gosched() // for those whose backlogs came at the same moment to be counted too
 	}
@@ -102,8 +103,9 @@ func (a *allowance) wait(joined bool) (share int) {
 		if sharing < 2 || a.stalled {
 			return math.MaxInt
 		}
-		if share = max(a.whole/sharing, leastShare); a.unsettled < share || a.extra > 0 {
-			return share
+		share := max(a.whole/sharing, leastShare)
+		if a.unsettled < share || a.extra > 0 {
+			return min(share, max(share-a.unsettled, a.extra, leastShare))
 		}
 		if deadline.IsZero() {
 			deadline, rivals = time.Now().Add(longestWait), a.waiting.Add(1)

@@ -23,7 +23,7 @@ func TestBusySourcesShareAWindow(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		first, second, busy := twoBusySources()
 		start := time.Now()
-		if share := second.wait(false); share != second.whole/2 || time.Since(start) > 0 {
+		if share := second.wait(false); share != second.whole/2-leastShare || time.Since(start) > 0 {
 			t.Errorf("a source within its share got %d bytes after %v", share, time.Since(start))
 		}
 		time.AfterFunc(longestWait/2, func() { first.settle(testWindow - leastShare) })
