@@ -44,12 +44,15 @@ func (e *Element) Append(dst []byte) []byte {
 	return append(append(append(dst, "</"...), e.Name...), '>')
 }
 
+// special marks what may need escaping. Comparing instead would branch one way for digits and another for letters.
+var special = [256]bool{'&': true, '<': true, '>': true, '\r': true, '"': true, '\n': true, '\t': true}
+
 func appendEscaped(dst []byte, s string, quoted bool) []byte {
 	written := 0
 	for i := range len(s) {
 		var escape string
 		switch c := s[i]; {
-		case c > '>':
+		case !special[c]:
 			continue
 		case c == '&':
 			escape = "&amp;"
