@@ -71,6 +71,7 @@ func (h *Hub) Serve(ctx context.Context) error {
 }
 
 func (h *Hub) accept(ctx context.Context, serving *sync.WaitGroup) {
+	var warned time.Time
 	for {
 		select {
 		case h.door.places <- struct{}{}:
@@ -78,15 +79,27 @@ func (h *Hub) accept(ctx context.Context, serving *sync.WaitGroup) {
 			return
 		}
 		raw, err := h.listener.Accept()
-		if err != nil {
-			<-h.door.places
-			if ctx.Err() != nil {
-				return
+		if err == nil {
+			err = checkDescriptor(raw)
+		}
+		if err == nil {
+			if c := h.enter(raw); c != nil {
+				serving.Go(c.serve)
 			}
+			continue
+		}
+		<-h.door.places
+		if ctx.Err() == nil && time.Since(warned) >= time.Minute {
+			warned = time.Now()
 			h.log.Warn("cannot accept a connection", "error", err)
+		}
+		switch {
+		case raw != nil:
+			_ = raw.Close()
+		case ctx.Err() != nil:
+			return
+		default:
 			time.Sleep(acceptPause)
-		} else if c := h.enter(raw); c != nil {
-			serving.Go(c.serve)
 		}
 	}
 }

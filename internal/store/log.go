@@ -212,7 +212,11 @@ func (l *Log) openTail() error {
 			return err
 		}
 		next := segment{start: l.end}
-		if err := withFile(l.store.disk, l.segmentPath(next), true, func(File) error { return syncDir(l.store.disk, l.dir) }); err != nil {
+		if err := withFile(l.store.disk, l.segmentPath(next), true, func(File) error { return nil }); err != nil {
+			return err
+		}
+		// The file is closed first, so that one free descriptor is enough: this step cannot be tried again.
+		if err := syncDir(l.store.disk, l.dir); err != nil {
 			return err
 		}
 		l.segments = append(l.segments, next)

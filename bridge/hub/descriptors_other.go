@@ -1,0 +1,8 @@
+//go:build !unix
+
+package hub
+
+import "net"
+
+// checkDescriptor has no limit to keep to here.
+func checkDescriptor(net.Conn) error { return nil }
