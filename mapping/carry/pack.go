@@ -102,8 +102,8 @@ func (p *Packer) fit(f *message.Field, e *entry) (retyped bool, err error) {
 		}
 	}
 	if !p.Binary && !p.Holds(f.Value) {
-		return false, message.Faultf(message.ReasonHeader, "field %.80q takes %d bytes, more than the target holds in one header",
-			e.name, len(f.Value.Str()))
+		return false, message.Faultf(message.ReasonHeader, "field %.80q has %d bytes, and as written that is more than the target holds in one header",
+			e.name, len(v.Text()))
 	}
 	implied := lifted && e.form == plainForm && v.Type() == message.HeaderType(e.name)
 	return !implied, nil
