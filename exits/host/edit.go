@@ -58,8 +58,9 @@ func (t *task) addToTrail(kind wire.Kind, e *Exit) {
 	if t.verdict != bridge.Undecided {
 		return
 	}
-	seen := *t
-	if (t.newFields || t.newData) && t.edited == nil && seen.finish(kind, &store{messages: make([]message.Message, 1)}) != nil {
+	seen, own := *t, store{messages: make([]message.Message, 1)}
+	own.fields.Expect(1) // or each line that waits for a tap's reader would hold a whole chunk
+	if (t.newFields || t.newData) && t.edited == nil && seen.finish(kind, &own) != nil {
 		return // what stands between two receive exits need not be a message
 	}
 	t.trail.Add("after exit "+e.name, new(*cmp.Or(seen.edited, t.source)))
