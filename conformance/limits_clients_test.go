@@ -24,6 +24,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/crossmq/crossmq/cmq"
+	"github.com/crossmq/crossmq/conformance/lab"
 	"github.com/crossmq/crossmq/internal/access"
 	"github.com/crossmq/crossmq/message"
 )
@@ -32,6 +33,13 @@ import (
 type limitsClient struct {
 	ctx     context.Context
 	address string
+}
+
+// limitsPatient returns a client that gives up after lab.Patience.
+func limitsPatient(t *testing.T, address string) limitsClient {
+	ctx, cancel := context.WithTimeout(t.Context(), lab.Patience)
+	t.Cleanup(cancel)
+	return limitsClient{ctx, address}
 }
 
 // each counts down from n, so many at once, until the first error.

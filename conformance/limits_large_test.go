@@ -147,10 +147,16 @@ func TestLargeStoredMessage(t *testing.T) {
 	})
 }
 
+// largeExit builds an exit, and returns its path.
+func largeExit(t *testing.T, pkg string) string {
+	exit := filepath.Join(t.TempDir(), "exit")
+	lab.Output(t, exec.CommandContext(t.Context(), "go", "-C", "..", "build", "-o", exit, pkg), "")
+	return exit
+}
+
 func TestLargeMessageThroughAnExit(t *testing.T) {
 	const limit = 1023 << 20
-	exit := filepath.Join(t.TempDir(), "edit")
-	lab.Output(t, exec.CommandContext(t.Context(), "go", "-C", "..", "build", "-o", exit, "./exits/host/testdata/edit"), "")
+	exit := largeExit(t, "./exits/host/testdata/edit")
 	run := func(t *testing.T, n int) limitsBridge {
 		bridge := limitsRun(t, largeFolder(t, n), largeCapMiB, largeFiles+fmt.Sprintf(
 			"exits: {x: {command: [%q], data: both, timeout: 1m}}\nroutes: {r: {from: 'e:in.jsonl', to: 'local:kept', exits: [x]}}", exit))

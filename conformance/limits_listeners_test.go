@@ -34,7 +34,7 @@ type limitsCase struct {
 	under, over            int
 	refusal                string
 	try                    func(c limitsClient, n int) error
-	stores                 bool
+	stores, storesEach     bool // a try stores one message, or n
 	capMiB                 int
 }
 
@@ -75,6 +75,7 @@ func TestLimitsOfListeners(t *testing.T) {
 		{name: "a packet", scheme: "mqtt", settings: small, under: 2<<20 + 65_000, over: over, refusal: "2162687", try: limitsClient.mqttPacket},
 		{name: "a request before the login", scheme: "kafka", under: 20_000, over: 20 << 20, refusal: "20480", try: limitsKafkaRequest(false)},
 		{name: "a later request", scheme: "kafka", under: 131_000, over: 20 << 20, refusal: "131072", try: limitsKafkaRequest(true)},
+		{name: "a Produce request", scheme: "kafka", under: 1660, over: 2500, refusal: "109051904", try: limitsKafkaRequestOfBatches(), storesEach: true, capMiB: 1024},
 		{name: "partitions of a Produce request", scheme: "kafka", under: 8192, over: 500_000, refusal: "8192", try: limitsClient.kafkaPartitions},
 		{name: "properties", scheme: "kafka", under: 65_535, over: 1_000_000, refusal: "INVALID_RECORD", try: limitsClient.kafkaHeaders, stores: true},
 		{name: "a batch, unpacked", scheme: "kafka", settings: small, under: 68, over: 400, refusal: "MESSAGE_TOO_LARGE", try: limitsClient.kafkaBatch, capMiB: limitsMemoryMiB},
@@ -104,7 +105,8 @@ func limitsTry(t *testing.T, patience time.Duration, cases []limitsCase) {
 				t.Errorf("the refusal does not say %q: %v", c.refusal, refusal)
 			}
 			list := lab.Output(t, limitsCommand(t, bridge.dir, max(1024, c.capMiB), "queue", "list", "--json", "--verify"), "")
-			if c.stores && !strings.Contains(list, `"name":"kept","messages":2,`) {
+			if c.stores && !strings.Contains(list, `"name":"kept","messages":2,`) ||
+				c.storesEach && !strings.Contains(list, fmt.Sprintf(`"name":"kept","messages":%d,`, 2*c.under)) {
 				t.Errorf("the queues are %s", list)
 			}
 		})

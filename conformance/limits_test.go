@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/binary"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -186,9 +187,37 @@ func limitsRun(t *testing.T, dir string, capMiB int, config string) limitsBridge
 	return limitsBridge{bridge, cmd, dir}
 }
 
+// limitsFolder returns a folder whose file in.jsonl has these lines.
+func limitsFolder(t *testing.T, lines string) string {
+	dir := t.TempDir()
+	mustSucceed(t, os.WriteFile(filepath.Join(dir, "in.jsonl"), []byte(lines+"\n"), 0o600))
+	return dir
+}
+
+func (b limitsBridge) do(t *testing.T, args ...string) string {
+	t.Helper()
+	return lab.Crossmq(t, "", append(args, "--data-dir", filepath.Join(b.dir, "data"))...)
+}
+
 func (b limitsBridge) awaitStatus(t *testing.T, text string) {
 	t.Helper()
-	eventually(t, "the status to say "+text, func() bool {
-		return strings.Contains(lab.Crossmq(t, "", "status", "--data-dir", filepath.Join(b.dir, "data"), "--json"), text)
-	})
+	eventually(t, "the status to say "+text, func() bool { return strings.Contains(b.do(t, "status", "--json"), text) })
+}
+
+// inFlight returns how many messages the first route holds.
+func (b limitsBridge) inFlight(t *testing.T) int {
+	var status struct {
+		Routes []struct {
+			InFlight int `json:"in_flight"`
+		}
+	}
+	mustSucceed(t, json.Unmarshal([]byte(b.do(t, "status", "--json")), &status))
+	return status.Routes[0].InFlight
+}
+
+func (b limitsBridge) expectStored(t *testing.T, queue string, n int) {
+	t.Helper()
+	if list := b.do(t, "queue", "list", "--json", "--verify"); !strings.Contains(list, fmt.Sprintf(`"name":%q,"messages":%d,`, queue, n)) {
+		t.Errorf("want %d messages in %s, got %s", n, queue, list)
+	}
 }
