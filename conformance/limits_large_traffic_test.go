@@ -13,6 +13,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime/debug"
 	"slices"
@@ -83,17 +84,19 @@ func TestLargeNumberOfConnections(t *testing.T) {
 	}
 }
 
-// The connections go to loopback, from another address of this machine.
+// Loopback is exempt from this limit, so the test runs again in a network namespace that has another address.
 func TestLargeNumberOfSilentConnectionsFromOneAddress(t *testing.T) {
-	const limit = 256
-	own, err := net.InterfaceAddrs()
-	mustSucceed(t, err)
-	at := slices.IndexFunc(own, func(a net.Addr) bool { ip := a.(*net.IPNet).IP; return ip.To4() != nil && !ip.IsLoopback() })
-	if at < 0 {
-		t.Fatal("the machine needs an IPv4 address beyond loopback")
+	const limit, stranger, inside = 256, "192.0.2.1", "CROSSMQ_TEST_NAMESPACE"
+	if os.Getenv(inside) == "" {
+		script := "ip link set lo up && ip address add " + stranger + " dev lo && " + inside + `=1 exec "$@"`
+		again := exec.CommandContext(t.Context(), "unshare", "--map-root-user", "--net", "sh", "-c", script, "sh", os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")
+		if said, err := again.CombinedOutput(); err != nil || !strings.Contains(string(said), "--- PASS: "+t.Name()) {
+			t.Fatalf("%v\n%s", err, said)
+		}
+		return
 	}
 	bridge, address := limitsListener(t, "mqtt", "handshake_timeout: 10m", limitsMemoryMiB/2)
-	dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: own[at].(*net.IPNet).IP}}
+	dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(stranger)}}
 	var silent []net.Conn
 	for i := range 20 * limit {
 		conn, err := dialer.DialContext(t.Context(), "tcp", address)
