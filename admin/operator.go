@@ -116,20 +116,25 @@ func (o *Operator) Do(ctx context.Context, c Command, out io.Writer, log *slog.L
 		return fmt.Errorf("no bridge has run with the data_dir %s: %w", o.DataDir, err)
 	}
 	for deadline := time.Now().Add(patience); ; time.Sleep(20 * time.Millisecond) {
-		err := o.Disk.Open(log)
-		if err == nil {
+		switch err := o.Disk.Open(log); {
+		case err == nil:
 			return errors.Join(o.do(ctx, c, out), o.Disk.Close())
-		} else if !errors.Is(err, store.ErrLocked) {
+		case !errors.Is(err, store.ErrLocked):
 			return err
 		}
 		// A bridge has the lock before it listens, and after it has stopped listening. Another command never listens.
-		err = socketLine(o.DataDir).ask(ctx, c, out, log)
-		if nobodyListens := errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, fs.ErrNotExist); !nobodyListens || !errors.Is(err, errUnreachable) {
+		err := socketLine(o.DataDir).ask(ctx, c, out, log)
+		if !nobodyListens(err) {
 			return err
-		} else if time.Now().After(deadline) {
+		}
+		if time.Now().After(deadline) {
 			return fmt.Errorf("%w, and after %v %w", store.ErrLocked, patience, err)
 		}
 	}
+}
+
+func nobodyListens(err error) bool {
+	return errors.Is(err, errUnreachable) && (errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, fs.ErrNotExist))
 }
 
 func (o *Operator) do(ctx context.Context, c Command, out io.Writer) error {
