@@ -48,7 +48,7 @@ func (s *suite) plain() string { return filepath.Join(s.out, "crossmq") }
 func (s *suite) ordinaryTrials() ([]*trial, error) {
 	chosen := slices.DeleteFunc(scenarios(), func(c scenario) bool { return !s.scenarios.MatchString(c.name()) })
 	kinds := slices.DeleteFunc(allFaults(), func(f *fault) bool {
-		return !s.kinds.MatchString(f.name) || s.soak > 0 && (f.ends || f.weight == 0)
+		return !s.kinds.MatchString(f.name) || s.soak > 0 && (f.has(endsProcess) || f.weight == 0)
 	})
 	if len(chosen) == 0 {
 		return nil, errors.New("no scenario matches")

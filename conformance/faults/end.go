@@ -5,17 +5,11 @@ import (
 	"crypto/ed25519"
 	"errors"
 	"fmt"
-	"net"
-	"os"
 	"path/filepath"
 	"strings"
-	"sync"
-	"syscall"
-	"time"
 
 	"github.com/Shopify/toxiproxy/v2/stream"
 
-	"github.com/crossmq/crossmq/conformance/faults/judge"
 	"github.com/crossmq/crossmq/conformance/lab"
 )
 
@@ -40,28 +34,6 @@ func (p peer) isApp() bool { return strings.HasSuffix(string(p), "-app") }
 // brokers returns the peer's names in the rig.
 func (p peer) brokers() []string {
 	return map[peer][]string{kafka: lab.KafkaNodes(), artemis: {lab.Artemis}, rabbitmq: {lab.RabbitMQ}, mosquitto: {lab.Mosquitto}}[p]
-}
-
-// The names that the messages' fields have on the wire.
-const (
-	idField     = "JMSMessageID"
-	streamField = "stream"
-	noteField   = "note"
-	stampField  = "stamp"
-	reasonField = "JMS_IBM_ExceptionMessage"
-)
-
-func messageOf(body []byte, field func(name string) string) judge.Message {
-	return judge.Message{
-		Body: body, ID: field(idField), Stream: field(streamField), Note: field(noteField), Stamp: field(stampField), Reason: field(reasonField),
-	}
-}
-
-// client is the checker's own access to a peer. Each call lasts as long as its connection.
-type client interface {
-	produce(ctx context.Context, f *feed) error
-	// consume calls subscribed once it can miss nothing.
-	consume(ctx context.Context, subscribed func(), see func(judge.Message)) error
 }
 
 // end is an endpoint of the bridge, with its peer. The link lies between the two.
@@ -164,101 +136,4 @@ func (t *trial) newEnd(ctx context.Context, name string, p peer) (*end, error) {
 	}
 	t.atEnd(e.link.shut)
 	return e, nil
-}
-
-// insist tries a request again while its broker restarts.
-func (t *trial) insist(ctx context.Context, request func() error) (err error) {
-	for deadline := time.Now().Add(4 * time.Minute); time.Now().Before(deadline); {
-		if err = request(); err == nil || sleep(ctx, 500*time.Millisecond) != nil {
-			break
-		}
-	}
-	return err
-}
-
-// replaceFile never lets a reader see a part of the text.
-func replaceFile(path, text string) error {
-	if err := os.WriteFile(path+".new", []byte(text), 0o600); err != nil {
-		return err
-	}
-	return os.Rename(path+".new", path)
-}
-
-// ports hands out loopback addresses from below those of the lab and of outgoing connections, so that nothing takes
-// one while its owner is down.
-type ports struct {
-	mu    sync.Mutex
-	taken int
-}
-
-func (p *ports) take() string {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for {
-		p.taken++
-		addr := fmt.Sprintf("127.0.0.1:%d", 11000+p.taken)
-		probe, err := net.Listen("tcp", addr)
-		if err == nil {
-			_ = probe.Close()
-		}
-		if !errors.Is(err, syscall.EADDRINUSE) {
-			return addr
-		}
-	}
-}
-
-// outage is the state of a broker that all trials share.
-type outage struct {
-	turn sync.Mutex // one restart at a time
-
-	mu    sync.Mutex
-	down  bool
-	ended time.Time
-}
-
-func (o *outage) set(down bool) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.down, o.ended = down, time.Now()
-}
-
-// last returns the last moment at which the broker was down.
-func (o *outage) last() time.Time {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.down {
-		return time.Now()
-	}
-	return o.ended
-}
-
-func (t *trial) startFarBridge(ctx context.Context, e *end, addr string) error {
-	// The checker uses the address that the bridge does not.
-	in, out := "checker", e.address
-	if e.name != source {
-		in, out = out, in
-	}
-	checker, err := t.entrance(addr, filepath.Join(t.rig.Dir, "tls", lab.ClientName+".pem"))
-	if err != nil {
-		return err
-	}
-	client := nativeClient{entrance: checker, queue: "checker"}
-	if t.once {
-		client.read = map[string]uint64{}
-	}
-	e.client = client
-	e.far = &bridge{binary: t.plain(), base: filepath.Join(t.dir, "far-"+e.name), judge: t.judge.Judge}
-	config := strings.NewReplacer("URL", t.url("cmq", addr, e.serverCert), "IN", in, "OUT", out, "DELIVERY", t.delivery(), "NAME", e.name).Replace(`name: far
-data_dir: far-NAME.data
-endpoints:
-  app: {listen: URL}
-routes:
-  in: {from: "app:IN", to: "local:q", delivery: DELIVERY}
-  out: {from: "local:q", to: "app:OUT"}
-`)
-	t.atEnd(e.far.kill)
-	if err := errors.Join(replaceFile(e.far.base+".yaml", config), e.far.start()); err != nil {
-		return err
-	}
-	return e.far.awaitLog(ctx, "source connected", 2)
 }

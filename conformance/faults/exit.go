@@ -1,6 +1,8 @@
 package main
 
 import (
+	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -65,5 +67,15 @@ func answerNonsense() {
 			fd, _ := strconv.Atoi(filepath.Base(link))
 			_, _ = syscall.Write(fd, []byte("\x00\x00\x00\x08all well"))
 		}
+	}
+}
+
+func exitMust(order string) func(*trial, context.Context) error {
+	return func(t *trial, ctx context.Context) error {
+		file := filepath.Join(t.dir, exitOrder)
+		return errors.Join(replaceFile(file, order), t.until(ctx, "the exit did not take its order", func() bool {
+			_, err := os.Stat(file)
+			return err != nil
+		}), t.linger(ctx, 10, 300))
 	}
 }

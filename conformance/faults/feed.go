@@ -110,32 +110,3 @@ func (f *feed) sendFrom(ctx context.Context, first uint64, window int, send send
 	})
 	return group.Wait()
 }
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-time.After(d):
-		return nil
-	}
-}
-
-// outcome blocks until a result comes or ctx ends.
-func outcome(ctx context.Context, results <-chan error) error {
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case err := <-results:
-		return err
-	}
-}
-
-// eventually polls until done, and reports whether that came in time.
-func eventually(ctx context.Context, within time.Duration, done func() bool) bool {
-	for deadline := time.Now().Add(within); !done(); {
-		if time.Now().After(deadline) || sleep(ctx, 5*time.Millisecond) != nil {
-			return false
-		}
-	}
-	return true
-}

@@ -7,9 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/crossmq/crossmq/conformance/faults/disk"
@@ -147,48 +145,6 @@ func (t *trial) prepare(ctx context.Context) (err error) {
 	return t.startClients(ctx)
 }
 
-// configure writes the bridge's file. Each edition changes the route, so that a reload must restart it.
-func (t *trial) configure() error {
-	var text strings.Builder
-	line := func(wanted bool, format string, args ...any) {
-		if wanted {
-			fmt.Fprintf(&text, format+"\n", args...)
-		}
-	}
-	self, err := os.Executable()
-	if err != nil {
-		return err
-	}
-	line(true, "name: %s", t.judge.Tag)
-	line(true, "admin: ${%s}", adminVariable)
-	line(t.hasDataDir(), "data_dir: bridge.data\nquota: 32 MiB") // so that segments come and go
-	line(t.exit, "exits: {stamp: {command: [%q, exit], data: %s, timeout: 3s}}", self, t.judge.Tag)
-	line(true, "endpoints:")
-	for _, e := range t.ends {
-		limit := ""
-		if t.dead && e.name == target {
-			limit = fmt.Sprintf(", max_message_size: %d", judge.MaxBody)
-		}
-		line(true, "  %s: {%s%s}", e.name, strings.TrimSuffix(e.settings, ", "), limit)
-	}
-	place := func(i int) string { return t.ends[i].name + ":" + t.ends[i].address }
-	var to []string
-	for i := range t.targets() {
-		to = append(to, "'"+place(1+i)+"'")
-	}
-	line(true, "routes:\n  main:\n    from: %s\n    to: [%s]", place(0), strings.Join(to, ", "))
-	line(true, "    delivery: %s\n    store: %t\n    max_in_flight: %d", t.delivery(), t.store, 2048-t.edition%100)
-	line(t.to == kafka && t.from != kafka, "    key: ${field:%s}", streamField)
-	line(t.order != "", "    order: %s", t.order)
-	line(t.mqtt311, "    accept_loss: true")
-	line(t.exit, "    exits: [stamp]")
-	if t.dead {
-		line(true, "    dead_letter: %s", place(2))
-		line(t.exit, "  spoilt: {from: 'local:dead-letters', to: '%s'}", place(2)) // they may go to no other place at first
-	}
-	return replaceFile(t.bridge.base+".yaml", text.String())
-}
-
 // startClients blocks until the readers have subscribed. The clients run until the trial ends.
 func (t *trial) startClients(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
@@ -286,81 +242,10 @@ func (t *trial) strike(ctx context.Context, f *fault) error {
 	if t.reloading.seen {
 		t.withReload[f.name]++
 	}
-	if f.straggles() {
+	if f.has(straggles) {
 		t.judge.Straggled()
 	}
 	return err
-}
-
-// recover waits for the end of any reload and for the messages that are sent after that. It then takes the bridge's measure.
-func (t *trial) recover(ctx context.Context, cause string) error {
-	var mark uint64
-	began := time.Now()
-	err := t.await(ctx, cause, func() bool {
-		if mark == 0 && t.reloaded() {
-			mark = t.judge.Tally().Sent + 2*t.judge.Streams
-			t.feed.burst(2 * partitions) // the feed waits for its backlog, which the fault may have destroyed
-		}
-		if mark == 0 { // traffic that flows would keep this waiting for ever
-			return time.Since(began) > 2*hopeless
-		}
-		return t.judge.Reached(mark)
-	})
-	if err != nil {
-		return err
-	}
-	if mark == 0 {
-		return errNotRestarted
-	}
-	usage, peak, err := t.bridge.usage()
-	if err != nil {
-		t.judge.Violate(judge.Misbehaved, "after %s the bridge cannot be measured: %v", cause, err)
-		return nil
-	}
-	t.note("  %+v", usage)
-	t.samples, t.peak = append(t.samples, usage), t.peak.Max(usage).Max(judge.Usage{MemoryKiB: peak})
-	return nil
-}
-
-// await blocks until done, and judges the longest time in which the last stream stood still. Time does not count while
-// a broker of this trial is being restarted, for whichever trial.
-func (t *trial) await(ctx context.Context, cause string, done func() bool) error {
-	var longest time.Duration
-	moved, seen := time.Now(), t.judge.Progress()
-	for longest < hopeless && !done() && t.bridge.running() {
-		if err := sleep(ctx, tick); err != nil {
-			return err
-		}
-		if down := t.lastOutage(); down.After(moved) {
-			moved = down
-		}
-		longest = max(longest, time.Since(moved))
-		if progress := t.judge.Progress(); progress > seen {
-			moved, seen = time.Now(), progress
-		}
-	}
-	t.worst = max(t.worst, longest)
-	t.note("  stood still for %s; %+v%s", longest.Round(time.Millisecond), t.judge.Tally(), briefly(t.judge.Violations()))
-	if longest > recoveryBound {
-		load, _ := os.ReadFile("/proc/loadavg")
-		t.judge.Violate(judge.Stalled, "%s after %s, at %s (load %.5s)", longest.Round(time.Second/10), cause, time.Now().Format(time.TimeOnly), load)
-	}
-	if !done() {
-		t.judge.Violate(judge.Stalled, "%v after %s", errStuck, cause)
-		t.bridge.end(syscall.SIGQUIT, recoveryBound) // its log gets the stack of each goroutine
-		return errStuck
-	}
-	return nil
-}
-
-// lastOutage returns the last moment at which a broker of this trial was down.
-func (t *trial) lastOutage() (last time.Time) {
-	for _, p := range t.peers() {
-		if o := t.outages[p]; o != nil && o.last().After(last) {
-			last = o.last()
-		}
-	}
-	return last
 }
 
 // drain stops the feed, and waits until all that it sent has met its fate.

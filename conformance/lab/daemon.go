@@ -126,3 +126,16 @@ func listening(listeners ...string) func(context.Context) error {
 		return nil
 	}
 }
+
+// Pid returns the process id of a broker, such as RabbitMQ. The work may be done by its children.
+func Pid(broker string) (int, error) {
+	dir, err := stateDir()
+	if err != nil {
+		return 0, err
+	}
+	text, err := os.ReadFile(pidFile(dir, broker))
+	if err != nil {
+		return 0, err
+	}
+	return strconv.Atoi(string(text))
+}

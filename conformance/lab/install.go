@@ -29,6 +29,13 @@ var (
 		"com.ibm.mq:com.ibm.mq.allclient:9.4.5.0",
 		"com.google.code.gson:gson:2.13.2",
 	}
+	camelJars = []string{
+		slf4j,
+		"org.apache.camel:camel-main:4.22.3",
+		"org.apache.camel:camel-kafka:4.22.3",
+		"org.apache.camel:camel-jms:4.22.3",
+		"org.apache.qpid:qpid-jms-client:2.10.0",
+	}
 )
 
 const (
@@ -79,11 +86,11 @@ func cached(kind string, inputs []string, fill func(dir string) error) (string, 
 	return dir, os.WriteFile(complete, nil, 0o644)
 }
 
-// installConda returns the prefix that holds RabbitMQ and Mosquitto.
-func installConda(ctx context.Context) (string, error) {
-	return cached("conda", condaPackages, func(dir string) error {
+// installConda returns the prefix that holds the packages.
+func installConda(ctx context.Context, packages ...string) (string, error) {
+	return cached("conda", packages, func(dir string) error {
 		args := []string{"create", "--yes", "--quiet", "--prefix", dir, "--override-channels", "--channel", "conda-forge"}
-		return run(exec.CommandContext(ctx, "micromamba", append(args, condaPackages...)...))
+		return run(exec.CommandContext(ctx, "micromamba", append(args, packages...)...))
 	})
 }
 
@@ -121,4 +128,22 @@ func writeFile(path string, data []byte) error {
 		return err
 	}
 	return os.WriteFile(path, data, 0o600)
+}
+
+// Goreleaser installs goreleaser if the cache lacks it, and returns the program's path.
+func Goreleaser(ctx context.Context) (string, error) {
+	dir, err := installConda(ctx, "goreleaser=2.11.2")
+	return filepath.Join(dir, "bin", "goreleaser"), err
+}
+
+// KubernetesValidate does the same for kubernetes-validate, which holds Kubernetes' own schemas.
+func KubernetesValidate(ctx context.Context) (string, error) {
+	const pinned = "kubernetes-validate==1.37.0"
+	dir, err := cached("python", []string{pinned}, func(dir string) error {
+		if err := run(exec.CommandContext(ctx, "python3", "-m", "venv", dir)); err != nil {
+			return err
+		}
+		return run(exec.CommandContext(ctx, filepath.Join(dir, "bin", "pip"), "install", "--quiet", pinned))
+	})
+	return filepath.Join(dir, "bin", "kubernetes-validate"), err
 }

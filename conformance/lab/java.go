@@ -60,3 +60,40 @@ func RunJava(t testing.TB, stdin, program string, args ...string) string {
 	}
 	return Output(t, cmd, stdin)
 }
+
+// RunInArtemis runs conformance/java/PROGRAM.java as RunJava does, but with the
+// broker's own classes on the class path in place of the clients'.
+func RunInArtemis(t testing.TB, stdin, program string) string {
+	t.Helper()
+	top, err := Root()
+	if err != nil {
+		t.Fatal(err)
+	}
+	jars, err := installJars(t.Context(), artemisJars)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return Output(t, exec.CommandContext(t.Context(), "java", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Dfile.encoding=UTF-8",
+		"-Dorg.slf4j.simpleLogger.defaultLogLevel=off", "-cp", jars, filepath.Join(top, "conformance", "java", program+".java")), stdin)
+}
+
+// Camel installs Apache Camel, compiles conformance/java/camel/CamelBridge.java, and returns the class path of both.
+func Camel(ctx context.Context) (string, error) {
+	top, err := Root()
+	if err != nil {
+		return "", err
+	}
+	jars, err := installJars(ctx, camelJars)
+	if err != nil {
+		return "", err
+	}
+	source := filepath.Join(top, "conformance", "java", "camel", "CamelBridge.java")
+	text, err := os.ReadFile(source)
+	if err != nil {
+		return "", err
+	}
+	classes, err := cached("classes", []string{jars, string(text)}, func(dir string) error {
+		return run(exec.CommandContext(ctx, "javac", "-J-XX:TieredStopAtLevel=1", "-proc:none", "-cp", jars, "-d", dir, source))
+	})
+	return classes + string(os.PathListSeparator) + jars, err
+}

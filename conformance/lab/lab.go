@@ -176,3 +176,6 @@ func stateDir() (string, error) {
 	top, err := Root()
 	return filepath.Join(top, ".lab"), err
 }
+
+// Prefix returns the folder in which Mosquitto, RabbitMQ and Erlang are installed.
+func (l *Lab) Prefix() string { return filepath.Dir(filepath.Dir(l.MosquittoPub)) }

@@ -5,8 +5,8 @@ type Bug struct {
 	Change
 	// Store and ExactlyOnce are what the route must be set to.
 	Store, ExactlyOnce bool
-	// Under Fault, in that Scenario, a checker sees messages that are as Violation says.
-	Scenario, Fault, Violation string
+	// Under Fault, a checker sees messages that are as Violation says.
+	Fault, Violation string
 }
 
 // Bugs returns the planted bugs.
@@ -16,27 +16,27 @@ func Bugs() []Bug {
 			{"bridge/window.go", "w.settle(settled)", ""},
 			{"bridge/window.go", "func (w *window) push(m held) {", "func (w *window) push(m held) { w.settle(1);"},
 		}},
-		Scenario: "any source that redelivers, with a target that is slower", Fault: "kill", Violation: "lost",
+		Fault: "kill", Violation: "lost",
 	}, SkippedSync(), {
 		Change: Change{
 			Name:  "reordered-resend",
 			Edits: []Edit{{"bridge/target.go", "t.sink.Send(ctx, batch)", "sendNewestFirstAfterFailure(ctx, t.sink, batch)"}},
 			Files: map[string]string{"bridge/planted_resend.go": reorderedResend},
 		},
-		Scenario: "at least once to a broker, whose link fails", Fault: "reset", Violation: "reordered",
+		Fault: "reset", Violation: "reordered",
 	}, {
 		Change: Change{Name: "forgotten-mark", Edits: []Edit{
 			{"bridge/once.go", "committed: seq}", "committed: 0 * seq}"},
 		}},
 		Store: true, ExactlyOnce: true,
-		Scenario: "a source with positions, such as Kafka", Fault: "kill", Violation: "repeated",
+		Fault: "kill", Violation: "repeated",
 	}, {
 		Change: Change{
 			Name:  "altered-byte",
 			Edits: []Edit{{"bridge/window.go", "func (w *window) push(m held) {", "func (w *window) push(m held) { alterNowAndThen(m.Body.Data);"}},
 			Files: map[string]string{"bridge/planted_byte.go": alteredByte},
 		},
-		Scenario: "any route with 100 messages or more", Fault: "none", Violation: "altered",
+		Fault: "none", Violation: "altered",
 	}}
 }
 
@@ -46,8 +46,8 @@ func SkippedSync() Bug {
 		Change: Change{Name: "skipped-sync", Edits: []Edit{
 			{"internal/store/log.go", "withdrawn.sync(tail)", "func(...any) error { return nil }(withdrawn, tail)"},
 		}},
-		Store:    true,
-		Scenario: "a backlog on the model of a disk", Fault: "power-loss", Violation: "lost",
+		Store: true,
+		Fault: "power-loss", Violation: "lost",
 	}
 }
 

@@ -3,15 +3,11 @@ package main
 import (
 	"context"
 	"fmt"
-	"time"
 
 	"github.com/Azure/go-amqp"
 
 	"github.com/crossmq/crossmq/conformance/faults/judge"
 )
-
-// clientTimeout is how long the checker's clients put up with silence.
-const clientTimeout = 4 * time.Second
 
 // amqpClient is go-amqp.
 type amqpClient struct {

@@ -6,7 +6,35 @@ import (
 	"crypto/x509"
 	"net"
 	"os"
+	"time"
+
+	"github.com/crossmq/crossmq/conformance/faults/judge"
 )
+
+// The names that the messages' fields have on the wire.
+const (
+	idField     = "JMSMessageID"
+	streamField = "stream"
+	noteField   = "note"
+	stampField  = "stamp"
+	reasonField = "JMS_IBM_ExceptionMessage"
+)
+
+// client is the checker's own access to a peer. Each call lasts as long as its connection.
+type client interface {
+	produce(ctx context.Context, f *feed) error
+	// consume calls subscribed once it can miss nothing.
+	consume(ctx context.Context, subscribed func(), see func(judge.Message)) error
+}
+
+func messageOf(body []byte, field func(name string) string) judge.Message {
+	return judge.Message{
+		Body: body, ID: field(idField), Stream: field(streamField), Note: field(noteField), Stamp: field(stampField), Reason: field(reasonField),
+	}
+}
+
+// clientTimeout is how long the checker's clients put up with silence.
+const clientTimeout = 4 * time.Second
 
 // entrance is where one of the checker's clients connects, and how it gets in.
 type entrance struct {

@@ -1,0 +1,103 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/crossmq/crossmq/conformance/faults/disk"
+	"github.com/crossmq/crossmq/conformance/faults/judge"
+)
+
+// losePower first has a backlog build up, every other time, since what was delivered cannot be lost.
+func (t *trial) losePower(ctx context.Context) error {
+	if t.struck["power-loss"]%2 == 1 {
+		return t.cutPower(ctx)
+	}
+	link := t.ends[1].link
+	link.shut()
+	backlog := t.judge.Tally().Sent + 100
+	t.feed.burst(300)
+	return errors.Join(t.until(ctx, "no backlog was taken", func() bool { return t.judge.Tally().Acked >= backlog }), t.cutPower(ctx), link.open())
+}
+
+func (t *trial) cutPower(ctx context.Context) error {
+	reloadErr := t.beginReload(ctx)
+	t.bridge.kill()
+	changed, err := t.disk.PowerLoss(t.random.Uint64())
+	if t.note("  changed %d files", changed); changed > 0 {
+		t.discards.Add(1)
+	}
+	return errors.Join(reloadErr, err, t.startAgain(ctx))
+}
+
+func (t *trial) refuseWrites(ctx context.Context, set func(bool) error) error {
+	before := t.disk.Refusals()
+	err := set(true)
+	err = errors.Join(err, t.until(ctx, "the disk refused nothing", func() bool { return t.disk.Refusals() > before }))
+	return errors.Join(err, t.linger(ctx, 100, 1000), set(false))
+}
+
+// failSync ends with a loss of power, since only that shows whether the bridge trusted the sync.
+func (t *trial) failSync(ctx context.Context) error {
+	if err := t.refuseWrites(ctx, t.disk.SetSyncFailing); err != nil {
+		return err
+	}
+	if err := t.recover(ctx, "failed-sync"); err != nil {
+		return err
+	}
+	return t.cutPower(ctx)
+}
+
+// damage harms a backlog at rest. The bridge must name the place, and lose no other message after a salvage.
+func (t *trial) damage(ctx context.Context, harm func(seed uint64) (disk.Damage, error)) error {
+	t.ends[1].link.shut()
+	t.feed.burst(300)
+	backlog := t.judge.Tally().Sent + 300
+	err := t.until(ctx, "no backlog was stored", func() bool {
+		return t.judge.Tally().Acked >= backlog && t.stored(backlog)
+	})
+	t.bridge.kill()
+	if err != nil {
+		return err
+	}
+	// A clean stop makes it known that the backlog was synced. Without that, damage at its end passes for a torn write.
+	if err := errors.Join(t.bridge.start(), t.bridge.awaitLog(ctx, "source connected", 1)); err != nil {
+		return err
+	}
+	t.bridge.stop()
+	damage, err := harm(t.random.Uint64())
+	if err != nil {
+		return err
+	}
+	t.note("  %s at %d, %d messages", damage.File, damage.Offset, damage.Records)
+	for _, n := range t.judge.NumbersIn(damage.Bytes) {
+		t.judge.Excuse(n, n)
+	}
+	if err := errors.Join(t.ends[1].link.open(), t.bridge.start()); err != nil {
+		return err
+	}
+	if t.until(ctx, "", func() bool { return damage.Reported(t.bridge.log()) }) != nil {
+		t.judge.Violate(judge.Misbehaved, "the log does not name the damage in %s at %d", damage.File, damage.Offset)
+	}
+	if err := t.reloadThrough(ctx); err != nil {
+		return err
+	}
+	if err := damage.Salvage(t.binary, t.bridge.base+".yaml"); err != nil {
+		t.judge.Violate(judge.Misbehaved, "salvage: %v", err)
+	}
+	return nil
+}
+
+// stored reports whether a segment holds message n or a later one.
+func (t *trial) stored(n uint64) bool {
+	time.Sleep(5 * tick) // they are large
+	segments, _ := filepath.Glob(t.bridge.base + ".data/queues/*/*.seg")
+	return slices.ContainsFunc(segments, func(path string) bool {
+		data, _ := os.ReadFile(path)
+		return slices.ContainsFunc(t.judge.NumbersIn(data), func(found uint64) bool { return found >= n })
+	})
+}
