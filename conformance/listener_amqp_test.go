@@ -64,7 +64,7 @@ func (s *amqpSidecar) playJMS(scenes ...string) {
 
 func TestAMQPListenerWithQpidJMS(t *testing.T) {
 	s := startAMQPSidecar(t, "amqp", "", "")
-	s.playJMS("bodies", "acknowledgements", "transactions", "selectors", "temporaries", "shared", "refusals")
+	s.playJMS("bodies", "acknowledgements", "transactions", "selectors", "temporaries", "shared", "prefetched", "refusals")
 	s.process.Stop()
 }
 

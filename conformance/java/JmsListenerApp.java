@@ -291,6 +291,24 @@ public class JmsListenerApp {
         fails(JMSException.class, () -> session.createBrowser(DOWN).getEnumeration());
     }
 
+    /** Qpid JMS releases what a durable consumer has fetched ahead only after it has detached the link. */
+    static void prefetched(Connection connection) throws Exception {
+        Session session = connection.createSession();
+        MessageConsumer consumer = session.createDurableConsumer(TOPIC_DOWN, "ahead");
+        try (MessageConsumer observer = session.createConsumer(TOPIC_DOWN)) {
+            send(session, TOPIC_UP, "read", "fetched", "last");
+            for (String text : List.of("read", "fetched", "last")) {
+                expect(observer, text);
+            }
+        }
+        expect(consumer, "read");
+        consumer.close();
+        consumer = session.createDurableConsumer(TOPIC_DOWN, "ahead");
+        equal(expect(consumer, "fetched").getJMSRedelivered(), false);
+        consumer.close();
+        session.unsubscribe("ahead");
+    }
+
     static void durableBefore(Connection connection) throws Exception {
         Session session = connection.createSession();
         session.createDurableConsumer(TOPIC_DOWN, "prices", "text = 'kept'", false).close();

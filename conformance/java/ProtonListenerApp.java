@@ -1,5 +1,6 @@
 import java.net.URI;
 import java.util.Map;
+import java.util.concurrent.ExecutionException;
 import java.util.concurrent.TimeUnit;
 import org.apache.qpid.protonj2.client.Client;
 import org.apache.qpid.protonj2.client.Connection;
@@ -21,7 +22,13 @@ public class ProtonListenerApp {
             Sender sender = session.openSender("up");
             Receiver receiver = session.openReceiver("down", new ReceiverOptions().autoAccept(false));
             sender.send(Message.create(Map.of("n", 7)).subject("first").property("p", (short) 3)).awaitAccepted();
-            show(receiver).modified(true, false);
+            Delivery first = show(receiver);
+            try { // its credit follows the attach at once, and must not end the session
+                session.openReceiver("barred").openFuture().get(60, TimeUnit.SECONDS);
+                throw new AssertionError("the link was not refused");
+            } catch (ExecutionException refused) {
+                first.modified(true, false);
+            }
             show(receiver).accept();
 
             session.beginTransaction();

@@ -139,6 +139,7 @@ func (l *link) openReceiver(f *wire.Frame) (target message.Value, err error) {
 	if err != nil {
 		return target, err
 	}
+	r.claim(f.Fields[wire.AttachName].Str())
 	l.receiver, fields[targetCapabilitiesField] = r, known(capabilities)
 	return wire.Target.List(fields[:targetCapabilitiesField+1]...), nil
 }
@@ -173,17 +174,14 @@ func (l *link) openSender(f *wire.Frame) (source message.Value, err error) {
 	if err != nil {
 		return source, err
 	}
-	// A named subscription has its own rules of sharing, and so has a client id.
-	id, steals := linkName{c.client.Identity().Login, c.container, strings.Clone(name)}, sub.Name == "" && !c.sole && c.container != ""
-	if steals {
-		c.named.steal(id, c)
-	}
-	if out.consumer, err = c.client.Subscribe(sub); err != nil {
+	id := c.linkName(name, true)
+	if out.consumer, err = c.subscribe(id, sub); err != nil {
 		return source, err
 	}
-	if steals {
-		c.named.add(id, out)
+	if c.steals() {
+		c.named.add(id, namedLink{link: l, job: &out.job, consumer: out.consumer})
 	}
+	l.name = id
 	l.sender, out.wild = out, strings.ContainsAny(sub.Address, "*#")
 	if wire.DescriptorOf(wire.Field(answer, defaultOutcomeField)) == wire.Released {
 		out.unanswered = hub.Release
@@ -285,7 +283,7 @@ func (c *connection) subscriptionName(link string, shared, global, durable bool)
 // recall returns the source of a durable subscription, for a link that has none. JMS unsubscribes by closing such a link.
 func (c *connection) recall(link string, global bool) (message.Value, error) {
 	name := c.subscriptionName(link, global, global, true)
-	consumer, err := c.client.Subscribe(hub.Subscription{Name: name, MustExist: true, Wake: func() {}})
+	consumer, err := c.subscribe(c.linkName(link, true), hub.Subscription{Name: name, MustExist: true, Wake: func() {}})
 	if err != nil {
 		return message.Value{}, err
 	}

@@ -26,8 +26,8 @@ var performatives = [...]struct {
 	wire.Close:       {},
 }
 
-// check refuses all but an empty frame and a performative whose fields fit.
-func check(f *wire.Frame) error {
+// checkFrame refuses all but an empty frame and a performative.
+func checkFrame(f *wire.Frame) error {
 	switch {
 	case f.Bytes[5] != 0 || wire.IsProtocolHeader(f.Bytes):
 		return fmt.Errorf("%w: it is a protocol header, or has type %d", wire.ErrFraming, f.Bytes[5])
@@ -36,6 +36,11 @@ func check(f *wire.Frame) error {
 	case f.Kind != 0 && (f.Kind < wire.Open || f.Kind > wire.Close):
 		return failf(decodeError, "%v is no performative", f.Kind)
 	}
+	return nil
+}
+
+// checkFields refuses a performative whose fields do not fit.
+func checkFields(f *wire.Frame) error {
 	p := &performatives[f.Kind]
 	for _, i := range p.mandatory {
 		if !f.Fields[i].Present() {

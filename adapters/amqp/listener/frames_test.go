@@ -38,22 +38,17 @@ func TestBadFramesCloseTheConnection(t *testing.T) {
 		bytes []byte
 		want  string
 	}{
-		"oversize":       {[]byte("\x7f\x00\x00\x00\x02\x00\x00\x00"), "amqp:connection:framing-error"},
-		"bad offset":     {[]byte("\x00\x00\x00\x08\x09\x00\x00\x00"), "amqp:connection:framing-error"},
-		"second header":  {[]byte("AMQP\x00\x01\x00\x00"), "amqp:connection:framing-error"},
-		"cut list":       {[]byte("\x00\x00\x00\x0e\x02\x00\x00\x00\x00\x53\x13\xc0\x09\x01"), "amqp:decode-error"},
-		"section":        {frame(wire.Accepted), "amqp:decode-error"},
-		"wrong type":     {frame(wire.Detach, text("0")), "amqp:decode-error"},
-		"missing field":  {frame(wire.Detach), "amqp:invalid-field"},
-		"second open":    {frame(wire.Open, text("again")), "amqp:not-allowed"},
-		"no session":     {append(frame(wire.End), frame(wire.Detach, number(0))...), "amqp:not-allowed"},
-		"handle in use":  {append(sending(0, in), sending(0, in)...), "amqp:session:handle-in-use"},
-		"wrong way":      {wire.AppendTransfer(receiving(0, "out"), 0, 0, false, false, nil), "amqp:not-allowed"},
-		"no delivery id": {append(sending(0, in), frame(wire.Transfer, number(0))...), "amqp:invalid-field"},
-		"unfinished":     {unfinished, "amqp:resource-limit-exceeded"},
-		"high channel":   {[]byte("\x00\x00\x00\x08\x02\x00\x10\x00"), "amqp:connection:framing-error"},
-		"interleaved":    {wire.AppendTransfer(wire.AppendTransfer(sending(0, in), 0, 0, false, true, nil), 0, 1, false, false, nil), "amqp:invalid-field"},
-		"long answer":    {receiving(0, "topic://t."+strings.Repeat("a", 400)), "amqp:frame-size-too-small"},
+		"oversize":      {[]byte("\x7f\x00\x00\x00\x02\x00\x00\x00"), "amqp:connection:framing-error"},
+		"bad offset":    {[]byte("\x00\x00\x00\x08\x09\x00\x00\x00"), "amqp:connection:framing-error"},
+		"second header": {[]byte("AMQP\x00\x01\x00\x00"), "amqp:connection:framing-error"},
+		"cut list":      {[]byte("\x00\x00\x00\x0e\x02\x00\x00\x00\x00\x53\x13\xc0\x09\x01"), "amqp:decode-error"},
+		"section":       {frame(wire.Accepted), "amqp:decode-error"},
+		"bad begin":     {append(frame(wire.End), frame(wire.Begin)...), "amqp:invalid-field"},
+		"second open":   {frame(wire.Open, text("again")), "amqp:not-allowed"},
+		"no session":    {append(frame(wire.End), frame(wire.Detach, number(0))...), "amqp:not-allowed"},
+		"handle in use": {append(sending(0, in), sending(0, in)...), "amqp:session:handle-in-use"},
+		"unfinished":    {unfinished, "amqp:resource-limit-exceeded"},
+		"high channel":  {[]byte("\x00\x00\x00\x08\x02\x00\x10\x00"), "amqp:connection:framing-error"},
 	} {
 		if got := r.lastWord(append(opening(10), c.bytes...)); got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
@@ -61,8 +56,36 @@ func TestBadFramesCloseTheConnection(t *testing.T) {
 	}
 }
 
+func TestASessionsFaultEndsOnlyThatSession(t *testing.T) {
+	t.Parallel()
+	r, in := newRig(t), wire.Target.List(text("in"))
+	for name, c := range map[string]struct {
+		bytes []byte
+		want  string
+	}{
+		"wrong type":     {frame(wire.Detach, text("0")), "amqp:decode-error"},
+		"missing field":  {frame(wire.Detach), "amqp:invalid-field"},
+		"wrong way":      {wire.AppendTransfer(receiving(0, "out"), 0, 0, false, false, nil), "amqp:not-allowed"},
+		"no delivery id": {append(sending(0, in), frame(wire.Transfer, number(0))...), "amqp:invalid-field"},
+		"interleaved":    {wire.AppendTransfer(wire.AppendTransfer(sending(0, in), 0, 0, false, true, nil), 0, 1, false, false, nil), "amqp:invalid-field"},
+		"long answer":    {receiving(0, "topic://t."+strings.Repeat("a", 400)), "amqp:frame-size-too-small"},
+		"no transaction": {frame(wire.Disposition, yes, number(0), none, yes, wire.TransactionalState.List(message.BytesValue(nil))), "amqp:transaction:unknown-id"},
+	} {
+		p := r.peer(10)
+		must(p.Write(c.bytes))
+		if got := condition(p.expect(wire.End).Fields[0]); got != c.want {
+			t.Errorf("%s: got %q, want %q", name, got, c.want)
+		}
+		p.send(wire.End)
+		p.send(wire.Begin, none, number(0), number(10), number(10))
+		p.attach(receiving(0, "out"))
+	}
+}
+
 // lastWord sends a whole conversation, and returns the condition that the listener closed with.
-func (r rig) lastWord(conversation []byte) (last string) {
+func (r rig) lastWord(conversation []byte) string { return r.lastWordIn(wire.Close, conversation) }
+
+func (r rig) lastWordIn(kind wire.Descriptor, conversation []byte) (last string) {
 	p := r.connect()
 	defer p.Close()
 	_, _ = p.Write(conversation) // the listener may have hung up already
@@ -75,7 +98,7 @@ func (r rig) lastWord(conversation []byte) (last string) {
 		} else if err != nil {
 			return last
 		}
-		if f.Kind == wire.Close {
+		if f.Kind == kind {
 			last = condition(f.Fields[0])
 		}
 	}

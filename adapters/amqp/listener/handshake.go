@@ -133,7 +133,10 @@ func (h *handshake) admit() error {
 	if err := h.frames.Next(&f); err != nil {
 		return err
 	}
-	if err := check(&f); err != nil {
+	if err := checkFrame(&f); err != nil {
+		return err
+	}
+	if err := checkFields(&f); err != nil {
 		return err
 	}
 	h.container = strings.Clone(f.Fields[wire.OpenContainer].Str())

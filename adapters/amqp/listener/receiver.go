@@ -220,6 +220,9 @@ func (r *receiver) answer() {
 			}
 		}
 	}
+	if r.stolen.Load() {
+		r.detach(errStolen)
+	}
 	r.grant()
 	r.session.widen()
 }
@@ -267,6 +270,7 @@ func (r *receiver) refuse(d received, cause error) {
 func (r *receiver) stop() {
 	r.dropData()
 	r.release(r.pending)
+	r.conn.named.remove(r.link)
 	if r.coordinates {
 		r.abandonTransactions()
 	}

@@ -2,7 +2,6 @@ package listener
 
 import (
 	"math"
-	"sync/atomic"
 	"time"
 
 	"github.com/crossmq/crossmq/bridge/hub"
@@ -11,8 +10,12 @@ import (
 	"github.com/crossmq/crossmq/message"
 )
 
-// turnSize is about what a link sends before the next one has its turn.
-const turnSize = writeSize / 2
+const (
+	// turnSize is about what a link sends before the next one has its turn.
+	turnSize = writeSize / 2
+	// lingerTime is how long a detached link's deliveries wait for their outcomes. They hold back their route meanwhile.
+	lingerTime = 5 * time.Second
+)
 
 // sender is a link that the client receives on.
 type sender struct {
@@ -24,8 +27,8 @@ type sender struct {
 	wild       bool
 	unanswered hub.Verdict // on a delivery that ends with no outcome
 	durable    string      // the subscription's name
-	name       linkName    // if it can be stolen
-	stolen     atomic.Bool
+	owed       int         // deliveries without a verdict
+	lingers    *time.Timer
 	recalled   bool // the client attached with no source
 
 	deliveryCount, credit uint32
@@ -63,11 +66,14 @@ func (out *sender) tellCredit() { out.consumer.SetCredit(int(min(out.credit, mat
 // pump sends one turn's worth, and comes back until there is nothing to send.
 func (out *sender) pump() {
 	c, s := out.conn, out.session
+	if out.lingers != nil && (out.owed == 0 || out.stolen.Load()) {
+		out.stop()
+	}
 	if !out.attached() || c.ended() {
 		return
 	}
 	if out.stolen.Load() {
-		out.detach(failf(stolen, "another connection has attached this link"))
+		out.detach(errStolen)
 		return
 	}
 	if out.rest = out.transfer(out.rest); s.room() == 0 {
@@ -106,6 +112,7 @@ func (out *sender) send(deliveries []hub.Delivery) {
 			continue
 		}
 		s.lastID++
+		out.owed++
 		out.id, out.deliveryCount, out.credit = uint32(s.lastID), out.deliveryCount+1, out.credit-1
 		if out.presettled {
 			c.verdicts.add(out, d.Tag, hub.Ack)
@@ -151,8 +158,33 @@ func (out *sender) transfer(data []byte) []byte {
 	return nil
 }
 
+// linger takes the sender off a link that the client has detached, and keeps its deliveries live (2.7.6): Qpid JMS
+// releases what it has fetched ahead only then. Any source but a durable one ends with its link, and so do its
+// deliveries (3.5.3).
+func (out *sender) linger() {
+	c := out.conn
+	if out.durable == "" || out.owed == 0 || out.stolen.Load() || c.lingering[out.name] != nil {
+		return
+	}
+	if c.lingering == nil {
+		c.lingering = map[linkName]*sender{}
+	}
+	out.link.sender, c.lingering[out.name] = nil, out
+	out.consumer.SetCredit(0)
+	c.named.add(out.name, namedLink{link: out.link, job: &out.job, consumer: out.consumer, lingers: true})
+	out.lingers = time.AfterFunc(lingerTime, func() {
+		out.stolen.Store(true)
+		out.wake()
+	})
+}
+
 func (out *sender) stop() {
 	s := out.session
+	if out.lingers != nil {
+		out.lingers.Stop()
+		out.lingers = nil
+		delete(out.conn.lingering, out.name)
+	}
 	for i := range s.unsettled {
 		if d := &s.unsettled[i]; d.sender == out {
 			d.sender, s.live, s.givenBack = nil, s.live-1, max(s.givenBack, d.id)
@@ -164,6 +196,6 @@ func (out *sender) stop() {
 	s.forgetSettled()
 	out.conn.verdicts.flush()
 	out.consumer.Close()
-	out.conn.named.remove(out)
+	out.conn.named.remove(out.link)
 	out.rest = nil
 }

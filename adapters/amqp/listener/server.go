@@ -64,7 +64,9 @@ type connection struct {
 	out            []byte
 	sessions       map[uint16]*session
 	links          int
-	partialBytes   int // of deliveries that have come in part
+	lingering      map[linkName]*sender
+	warned         bool // of a session's failure, which a client can repeat at no cost
+	partialBytes   int  // of deliveries that have come in part
 	transactions   map[string]*transaction
 	lastDeclared   uint64
 	held, heldSize int // messages in transactions
@@ -189,7 +191,7 @@ func (c *connection) read(frames *wire.FrameReader) error {
 
 func (c *connection) take(f *wire.Frame, now int64) error {
 	c.offset += int64(len(f.Bytes))
-	if err := check(f); err != nil || f.Kind == 0 {
+	if err := checkFrame(f); err != nil || f.Kind == 0 {
 		return err
 	}
 	if f.Kind != wire.Disposition {
@@ -206,9 +208,13 @@ func (c *connection) take(f *wire.Frame, now int64) error {
 	case s.ending:
 		s.discard(f)
 		return nil
-	default:
-		return s.take(f, now)
+	case f.Kind == wire.Open || f.Kind == wire.Begin:
+		return failf(notAllowed, "a second %v", f.Kind)
 	}
+	if err := s.take(f, now); err != nil {
+		return s.fail(f, err)
+	}
+	return nil
 }
 
 // enqueue keeps a message for publish.

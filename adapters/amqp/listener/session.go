@@ -2,6 +2,7 @@ package listener
 
 import (
 	"math"
+	"sync/atomic"
 
 	"github.com/crossmq/crossmq/bridge/hub"
 	"github.com/crossmq/crossmq/mapping/amqp/wire"
@@ -41,9 +42,15 @@ type link struct {
 	receiver  *receiver
 	sender    *sender
 	temporary string // the queue that lasts as long as the link
+
+	name   linkName
+	stolen atomic.Bool
 }
 
 func (c *connection) begin(f *wire.Frame) error {
+	if err := checkFields(f); err != nil {
+		return err
+	}
 	if uint32(f.Channel()) > c.peerChannelMax { // 2.7.1
 		return failf(notImplemented, "we answer on the client's channel, and %d is above its own channel-max", f.Channel())
 	}
@@ -92,7 +99,11 @@ func (s *session) room() int {
 	return int(wire.Allowance(s.peerIncoming, s.peerWindow, s.nextOutgoing))
 }
 
+// take handles a frame from attach to end. An error goes to fail.
 func (s *session) take(f *wire.Frame, now int64) error {
+	if err := checkFields(f); err != nil {
+		return err
+	}
 	switch f.Kind {
 	case wire.Transfer:
 		s.nextIncoming++
@@ -104,28 +115,46 @@ func (s *session) take(f *wire.Frame, now int64) error {
 		}
 		return s.takeOutcomes(f)
 	case wire.Flow:
-		s.takeFlow(f)
-		return nil
+		return s.takeFlow(f)
 	case wire.Attach:
 		return s.attach(f)
 	case wire.Detach:
-		if l := s.link(f, wire.DetachHandle); l != nil {
-			l.takeDetach(f.Fields[wire.DetachClosed].Bool())
+		l := s.links[f.Uint(wire.DetachHandle)]
+		if l == nil {
+			return unattached(f, wire.DetachHandle)
 		}
+		l.takeDetach(f.Fields[wire.DetachClosed].Bool(), f.Fields[wire.DetachError].Present())
 		return nil
-	case wire.End:
+	default:
 		s.end()
 		delete(s.conn.sessions, s.channel)
 		s.frame(wire.End)
 		return nil
-	default:
-		return failf(notAllowed, "a second %v", f.Kind)
 	}
 }
 
+// fail ends the session over a frame that it cannot take (2.5.4). It returns the cause if that is the connection's:
+// one of its limits, or a handle in use (2.7.3).
+func (s *session) fail(f *wire.Frame, cause error) error {
+	c, condition := s.conn, conditionOf(cause)
+	if condition == resourceLimit || condition == handleInUse {
+		return cause
+	}
+	if !c.warned {
+		c.warned = true
+		c.client.Log().Warn("ending an AMQP session", "condition", condition, "error", cause)
+	}
+	s.end()
+	s.frame(wire.End, errorValue(cause))
+	s.discard(f)
+	return nil
+}
+
 func (s *session) takeTransfer(f *wire.Frame, now int64) (err error) {
-	switch l := s.link(f, wire.TransferHandle); {
-	case l == nil || !l.attached():
+	switch l := s.links[f.Uint(wire.TransferHandle)]; {
+	case l == nil:
+		return unattached(f, wire.TransferHandle)
+	case !l.attached() || l.stolen.Load(): // not errant-link (2.6.5): the client may not have seen the detach
 		s.conn.drop(f)
 	case l.sender != nil:
 		return failf(notAllowed, "a transfer on handle %d, which only receives", l.handle)
@@ -136,14 +165,8 @@ func (s *session) takeTransfer(f *wire.Frame, now int64) (err error) {
 	return err
 }
 
-// link returns the link of a frame's handle. If there is none, it ends the session (2.7.4).
-func (s *session) link(f *wire.Frame, field int) *link {
-	l := s.links[f.Uint(field)]
-	if l == nil {
-		s.end()
-		s.frame(wire.End, errorValue(failf(unattachedHandle, "%v: handle %d has no link", f.Kind, f.Uint(field))))
-	}
-	return l
+func unattached(f *wire.Frame, field int) error {
+	return failf(unattachedHandle, "%v: handle %d has no link", f.Kind, f.Uint(field))
 }
 
 // discard takes a frame that the client sent before it saw our end (2.5.4).
@@ -158,7 +181,7 @@ func (s *session) discard(f *wire.Frame) {
 	}
 }
 
-func (s *session) takeFlow(f *wire.Frame) {
+func (s *session) takeFlow(f *wire.Frame) error {
 	s.nextIncoming = f.Uint(wire.FlowNextOutgoingID)
 	s.peerIncoming, s.peerWindow = f.Uint(wire.FlowNextIncomingID), f.Uint(wire.FlowIncomingWindow)
 	for _, out := range s.starved {
@@ -170,10 +193,11 @@ func (s *session) takeFlow(f *wire.Frame) {
 		if f.Fields[wire.FlowEcho].Bool() {
 			s.flow()
 		}
-		return
+		return nil
 	}
-	switch l := s.link(f, wire.FlowHandle); {
+	switch l := s.links[f.Uint(wire.FlowHandle)]; {
 	case l == nil:
+		return unattached(f, wire.FlowHandle)
 	case wire.LookUp(f.Fields[wire.FlowProperties], "txn-id").Present():
 		l.detach(failf(notImplemented, "transactional acquisition is not supported"))
 	case l.sender != nil:
@@ -181,11 +205,17 @@ func (s *session) takeFlow(f *wire.Frame) {
 	case l.receiver != nil:
 		l.receiver.takeFlow(f)
 	}
+	return nil
 }
 
 func (s *session) end() {
 	for _, l := range s.links {
 		l.stop()
+	}
+	for _, out := range s.conn.lingering {
+		if out.session == s {
+			out.stop()
+		}
 	}
 	s.conn.links -= len(s.links)
 	s.links, s.ending = nil, true
@@ -220,12 +250,15 @@ func (l *link) sendDetach(closed bool, why message.Value) {
 	l.session.frame(wire.Detach, wire.UInt(l.handle), message.BoolValue(closed), why)
 }
 
-func (l *link) takeDetach(closed bool) {
+func (l *link) takeDetach(closed, failed bool) {
 	s, out := l.session, l.sender
 	delete(s.links, l.handle)
 	s.conn.links--
 	if !l.attached() {
 		return
+	}
+	if out != nil && !closed && !failed {
+		out.linger()
 	}
 	l.stop()
 	var why message.Value

@@ -98,6 +98,7 @@ func (o outcome) apply(d sent) {
 	switch out := d.sender; {
 	case o.fault != nil:
 		out.consumer.Reject(d.tag, d.tag, o.fault)
+		out.answered()
 	case o.final:
 		out.conn.verdicts.add(out, d.tag, o.verdict)
 	default:
@@ -119,6 +120,14 @@ func (v *verdicts) add(out *sender, tag uint64, verdict hub.Verdict) {
 		v.sender, v.first, v.verdict = out, tag, verdict
 	}
 	v.last = tag
+	out.answered()
+}
+
+// answered counts a verdict. A sender that lingers stops after its last.
+func (out *sender) answered() {
+	if out.owed--; out.owed == 0 && out.lingers != nil {
+		out.wake()
+	}
 }
 
 func (v *verdicts) flush() {

@@ -168,13 +168,14 @@ func TestTheClientsOwnChannelMaxAndHandleMaxAreKept(t *testing.T) {
 	for _, c := range []struct {
 		channel uint16
 		handle  uint32
+		in      wire.Descriptor
 		want    string
-	}{{1, 2, ""}, {2, 2, "amqp:not-implemented"}, {1, 3, "amqp:not-implemented"}} {
+	}{{1, 2, wire.End, ""}, {1, 2, wire.Close, ""}, {2, 2, wire.Close, "amqp:not-implemented"}, {1, 3, wire.End, "amqp:not-implemented"}} {
 		begin, attach := frame(wire.Begin, none, number(0), number(10), number(10), number(2)), receiving(c.handle, "out")
 		wire.SetChannel(begin, c.channel)
 		wire.SetChannel(attach, c.channel)
 		open := frame(wire.Open, text("peer"), none, none, message.FromBits(message.UShort, 1))
-		r.equal(r.lastWord(slices.Concat(header, open, begin, attach, frame(wire.Close))), c.want)
+		r.equal(r.lastWordIn(c.in, slices.Concat(header, open, begin, attach, frame(wire.Close))), c.want)
 	}
 }
 

@@ -239,6 +239,11 @@ func (t *transaction) commit(discharge received) error {
 	if !t.holdsAll() {
 		t.doom = cmp.Or(t.doom, errGivenBack)
 	}
+	for i := 0; i < len(t.messages) && t.doom == nil; i++ { // a temporary queue or a route may have gone meanwhile
+		if address := t.messages[i].Address; i == 0 || address != t.messages[i-1].Address {
+			t.doom = t.conn.routed(address)
+		}
+	}
 	if t.doom != nil {
 		t.rollBack()
 		return failf(rolledBack, "%v", t.doom)
