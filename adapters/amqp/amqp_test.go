@@ -157,7 +157,7 @@ func TestMessagesFlowInOrderPastEveryWindow(t *testing.T) {
 func TestMessagesOutlastTheFramesThatFollowThem(t *testing.T) {
 	r := newRig(t, amqptest.Config{})
 	var want []string
-	for i, size := range slices.Repeat([]int{10, incomingFrameSize, 300_000, 1000, 70_000, 2 * maxStaged, 200_000}, 3) {
+	for i, size := range slices.Repeat([]int{10, sourceFrameSize, 300_000, 1000, 70_000, 2 * maxStaged, 200_000}, 3) {
 		want = append(want, strings.Repeat(string(rune('a'+i)), size))
 	}
 	r.fill("q", want...)

@@ -18,6 +18,8 @@ type connection struct {
 	client  *goamqp.Conn
 	session *goamqp.Session
 	dialect dialect
+	// frameSize is the largest frame that we take (2.7.1). It is set before connect.
+	frameSize int
 }
 
 func containerID(id, instance string) string {
@@ -34,7 +36,7 @@ func (e *endpoint) connect(ctx context.Context, c *connection, container string,
 		t.silence = t.patience
 	}
 	o := &goamqp.ConnOptions{
-		ContainerID: container, IdleTimeout: t.silence, MaxFrameSize: incomingFrameSize,
+		ContainerID: container, IdleTimeout: t.silence, MaxFrameSize: uint32(c.frameSize),
 		Properties: map[string]any{"product": "crossmq"},
 	}
 	if sole {
@@ -42,14 +44,12 @@ func (e *endpoint) connect(ctx context.Context, c *connection, container string,
 	}
 	var err error
 	c.client, err = e.logIn(ctx, o, func(socket net.Conn) net.Conn {
-		c.tap = newTap(socket, t, r)
+		c.tap = newTap(socket, t, c.frameSize, r)
 		c.asksSole = sole
 		return c.tap
 	})
 	if err == nil {
 		c.dialect = newDialect(e.options, c.client.Properties())
-		// If RabbitMQ 4.2 cannot answer a close, it keeps the connection's unsettled messages for 10 s more.
-		c.curt.Store(c.dialect.Dialect == rabbitMQ)
 	}
 	return err
 }

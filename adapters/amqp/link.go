@@ -157,7 +157,11 @@ func (s *sink) takeLinkFrame(f *wire.Frame) error {
 		}
 		s.byHandle[f.Uint(wire.AttachHandle)], s.attaching = s.attaching, nil
 	case wire.Flow:
-		if l := s.byHandle[f.Uint(wire.FlowHandle)]; l != nil && f.Fields[wire.FlowHandle].Present() {
+		if f.Fields[wire.FlowHandle].Present() {
+			l := s.byHandle[f.Uint(wire.FlowHandle)]
+			if l == nil {
+				return unattached(f, wire.FlowHandle)
+			}
 			if f.Fields[wire.FlowCredit].Present() {
 				l.grantedAt, l.granted = f.Uint(wire.FlowDeliveryCount), f.Uint(wire.FlowCredit)
 			}
@@ -168,13 +172,14 @@ func (s *sink) takeLinkFrame(f *wire.Frame) error {
 				wire.UInt(s.nextIncoming), wire.UInt(math.MaxInt32), wire.UInt(s.nextOutgoing), wire.UInt(math.MaxInt32))
 		}
 	case wire.Detach:
-		cause := ended(f)
 		l := s.byHandle[f.Uint(wire.DetachHandle)]
-		if l == nil || l.open > 0 {
-			return cause
+		if l == nil {
+			return ended(f)
+		} else if l.open > 0 {
+			return answeredDetach(f, l.handle)
 		}
 		delete(s.byHandle, f.Uint(wire.DetachHandle))
-		l.detached, l.blocked = true, fmt.Errorf("%.200q: %w", l.address, cause)
+		l.detached, l.blocked = true, fmt.Errorf("%.200q: %w", l.address, ended(f))
 	}
 	return nil
 }

@@ -50,6 +50,7 @@ type transfer struct {
 
 func (e *endpoint) OpenSink(ctx context.Context, p bridge.Publication) (bridge.Sink, error) {
 	s := &sink{endpoint: e, publication: p, links: map[string]*link{}, byHandle: map[uint32]*link{}}
+	s.frameSize = sinkFrameSize
 	if err := e.connect(ctx, &s.connection, containerID(p.ID, p.Instance), e.writesAlone(p), s); err != nil {
 		return nil, e.heed(err)
 	}

@@ -28,6 +28,7 @@ type source struct {
 	connection
 	node      node
 	wildcards bool
+	durable   bool // it asks for a subscription that outlives it
 	once      bool
 	byteLimit int
 
@@ -37,6 +38,8 @@ type source struct {
 
 	// Under the tap's lock.
 	handle        uint32
+	attached      bool
+	peerHandle    uint32
 	window        int    // messages; 0 before the link is up and once it is closing
 	deliveryCount uint32 // the link's (2.6.7)
 	credit        int    // messages that the broker may still send
@@ -88,10 +91,16 @@ func (s *source) take(f *wire.Frame) error {
 			return errors.New("the broker would settle messages as it sends them, which only delivery: at_most_once allows")
 		}
 		s.deliveryCount, s.lasting = f.Uint(wire.AttachDeliveryCount), lasts(f.Fields[wire.AttachSource])
+		s.attached, s.peerHandle = true, f.Uint(wire.AttachHandle)
 	case wire.Detach:
-		// go-amqp must not answer it: its closing detach would delete a durable subscription.
-		return ended(f)
+		if s.durable && s.dialect.Dialect != rabbitMQ && f.Fields[wire.DetachClosed].Bool() {
+			return ended(f) // Artemis takes a closing answer for the order to delete the subscription, with its messages
+		}
+		return answeredDetach(f, s.lastHandle)
 	case wire.Flow:
+		if f.Fields[wire.FlowHandle].Present() && !s.has(f.Uint(wire.FlowHandle)) {
+			return unattached(f, wire.FlowHandle)
+		}
 		if n := min(f.Skipped(s.deliveryCount), s.credit); n > 0 && s.parts == nil && !s.leaving {
 			s.deliveryCount, s.credit = s.deliveryCount+uint32(n), s.credit-n
 		}
@@ -105,7 +114,13 @@ func (s *source) take(f *wire.Frame) error {
 	return nil
 }
 
+// has reports whether a handle of the broker's is the link's.
+func (s *source) has(handle uint32) bool { return s.attached && handle == s.peerHandle }
+
 func (s *source) takeTransfer(f *wire.Frame) error {
+	if !s.has(f.Uint(wire.TransferHandle)) {
+		return unattached(f, wire.TransferHandle)
+	}
 	s.frameCredit--
 	switch id := f.UintOr(wire.TransferID, s.partial.id); {
 	case s.parts != nil && id != s.partial.id: // 2.7.5
@@ -174,7 +189,7 @@ func (s *source) caughtUp() bool {
 
 // grant lets the broker send more once a fifth of what there is room for has been used, and writes what is due.
 func (s *source) grant() {
-	credit, frames := s.window-len(s.unsettled), min(max(s.byteLimit-s.bytes, 0)/incomingFrameSize, math.MaxInt32)
+	credit, frames := s.window-len(s.unsettled), min(max(s.byteLimit-s.bytes, 0)/s.frameSize, math.MaxInt32)
 	if s.window > 0 && (4*credit > 5*s.credit || frames > max(s.frameCredit+s.frameCredit/4, 0)) {
 		s.credit, s.frameCredit = credit, frames
 		s.appendGrant()

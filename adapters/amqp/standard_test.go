@@ -81,7 +81,7 @@ func (p *puppet) accept() wire.Frame {
 	socket := must(p.listener.Accept())
 	p.t.Cleanup(func() { _ = socket.Close() })
 	_ = socket.SetDeadline(time.Now().Add(20 * time.Second))
-	p.socket, p.frames = socket, wire.FrameReader{From: socket, Limit: frameLimit}
+	p.socket, p.frames = socket, wire.FrameReader{From: socket, Limit: sinkFrameSize}
 	must(socket.Write(p.expect(0).Bytes))
 	open := p.expect(wire.Open)
 	p.send(wire.Open, text("puppet"), none, none, none, none, none, none, none, none, message.MapValue(wire.Symbol("product"), text(p.product)))

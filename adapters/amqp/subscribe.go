@@ -28,6 +28,8 @@ func (e *endpoint) OpenSource(ctx context.Context, sub bridge.Subscription) (bri
 	sub.Log = cmp.Or(sub.Log, slog.New(slog.DiscardHandler))
 	s, err := afterPredecessor(ctx, sub.Log, func() (*source, error) {
 		s := &source{node: n, wildcards: n.hasWildcards(), once: sub.Once, byteLimit: max(sub.WindowBytes, minWindowBytes), returnable: !sub.AtMostOnce}
+		s.frameSize = sourceFrameSize + 2*len(sub.Filter) // the broker repeats the selector in its attach, or in an error
+		s.durable = n.topic && !sub.Temporary
 		return s, e.heed(e.openSource(ctx, s, sub))
 	})
 	if err != nil {
@@ -41,6 +43,8 @@ func (e *endpoint) openSource(ctx context.Context, s *source, sub bridge.Subscri
 	if err := e.connect(ctx, &s.connection, containerID(sub.ID, sub.Instance), needsClaim(sub), s); err != nil {
 		return err
 	}
+	// If RabbitMQ 4.2 cannot answer a close, it keeps the connection's unsettled messages for 10 s more.
+	s.curt.Store(s.dialect.Dialect == rabbitMQ)
 	defer s.abortWhen(ctx)()
 	if err := s.subscribe(ctx, sub); err != nil {
 		return fmt.Errorf("reading %s: %w", sub.Address, s.discard(err))

@@ -17,12 +17,12 @@ import (
 )
 
 const (
-	// incomingFrameSize is small so that the session's window, which counts frames, can bound the bytes read ahead.
-	incomingFrameSize = 8 << 10
+	// sourceFrameSize is small so that the session's window, which counts frames, can bound the bytes read ahead.
+	sourceFrameSize = 8 << 10
+	// sinkFrameSize has room for an error that quotes the message.
+	sinkFrameSize     = 1 << 20
 	outgoingFrameSize = 128 << 10
-	// frameLimit forgives a broker an overlong error frame.
-	frameLimit   = 1 << 20
-	farewellTime = 100 * time.Millisecond
+	farewellTime      = 100 * time.Millisecond
 )
 
 // role is the source or the sink of a connection. The tap calls it on go-amqp's reader, holding its lock.
@@ -50,7 +50,7 @@ type tap struct {
 	changed chan struct{} // the role has taken frames
 	dead    chan struct{} // closed once err is set
 	open    atomic.Bool   // the broker has sent its open, and we have not sent a close
-	curt    atomic.Bool   // a failure sends no close, except in answer to the broker's
+	curt    atomic.Bool   // a failure sends no close while the broker has the session
 	failed  sync.Once
 	err     error
 
@@ -67,9 +67,9 @@ type tap struct {
 	closing                    bool // we have ended the session
 }
 
-func newTap(socket net.Conn, limits timeouts, r role) *tap {
+func newTap(socket net.Conn, limits timeouts, frameSize int, r role) *tap {
 	t := &tap{Conn: socket, timeouts: limits, role: r, changed: make(chan struct{}, 1), dead: make(chan struct{})}
-	t.frames = wire.FrameReader{From: socket, Limit: frameLimit}
+	t.frames = wire.FrameReader{From: socket, Limit: frameSize}
 	return t
 }
 
@@ -136,8 +136,9 @@ func (t *tap) dispatch(f *wire.Frame) error {
 		t.handles = int(min(f.UintOr(wire.BeginHandleMax, math.MaxUint32), maxLinks-1)) + 1
 		t.nextIncoming, t.peerWindow = f.Uint(wire.BeginNextOutgoingID), f.Uint(wire.BeginIncomingWindow)
 	case wire.End, wire.Close:
-		if f.Kind == wire.Close {
-			t.curt.Store(false)
+		t.curt.Store(false)
+		if f.Kind == wire.End && !t.closing {
+			return answered(ended(f), wire.End)
 		}
 		if !t.closing || f.Fields[0].Present() {
 			return ended(f)
@@ -206,27 +207,15 @@ func (t *tap) fail(err error) error {
 			err = errors.New("the broker dropped the connection")
 		}
 		t.err = err
-		if t.open.Load() && !t.curt.Load() && t.writing.TryLock() { // never into the middle of a frame
+		if t.open.Load() && t.writing.TryLock() { // never into the middle of a frame
 			defer t.writing.Unlock()
 			_ = t.Conn.SetWriteDeadline(time.Now().Add(farewellTime))
-			_, _ = t.Conn.Write(farewell(err))
+			_, _ = t.Conn.Write(farewell(err, t.curt.Load()))
 		}
 		close(t.dead)
 		_ = t.Conn.Close()
 	})
 	return t.err
-}
-
-// farewell returns the close for a failure (2.4.3), which names a frame that was too large or malformed (2.7.1).
-func farewell(cause error) []byte {
-	var why message.Value
-	switch {
-	case errors.Is(cause, wire.ErrFraming):
-		why = wire.Error.List(wire.Symbol("amqp:connection:framing-error"))
-	case errors.Is(cause, wire.ErrMalformed):
-		why = wire.Error.List(wire.Symbol("amqp:decode-error"))
-	}
-	return wire.AppendFrame(nil, wire.Close, nil, why)
 }
 
 // abortWhen makes the end of ctx end the connection, until stop is called.
