@@ -12,6 +12,7 @@ import (
 
 const (
 	maxAskedTopics = 2048 // in one Metadata request
+	lookupByID     = 12   // the first version of Metadata that may name a topic by its id. Ours have none
 	producersOnly  = "this is a crossmq listener, which serves producers only, without transactions"
 )
 
@@ -61,7 +62,7 @@ func blankRequest(key kmsg.Key) kmsg.Request {
 	}
 }
 
-// answer serves any request but Produce and those of a login.
+// answer serves any request but Produce and those within a login.
 func (s *session) answer(r request) (kmsg.Response, error) {
 	if first, last, _ := servedVersions(kmsg.ApiVersions); kmsg.Key(r.Key()) == kmsg.ApiVersions && (r.GetVersion() < first || r.GetVersion() > last) {
 		return offerVersions(0, kerr.UnsupportedVersion.Code), nil
@@ -86,8 +87,10 @@ func (s *session) answer(r request) (kmsg.Response, error) {
 		return refuseFetch(request), nil
 	case *kmsg.ListOffsetsRequest:
 		return refuseOffsets(request), nil
+	case *kmsg.SASLHandshakeRequest: // we give a session no lifetime, so there is no logging in again
+		return &kmsg.SASLHandshakeResponse{Version: request.Version, ErrorCode: kerr.IllegalSaslState.Code}, nil
 	default:
-		return nil, violation("%s comes after the login", kmsg.NameForKey(r.Key()))
+		return &kmsg.SASLAuthenticateResponse{Version: r.GetVersion(), ErrorCode: kerr.IllegalSaslState.Code, ErrorMessage: new("no login is under way")}, nil
 	}
 }
 
@@ -118,8 +121,13 @@ func (s *session) metadata(request *kmsg.MetadataRequest) (kmsg.Response, error)
 	for _, asked := range request.Topics {
 		t := kmsg.NewMetadataResponseTopic()
 		t.Topic, t.TopicID = new(text(asked.Topic)), asked.TopicID
-		if t.ErrorCode = s.checkRoute(*t.Topic).code; asked.Topic == nil {
-			t.ErrorCode = kerr.UnknownTopicID.Code
+		switch {
+		case asked.Topic != nil && asked.TopicID == [16]byte{}:
+			t.ErrorCode = s.checkRoute(*t.Topic).code
+		case request.Version < lookupByID:
+			t.ErrorCode = kerr.InvalidRequest.Code
+		default:
+			t.Topic, t.ErrorCode = nil, kerr.UnknownTopicID.Code
 		}
 		if t.ErrorCode == 0 {
 			t.Partitions = partitions

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -45,6 +46,7 @@ func subscribedTopics(subscription []byte) (topics []string) {
 
 // assign does the group leader's work: it gives each reader of a topic a range of its partitions.
 func assign(ctx context.Context, c *cluster, members []joingroup.ResponseMember) ([]syncgroup.RequestAssignment, error) {
+	slices.SortFunc(members, compareMembers)
 	readers := map[string][]string{} // by topic
 	for _, m := range members {
 		for _, topic := range subscribedTopics(m.Metadata) {
@@ -65,7 +67,8 @@ func assign(ctx context.Context, c *cluster, members []joingroup.ResponseMember)
 				a.UserData = binary.BigEndian.AppendUint32(nil, uint32(total))
 			}
 			part, rank := consumer.TopicPartition{Topic: topic}, slices.Index(ids, m.MemberID)
-			for i := rank * total / len(ids); i < (rank+1)*total/len(ids); i++ {
+			each, spare := total/len(ids), total%len(ids) // the first members get one more
+			for i := rank*each + min(rank, spare); i < (rank+1)*each+min(rank+1, spare); i++ {
 				part.Partitions = append(part.Partitions, int32(i))
 			}
 			if part.Partitions != nil {
@@ -79,6 +82,12 @@ func assign(ctx context.Context, c *cluster, members []joingroup.ResponseMember)
 		assignments = append(assignments, syncgroup.RequestAssignment{MemberID: m.MemberID, Assignment: encoded})
 	}
 	return assignments, nil
+}
+
+// compareMembers is the order of Java's assignor, in which static members keep their partitions as their ids change.
+func compareMembers(a, b joingroup.ResponseMember) int {
+	const last = "\xff" // is in no instance id
+	return cmp.Or(cmp.Compare(cmp.Or(a.GroupInstanceID, last), cmp.Or(b.GroupInstanceID, last)), cmp.Compare(a.MemberID, b.MemberID))
 }
 
 func decodeShare(ctx context.Context, c *cluster, topic string, assignment []byte) (share, error) {

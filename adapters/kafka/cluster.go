@@ -91,6 +91,8 @@ func (c *cluster) coordinator(ctx context.Context, request *findcoordinator.Requ
 type layout struct {
 	// leaders holds each partition's broker, or "" while it has none.
 	leaders []string
+	// terms holds the term of each leader, or 0 if it is not known.
+	terms []int32
 	// id is zero before Kafka 2.8.
 	id [16]byte
 	// incarnation tells the topic from any other of its name: it is the id, or failing that the cluster's.
@@ -133,17 +135,20 @@ func (c *cluster) layouts(ctx context.Context, topics []string, create bool) (ma
 			}
 			continue
 		}
-		leaders := make([]string, len(t.Partitions))
+		leaders, terms := make([]string, len(t.Partitions)), make([]int32, len(t.Partitions))
 		for _, p := range t.Partitions {
 			if p.Partition >= 0 && int(p.Partition) < len(leaders) {
 				leaders[p.Partition] = brokers[p.Leader]
+				if response.Version >= metadataWithEpochs {
+					terms[p.Partition] = termOf(p.LeaderEpoch)
+				}
 			}
 		}
 		incarnation := text(response.ClusterID)
 		if t.TopicID != [16]byte{} {
 			incarnation = base64.RawURLEncoding.EncodeToString(t.TopicID[:]) // as Kafka's tools show it
 		}
-		found[text(t.Topic)] = layout{leaders: leaders, id: t.TopicID, incarnation: incarnation}
+		found[text(t.Topic)] = layout{leaders: leaders, terms: terms, id: t.TopicID, incarnation: incarnation}
 	}
 	return found, nil
 }

@@ -55,6 +55,20 @@ func decodeResponse(body []byte, version int16, response any) error {
 	return nil
 }
 
+// leadingThrottle returns the throttle time with which most of kafka-go's responses begin.
+func leadingThrottle(response any) (millis int32, leads bool) {
+	v := reflect.ValueOf(response).Elem()
+	for i := range v.NumField() {
+		if field := v.Type().Field(i); field.IsExported() {
+			if leads = strings.HasPrefix(field.Name, "ThrottleTime"); leads {
+				millis = int32(v.Field(i).Int())
+			}
+			break
+		}
+	}
+	return millis, leads
+}
+
 func (c *cursor) fill(v reflect.Value, version int16) {
 	switch v.Kind() {
 	case reflect.Bool:

@@ -35,7 +35,9 @@ type position struct {
 	partition int32
 	offset    int64
 	term      int32 // of the record before offset, by which a leader tells whether it has that record
-	restUntil time.Time
+	// leaderTerm is that of the leader that is fetched from. A broker that knows of another refuses the fetch (KIP-320).
+	leaderTerm int32
+	restUntil  time.Time
 	// outrun is when a leader first claimed the partition whose term is before that one, or zero.
 	outrun time.Time
 	// incarnation is that of the topic for which the offset was committed, or "" if that is not known.
@@ -134,7 +136,10 @@ func readableLayout(ctx context.Context, c *cluster, topic string) (layout, erro
 func (f *feed) fetchUntilMoved(ctx context.Context, current layout) (next layout, err error) {
 	led := map[string][]*position{}
 	for _, p := range f.positions {
-		led[current.leader(p.partition)] = append(led[current.leader(p.partition)], p)
+		address := current.leader(p.partition)
+		if led[address] = append(led[address], p); address != "" {
+			p.leaderTerm = current.terms[p.partition]
+		}
 	}
 	interval := f.cluster.MetadataInterval
 	if current.err != nil || led[""] != nil {
@@ -165,7 +170,7 @@ func (f *feed) fetchUntilMoved(ctx context.Context, current layout) (next layout
 			if next, err = f.locate(ctx); err != nil {
 				return err
 			}
-			if !slices.Equal(next.leaders, current.leaders) || next.id != current.id {
+			if !slices.Equal(next.leaders, current.leaders) || !slices.Equal(next.terms, current.terms) || next.id != current.id {
 				return moved
 			}
 		}

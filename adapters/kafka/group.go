@@ -8,9 +8,9 @@ import (
 
 	"github.com/segmentio/kafka-go/protocol/joingroup"
 	"github.com/segmentio/kafka-go/protocol/offsetcommit"
-	"github.com/segmentio/kafka-go/protocol/offsetfetch"
 	"github.com/segmentio/kafka-go/protocol/syncgroup"
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 // commitNote stands before the topic's incarnation in a committed offset, which must not be applied to another.
@@ -53,10 +53,11 @@ func (m *member) join(ctx context.Context) (positions []*position, shared int, e
 	return positions, shared, err
 }
 
+// committedOffsets fails, for another try, while another kind of member has offsets in an open transaction.
 func (m *member) committedOffsets(ctx context.Context, partitions []int32) (positions []*position, err error) {
-	response, err := call[offsetfetch.Response](ctx, m.coordinator, &offsetfetch.Request{
-		GroupID: m.group, Topics: []offsetfetch.RequestTopic{{Name: m.topic, PartitionIndexes: partitions}},
-	}, 0)
+	response, err := query[*kmsg.OffsetFetchResponse](ctx, m.coordinator, &kmsg.OffsetFetchRequest{
+		Group: m.group, Topics: []kmsg.OffsetFetchRequestTopic{{Topic: m.topic, Partitions: partitions}}, RequireStable: true,
+	}, maxAnswer, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -64,9 +65,9 @@ func (m *member) committedOffsets(ctx context.Context, partitions []int32) (posi
 	for _, t := range response.Topics {
 		for _, p := range t.Partitions {
 			code = cmp.Or(code, p.ErrorCode)
-			at := &position{partition: p.PartitionIndex, offset: max(noOffset, p.CommittedOffset)}
-			if incarnation, ours := strings.CutPrefix(p.Metadata, commitNote); ours {
-				at.incarnation, at.term = incarnation, termOf(p.ComittedLeaderEpoch)
+			at := &position{partition: p.Partition, offset: max(noOffset, p.Offset)}
+			if incarnation, ours := strings.CutPrefix(text(p.Metadata), commitNote); ours {
+				at.incarnation, at.term = incarnation, termOf(p.LeaderEpoch)
 			}
 			positions = append(positions, at)
 		}

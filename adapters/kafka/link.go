@@ -14,7 +14,8 @@ import (
 	"time"
 
 	"github.com/segmentio/kafka-go/protocol"
-	"github.com/segmentio/kafka-go/protocol/apiversions"
+
+	"github.com/crossmq/crossmq/internal/clock"
 )
 
 const (
@@ -36,10 +37,11 @@ type link struct {
 
 	conn        net.Conn
 	reader      *bufio.Reader
-	versions    map[protocol.ApiKey]int16
-	correlation int32     // of the last request
-	owed        int32     // responses
-	renewAt     time.Time // when the SASL session nears its end; zero if it has none
+	offered     map[protocol.ApiKey]versionRange // by the broker
+	versions    map[protocol.ApiKey]int16        // see agree
+	correlation int32                            // of the last request
+	owed        int32                            // responses
+	renewAt     time.Time                        // when the SASL session nears its end; zero if it has none
 	// maxRequest is the size of request past which the broker hangs up: 0 until it was asked for, -1 if it does not tell.
 	maxRequest int
 
@@ -105,6 +107,9 @@ func answer[R any](ctx context.Context, l *link, key protocol.ApiKey, wait time.
 	if err := decodeResponse(body, l.versions[key], response); err != nil {
 		return nil, l.fail(fmt.Errorf("its %v response: %w", key, err))
 	}
+	if millis, leads := leadingThrottle(response); leads {
+		l.throttled(millis)
+	}
 	return response, nil
 }
 
@@ -123,19 +128,11 @@ func (l *link) connect(ctx context.Context) error {
 	if err != nil {
 		return l.fail(err)
 	}
-	l.conn, l.reader, l.versions, l.renewAt = conn, bufio.NewReader(conn), map[protocol.ApiKey]int16{}, time.Time{}
+	l.conn, l.reader, l.renewAt = conn, bufio.NewReader(conn), time.Time{}
 	l.maxRequest, l.mutedUntil, l.heard = 0, time.Time{}, time.Time{}
-	offer, err := exchange[apiversions.Response](ctx, l, &apiversions.Request{}, 0)
-	if err != nil {
-		return fmt.Errorf("%w (%s)", err, l.hint(err))
-	}
-	for _, api := range offer.ApiKeys {
-		if newest := newestVersion(protocol.ApiKey(api.ApiKey)); newest > 0 {
-			l.versions[protocol.ApiKey(api.ApiKey)] = max(0, min(newest, api.MaxVersion))
-		}
-	}
-	if l.versions[protocol.Produce] < 3 || l.versions[protocol.Fetch] < 4 {
-		return l.fail(errors.New("it is too old to have record batches"))
+	if err := l.negotiate(ctx); err != nil {
+		l.close()
+		return err
 	}
 	if l.mechanism != nil {
 		if err := l.authenticate(ctx); err != nil {
@@ -158,32 +155,10 @@ func (l *link) hint(err error) string {
 	}
 }
 
-// newestVersion is the last version of each request that we use before Kafka's compact encoding,
-// or else the first that has topic ids.
-func newestVersion(key protocol.ApiKey) int16 {
-	switch key {
-	case protocol.Fetch:
-		return fetchByID
-	case protocol.Metadata:
-		return 10
-	case protocol.Produce:
-		return 8
-	case protocol.OffsetCommit:
-		return 7
-	case protocol.JoinGroup, protocol.OffsetFetch, protocol.ListOffsets:
-		return 5
-	case protocol.SyncGroup, protocol.Heartbeat, protocol.LeaveGroup, protocol.CreateTopics:
-		return 3
-	case protocol.FindCoordinator, protocol.DescribeConfigs, protocol.AddPartitionsToTxn, protocol.EndTxn:
-		return 2
-	case protocol.InitProducerId, protocol.SaslHandshake, protocol.SaslAuthenticate:
-		return 1
-	default:
-		return 0
-	}
-}
-
 func (l *link) ask(ctx context.Context, request protocol.Message) error {
+	if err := l.agree(request.ApiKey(), spokenVersions(request.ApiKey())); err != nil {
+		return err
+	}
 	var frame bytes.Buffer
 	if err := protocol.WriteRequest(&frame, l.versions[request.ApiKey()], 0, l.clientID, request); err != nil {
 		return l.fail(err)
@@ -192,7 +167,11 @@ func (l *link) ask(ctx context.Context, request protocol.Message) error {
 }
 
 // write fills in a request's size and correlation id, which are in its first piece, and sends it.
+// It first waits out a throttle time.
 func (l *link) write(ctx context.Context, pieces ...[]byte) error {
+	if l.owed == 0 && l.mutedUntil.After(l.heard) && !clock.Sleep(ctx, time.Until(l.mutedUntil)) {
+		return l.fail(ctx.Err())
+	}
 	frame, size := pieces[0], 0
 	for _, piece := range pieces {
 		size += len(piece)
@@ -233,6 +212,9 @@ func (l *link) expect(kind uint16) {
 
 // throttled notes what a response says of the broker's quotas.
 func (l *link) throttled(millis int32) {
+	if l.versions[protocol.Produce] < produceThenThrottle {
+		millis = 0
+	}
 	l.mutedUntil = l.heard.Add(min(time.Duration(millis)*time.Millisecond, maxThrottle))
 	if l.owed > 0 {
 		l.expect(l.kind)

@@ -109,7 +109,7 @@ func (l *markLog) catchUp(ctx context.Context) error {
 			return kerr.LeaderNotAvailable
 		}
 		leader := c.link(current.leader(0))
-		end, err := leader.listOffset(ctx, c.MarksTopic, 0, latest)
+		end, err := leader.listOffsetIn(ctx, current.terms[0], c.MarksTopic, 0, latest)
 		for err == nil && l.offset < end {
 			err = l.fetch(ctx, leader, current.id)
 		}

@@ -129,14 +129,14 @@ func TestSlowBrokerIsWaitedFor(t *testing.T) {
 
 func TestThrottledConnectionIsKept(t *testing.T) {
 	r, n := newOutageRig(t, kfake.SeedTopics(1, "t"))
-	s, requests := r.sink(), 0
+	s, throttle := r.sink(), 2*r.options.IdleTimeout
+	var mutedUntil time.Time
 	r.fake.ControlKey(int16(kmsg.Produce), func(request kmsg.Request) (kmsg.Response, error, bool) {
 		r.fake.KeepControl()
 		response := request.ResponseKind().(*kmsg.ProduceResponse)
-		response.ThrottleMillis, response.Topics = 5000, []kmsg.ProduceResponseTopic{{Topic: "t", Partitions: make([]kmsg.ProduceResponseTopicPartition, 1)}}
-		if requests++; requests == 2 {
-			time.Sleep(2 * r.options.IdleTimeout)
-		}
+		response.ThrottleMillis, response.Topics = int32(throttle.Milliseconds()), []kmsg.ProduceResponseTopic{{Topic: "t", Partitions: make([]kmsg.ProduceResponseTopicPartition, 1)}}
+		time.Sleep(time.Until(mutedUntil))
+		mutedUntil = time.Now().Add(throttle)
 		return response, nil, true
 	})
 	r.send(s, "t", bodies("a")...)

@@ -15,16 +15,22 @@ import (
 const (
 	readUncommitted, readCommitted = 0, 1
 	latest, earliest               = -1, -2
-	// fetchByID is the first version of Fetch that names a topic by its id, and so cannot read one made anew.
-	fetchByID = 13
 )
 
 // query is call for franz-go's types, which have the versions with topic ids. The response points into its own buffer.
 func query[R kmsg.Response](ctx context.Context, l *link, request kmsg.Request, limit int, wait time.Duration) (response R, err error) {
+	return queryIn[R](ctx, l, spokenVersions(protocol.ApiKey(request.Key())), request, limit, wait)
+}
+
+// queryIn is query for a request that can be put in only some of our versions.
+func queryIn[R kmsg.Response](ctx context.Context, l *link, ours versionRange, request kmsg.Request, limit int, wait time.Duration) (response R, err error) {
 	if err := l.connect(ctx); err != nil {
 		return response, err
 	}
 	key := protocol.ApiKey(request.Key())
+	if err := l.agree(key, ours); err != nil {
+		return response, err
+	}
 	request.SetVersion(l.versions[key])
 	if err := l.write(ctx, kmsg.NewRequestFormatter(kmsg.FormatterClientID(l.clientID)).AppendRequest(nil, request, 0)); err != nil {
 		return response, err
@@ -49,23 +55,21 @@ func query[R kmsg.Response](ctx context.Context, l *link, request kmsg.Request, 
 
 // fetch reads partitions of one topic, which the broker serves in the order given.
 func (l *link) fetch(ctx context.Context, name string, id [16]byte, from []*position, maxBytes int32, isolation int8) ([]fetched, error) {
-	if err := l.connect(ctx); err != nil {
-		return nil, err
-	}
+	ours := spokenVersions(protocol.Fetch)
 	if id == [16]byte{} {
-		l.versions[protocol.Fetch] = min(l.versions[protocol.Fetch], fetchByID-1)
+		ours.newest = fetchByID - 1
 	}
 	topic := kmsg.FetchRequestTopic{Topic: name, TopicID: id}
 	for _, p := range from {
 		part := kmsg.NewFetchRequestTopicPartition()
 		part.Partition, part.FetchOffset, part.PartitionMaxBytes = p.partition, max(0, p.offset), maxBytes
-		part.LastFetchedEpoch = p.term - 1
+		part.LastFetchedEpoch, part.CurrentLeaderEpoch = p.term-1, p.leaderTerm-1
 		topic.Partitions = append(topic.Partitions, part)
 	}
 	request := kmsg.NewPtrFetchRequest()
 	request.MaxWaitMillis, request.MinBytes, request.MaxBytes = int32(fetchWait.Milliseconds()), 1, maxBytes
 	request.IsolationLevel, request.Topics = isolation, []kmsg.FetchRequestTopic{topic}
-	response, err := query[*kmsg.FetchResponse](ctx, l, request, maxFetched, fetchWait)
+	response, err := queryIn[*kmsg.FetchResponse](ctx, l, ours, request, maxFetched, fetchWait)
 	if err != nil {
 		return nil, err
 	}

@@ -14,8 +14,9 @@ import (
 	"github.com/segmentio/kafka-go/protocol/saslhandshake"
 	"github.com/segmentio/kafka-go/sasl"
 	"github.com/segmentio/kafka-go/sasl/plain"
-	"github.com/segmentio/kafka-go/sasl/scram"
 	"github.com/twmb/franz-go/pkg/kerr"
+	franzsasl "github.com/twmb/franz-go/pkg/sasl"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
 	"golang.org/x/oauth2/clientcredentials"
 
 	"github.com/crossmq/crossmq/internal/access"
@@ -35,21 +36,31 @@ func newMechanism(peer netx.Peer, o Options) (sasl.Mechanism, error) {
 	case peer.User == "":
 		return nil, errors.New("sasl needs a user")
 	}
-	algorithm := scram.SHA256
+	auth := scram.Auth{User: peer.User, Pass: peer.Password}
 	switch name {
 	case "", "plain":
 		return plain.Mechanism{Username: peer.User, Password: peer.Password}, nil
 	case "scram-sha-512":
-		algorithm = scram.SHA512
+		return scramMechanism{auth.AsSha512Mechanism()}, nil
 	case "scram-sha-256":
+		return scramMechanism{auth.AsSha256Mechanism()}, nil
 	default:
 		return nil, fmt.Errorf("sasl: %q is not one of plain, scram-sha-256, scram-sha-512 and oauthbearer", o.SASL)
 	}
-	mechanism, err := scram.Mechanism(algorithm, peer.User, peer.Password)
-	if err != nil { // its text quotes the password
-		return nil, errors.New("sasl: the user or password has a character that SCRAM forbids")
-	}
-	return mechanism, nil
+}
+
+// scramMechanism is franz-go's, which hashes a password as it is, like Kafka. kafka-go's applies SASLprep first.
+type scramMechanism struct{ franzsasl.Mechanism }
+
+func (m scramMechanism) Start(ctx context.Context) (sasl.StateMachine, []byte, error) {
+	session, first, err := m.Authenticate(ctx, "")
+	return scramSession{session}, first, err
+}
+
+type scramSession struct{ franzsasl.Session }
+
+func (s scramSession) Next(_ context.Context, challenge []byte) (done bool, response []byte, err error) {
+	return s.Challenge(challenge)
 }
 
 // authenticate signs in on a new connection, and notes when the broker will want that done again.
@@ -135,12 +146,17 @@ func (b bearer) Start(ctx context.Context) (sasl.StateMachine, []byte, error) {
 	if token = strings.TrimSpace(token); token == "" || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
 		return nil, nil, errors.New("the token is not one word of ASCII")
 	}
-	return b, []byte("n,,\x01auth=Bearer " + token + "\x01" + b.extensions + "\x01"), nil
+	return new(bearerSession), []byte("n,,\x01auth=Bearer " + token + "\x01" + b.extensions + "\x01"), nil
 }
 
-func (bearer) Next(_ context.Context, challenge []byte) (done bool, response []byte, err error) {
-	if len(challenge) > 0 {
-		return false, nil, refusal(kerr.SaslAuthenticationFailed.Code, string(challenge))
+// bearerSession holds the broker's complaint, if it has made one.
+type bearerSession struct{ complaint string }
+
+// Next acknowledges a complaint, upon which the broker ends the login.
+func (s *bearerSession) Next(_ context.Context, challenge []byte) (done bool, response []byte, err error) {
+	if s.complaint != "" {
+		return false, nil, refusal(kerr.SaslAuthenticationFailed.Code, s.complaint)
 	}
-	return true, nil, nil
+	s.complaint = string(challenge)
+	return s.complaint == "", []byte{1}, nil
 }

@@ -150,7 +150,7 @@ func (s *seat) tell(ctx context.Context, request protocol.Message) error {
 		return err
 	}
 	c := cursor{rest: body}
-	c.int32()
+	s.coordinator.throttled(c.int32())
 	if code := c.int16(); !c.short {
 		return refusal(code, "")
 	}
