@@ -6,7 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"sync"
+	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -16,78 +16,55 @@ import (
 const MaxLine = 1 << 30
 
 // LineReader reads messages in the JSON form, one a line. It passes over blank lines and a byte-order mark.
-//
-// So that messages gather while its caller is busy, it reads ahead on a goroutine, which ends with a full batch or an
-// error. A read of the input may thus be under way between calls.
+// It serves one goroutine at a time, and reads its input only during a call.
 type LineReader struct {
 	in   *bufio.Reader
 	line int
-
-	mu      sync.Mutex // guards the rest
-	arrived sync.Cond
-	batch   []Message
-	size    int
-	err     error
-	filling bool
 }
 
 // NewLineReader returns a reader of r.
-func NewLineReader(r io.Reader) *LineReader {
-	lines := &LineReader{in: bufio.NewReader(transform.NewReader(bufio.NewReaderSize(r, 64<<10), unicode.BOMOverride(transform.Nop)))}
-	lines.arrived.L = &lines.mu
-	return lines
-}
+func NewLineReader(r io.Reader) *LineReader { return &LineReader{in: bufio.NewReaderSize(r, 256<<10)} }
 
-// Read waits for a message, and returns all that have come, up to a bound. It serves one goroutine at a time.
+// Read waits for a message, and returns it with those whose lines have come whole by then, up to a bound.
 // Messages that come with an error stand before it. The error is io.EOF at the end.
 func (r *LineReader) Read() (batch []Message, err error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for len(r.batch) == 0 && r.err == nil {
-		r.resume()
-		r.arrived.Wait()
+	const mostMessages = 1000
+	if r.line == 0 {
+		if err := r.followMark(); err != nil {
+			return nil, err
+		}
 	}
-	if batch, err, r.batch, r.size, r.err = r.batch, r.err, nil, 0, nil; err == nil {
-		r.resume()
+	for err == nil && (len(batch) == 0 || len(batch) < mostMessages && r.hasLine()) {
+		var line []byte
+		if line, err = r.readLine(); len(bytes.TrimSpace(line)) == 0 {
+			continue
+		}
+		m, bad := ParseJSON(line)
+		if bad != nil {
+			return batch, fmt.Errorf("line %d, %w", r.line, bad)
+		}
+		batch = append(batch, m)
 	}
 	return batch, err
 }
 
-func (r *LineReader) resume() {
-	if !r.filling {
-		r.filling = true
-		go func() {
-			for r.addLine() {
-			}
-		}()
+// followMark puts a decoder in the way only if the input may start with a byte-order mark.
+func (r *LineReader) followMark() error {
+	first, err := r.in.Peek(1)
+	if err == nil && first[0] >= utf8.RuneSelf {
+		r.in = bufio.NewReader(transform.NewReader(r.in, unicode.BOMOverride(transform.Nop)))
 	}
+	return err
 }
 
-// addLine waits for a line, and reports whether to go on to the next.
-func (r *LineReader) addLine() bool {
-	const mostMessages, mostBytes = 1000, 4 << 20
-	r.line++
-	line, err := r.readLine()
-	var m Message
-	found := len(bytes.TrimSpace(line)) > 0
-	if found {
-		var bad error
-		if m, bad = ParseJSON(line); bad != nil {
-			found, err = false, fmt.Errorf("line %d, %w", r.line, bad)
-		}
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if found {
-		r.batch, r.size = append(r.batch, m), r.size+len(line)
-	}
-	r.err, r.filling = err, err == nil && len(r.batch) < mostMessages && r.size < mostBytes
-	r.arrived.Signal()
-	return r.filling
+func (r *LineReader) hasLine() bool {
+	buffered, _ := r.in.Peek(r.in.Buffered()) // which reads nothing
+	return bytes.IndexByte(buffered, '\n') >= 0
 }
 
 // readLine returns a line, which is valid until the next call.
 func (r *LineReader) readLine() ([]byte, error) {
+	r.line++
 	var line []byte
 	for {
 		part, err := r.in.ReadSlice('\n')

@@ -68,13 +68,9 @@ func TestAWholeLineDoesNotWaitForTheNext(t *testing.T) {
 	}
 }
 
-func TestLinesGatherUpToABoundWhileTheCallerIsBusy(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r := message.NewLineReader(iotest.OneByteReader(strings.NewReader(strings.Repeat("{}\n", 5000))))
-		_, _ = r.Read()
-		synctest.Wait()
-		if batch, err := r.Read(); len(batch) != 1000 || err != nil {
-			t.Errorf("got %d messages, %v", len(batch), err)
-		}
-	})
+func TestLinesThatHaveComeAreOneBatchUpToABound(t *testing.T) {
+	r := message.NewLineReader(strings.NewReader(strings.Repeat("{}\n", 5000)))
+	if batch, err := r.Read(); len(batch) != 1000 || err != nil {
+		t.Errorf("got %d messages, %v", len(batch), err)
+	}
 }

@@ -53,7 +53,7 @@ func (a *app) exitTest() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			read := interruptible(cmd.Context(), message.NewLineReader(cmd.InOrStdin()).Read)
+			read := readAhead(cmd.Context(), message.NewLineReader(cmd.InOrStdin()).Read)
 			return host.Try(cmd.Context(), exit, kind, read, cmd.OutOrStdout())
 		},
 	}

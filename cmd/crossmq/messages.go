@@ -33,7 +33,7 @@ func (a *app) put() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			sent, err := bridge.Put(cmd.Context(), to, interruptible(cmd.Context(), read), timeout, a.log)
+			sent, err := bridge.Put(cmd.Context(), to, readAhead(cmd.Context(), read), timeout, a.log)
 			if err != nil {
 				return fmt.Errorf("%w (%d sent)", err, sent)
 			}
