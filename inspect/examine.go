@@ -2,9 +2,6 @@ package inspect
 
 import (
 	"cmp"
-	"encoding/hex"
-	"fmt"
-	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -33,37 +30,9 @@ type structure struct {
 	fields []field
 }
 
-// field's value is an int32, a string, hexBytes or a []string.
-type field struct {
-	name  string
-	value any
-}
-
-type hexBytes string
-
-var (
-	headerNames = map[string]string{
-		rfh2.FormatRFH2: "MQRFH2", rfh2.FormatRFH: "MQRFH", rfh2.FormatMDE: "MQMDE", rfh2.FormatDLH: "MQDLH",
-		rfh2.FormatXQH: "MQXQH", rfh2.FormatCICS: "MQCIH", rfh2.FormatIMS: "MQIIH",
-	}
-	ibmSpelling = strings.NewReplacer("CCSID", "CodedCharSetId", "ID", "Id")
-)
-
-// fieldsOf lists the fields of one of rfh2's structs, with those of the structs within it.
-func fieldsOf(s any) (fields []field) {
-	v := reflect.ValueOf(s)
-	for i := range v.NumField() {
-		name, value := ibmSpelling.Replace(v.Type().Field(i).Name), v.Field(i)
-		switch value.Kind() {
-		case reflect.Struct:
-			fields = append(fields, fieldsOf(value.Interface())...)
-		case reflect.Array:
-			fields = append(fields, field{name, hexBytes(fmt.Sprintf("%x", value.Interface()))})
-		default:
-			fields = append(fields, field{name, value.Interface()})
-		}
-	}
-	return fields
+var headerNames = map[string]string{
+	rfh2.FormatRFH2: "MQRFH2", rfh2.FormatRFH: "MQRFH", rfh2.FormatMDE: "MQMDE", rfh2.FormatDLH: "MQDLH",
+	rfh2.FormatXQH: "MQXQH", rfh2.FormatCICS: "MQCIH", rfh2.FormatIMS: "MQIIH",
 }
 
 // examine reads a message that starts with an MQMD.
@@ -72,7 +41,7 @@ func examine(data []byte) finding {
 	if f.structures == nil {
 		f.addCut("MQMD", data, 0, func(data []byte) []field {
 			if md, _, _, err := rfh2.ParseMD(data); err == nil {
-				return fieldsOf(md)
+				return mdFields(md)
 			}
 			return nil
 		})
@@ -88,7 +57,7 @@ func examineHeaders(data []byte) (f finding) {
 	if err != nil {
 		return finding{rest: data, err: err}
 	}
-	f.structures = []structure{{"MQMD", 0, fieldsOf(md)}}
+	f.structures = []structure{{"MQMD", 0, mdFields(md)}}
 	f.walk(data, at, md.Next.Within(own))
 	return f
 }
@@ -143,36 +112,4 @@ func (f *finding) walk(data []byte, at int, form rfh2.Form) {
 		}
 	}
 	f.rest, f.restAt, f.restForm = data[at:], at, form
-}
-
-func headerFields(h rfh2.Header) ([]field, error) {
-	if dlh, ok := h.DLH(); ok {
-		return fieldsOf(dlh), nil
-	}
-	if xqh, ok := h.XQH(); ok {
-		return fieldsOf(xqh), nil
-	}
-	fields := append([]field{{"StrucLength", int32(len(h.Data))}}, fieldsOf(h.Next)...)
-	var texts []string
-	switch h.Form.Format {
-	case rfh2.FormatRFH:
-		pairs, err := h.Pairs()
-		for _, p := range pairs {
-			texts = append(texts, p.Name+"="+p.Value)
-		}
-		return append(fields, field{"NameValues", texts}), err
-	case rfh2.FormatRFH2:
-		folders, err := h.Folders(nil)
-		for _, folder := range folders {
-			r := folder.Read()
-			for e := new(rfh2.Element); r.Next(e); {
-			}
-			if texts = append(texts, folder.Text); err == nil {
-				err = r.Err()
-			}
-		}
-		return append(fields, field{"Folders", texts}), err
-	default:
-		return append(fields, field{"Data", hexBytes(hex.EncodeToString(h.Data))}), nil
-	}
 }

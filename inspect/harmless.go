@@ -2,6 +2,7 @@ package inspect
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -11,7 +12,16 @@ import (
 // Harmless returns text as one line, in which the characters that a terminal would act on are spelled out.
 func Harmless(text string) string { return harmless(text, "") }
 
+func isPrintableASCII(b byte) bool { return b >= ' ' && b <= '~' }
+
 func harmless(text, allowed string) string {
+	plain := 0
+	for plain < len(text) && isPrintableASCII(text[plain]) {
+		plain++
+	}
+	if plain == len(text) {
+		return text
+	}
 	var out strings.Builder
 	for _, r := range text {
 		if unicode.IsGraphic(r) || strings.ContainsRune(allowed, r) {
@@ -25,14 +35,18 @@ func harmless(text, allowed string) string {
 
 // AppendHarmlessJSON also escapes the controls that JSON allows as they are, since a terminal acts on some.
 func AppendHarmlessJSON(dst, json []byte) []byte {
-	for _, r := range string(json) {
-		if r > '~' && unicode.In(r, unicode.Cc, unicode.Bidi_Control) {
+	for {
+		plain := slices.IndexFunc(json, func(b byte) bool { return b > '~' })
+		if plain < 0 {
+			return append(dst, json...)
+		}
+		r, size := utf8.DecodeRune(json[plain:])
+		if dst, json = append(dst, json[:plain]...), json[plain+size:]; unicode.In(r, unicode.Cc, unicode.Bidi_Control) {
 			dst = fmt.Appendf(dst, `\u%04x`, r)
 		} else {
 			dst = utf8.AppendRune(dst, r)
 		}
 	}
-	return dst
 }
 
 // Printable quotes a name that would not show, or would disturb a terminal or a table.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -14,6 +15,7 @@ import (
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/inspect"
 	"github.com/crossmq/crossmq/internal/messagetest"
+	"github.com/crossmq/crossmq/mapping/dump"
 	"github.com/crossmq/crossmq/mapping/mq"
 	"github.com/crossmq/crossmq/rfh2"
 )
@@ -144,4 +146,21 @@ func TestRewrittenFloatsAreReadBackByDefault(t *testing.T) {
 		data = out.String()
 	}
 	expectAll(t, data, `{"F":100}`)
+}
+
+func BenchmarkShowDump(b *testing.B) {
+	const count = 1000
+	m := messagetest.Parse(`{"properties":{"n":{"int":4},"city":"Zürich"},"bytes":"` + strings.Repeat("a5", 1<<10) + `"}`)
+	text := bytes.Repeat(must(dump.Append(nil, must(mq.Append(nil, &m, mq.Defaults(), time.Now())))), count)
+	for name, asJSON := range map[string]bool{"text": false, "json": true} {
+		b.Run(name, func(b *testing.B) {
+			b.ReportAllocs()
+			for b.Loop() {
+				if err := inspect.Show(io.Discard, bytes.NewReader(text), inspect.Options{JSON: asJSON}); err != nil {
+					b.Fatal(err)
+				}
+			}
+			b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*count), "ns/message")
+		})
+	}
 }

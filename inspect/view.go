@@ -2,12 +2,12 @@ package inspect
 
 import (
 	"bufio"
-	"encoding/hex"
 	"fmt"
 	"io"
 	"slices"
-	"strconv"
 	"strings"
+	"sync"
+	"unicode/utf8"
 
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/codec"
@@ -19,8 +19,10 @@ import (
 type view func(*bufio.Writer, *finding)
 
 func appendRows(dst []byte, rows [][2]string) []byte {
+	const blanks = "                        " // as wide as the column of names
 	for _, row := range rows {
-		dst = append(append(dst, strings.TrimRight(harmless(fmt.Sprintf("  %-24s %s", row[0], row[1]), ""), " ")...), '\n')
+		line := "  " + row[0] + blanks[min(len(blanks), utf8.RuneCountInString(row[0])):] + " " + row[1]
+		dst = append(append(dst, strings.TrimRight(harmless(line, ""), " ")...), '\n')
 	}
 	return dst
 }
@@ -92,21 +94,16 @@ func appendText(dst []byte, f *finding) (_ []byte, inHex bool) {
 
 // writeHex writes bytes in hexadecimal, beside the characters that they are in the form's CCSID.
 func writeHex(w io.Writer, data []byte, form rfh2.Form) {
-	const perLine = 16
-	var chars [256]byte
-	for b := range chars {
-		text, _, _ := codec.Convert(nil, []byte{byte(b)}, codec.Charset{CCSID: int(form.CCSID)}, codec.Charset{CCSID: codec.UTF8}, codec.Options{})
-		if !codec.Known(int(form.CCSID)) {
-			text = []byte{byte(b)}
-		}
-		if chars[b] = '.'; len(text) == 1 && text[0] >= ' ' && text[0] <= '~' {
-			chars[b] = text[0]
-		}
-	}
+	const perLine, digits = 16, "0123456789abcdef"
+	chars := charactersOf(int(form.CCSID))
 	var dst []byte
 	for at := 0; at < len(data); at += perLine {
 		line := data[at:min(len(data), at+perLine)]
-		dst = fmt.Appendf(dst[:0], "  %08x  % -47x  |", at, line)
+		dst = fmt.Appendf(dst[:0], "  %08x  ", at)
+		for _, b := range line {
+			dst = append(dst, digits[b>>4], digits[b&15], ' ')
+		}
+		dst = append(append(dst, strings.Repeat(" ", 3*(perLine-len(line)))...), " |"...)
 		for _, b := range line {
 			dst = append(dst, chars[b])
 		}
@@ -115,46 +112,23 @@ func writeHex(w io.Writer, data []byte, form rfh2.Form) {
 	}
 }
 
-func quoted(text string) string {
-	return message.StringValue(strings.ToValidUTF8(text, "\uFFFD")).String()
-}
+var characterTables sync.Map // by CCSID, of those that are known
 
-// writeJSON is a view.
-func writeJSON(w *bufio.Writer, f *finding) {
-	_, _ = w.Write(AppendHarmlessJSON(w.AvailableBuffer(), appendObject(nil, f)))
-}
-
-// appendObject writes the message's JSON form, with its MQMD and headers under "mq".
-func appendObject(dst []byte, f *finding) []byte {
-	if f.message == nil {
-		dst = fmt.Appendf(dst, `{"error":%s,"rest":"%s",`, quoted(f.err.Error()), hex.EncodeToString(f.rest))
-	} else if dst = bridge.Readable(f.message).AppendJSON(dst); dst[len(dst)-2] == '{' {
-		dst = dst[:len(dst)-1]
-	} else {
-		dst[len(dst)-1] = ','
+// charactersOf returns the printable ASCII character that each byte is in a CCSID, or else a dot.
+func charactersOf(ccsid int) *[256]byte {
+	if !codec.Known(ccsid) {
+		ccsid = codec.UTF8
 	}
-	var structures []string
-	for _, s := range f.structures {
-		members := []string{`"structure":` + quoted(s.name), `"at":` + strconv.Itoa(s.offset)}
-		for _, field := range s.fields {
-			members = append(members, `"`+field.name+`":`+jsonValue(field.value))
+	if chars, ok := characterTables.Load(ccsid); ok {
+		return chars.(*[256]byte)
+	}
+	var chars [256]byte
+	for b := range chars {
+		text, _, _ := codec.Convert(nil, []byte{byte(b)}, codec.Charset{CCSID: ccsid}, codec.Charset{CCSID: codec.UTF8}, codec.Options{})
+		if chars[b] = '.'; len(text) == 1 && isPrintableASCII(text[0]) {
+			chars[b] = text[0]
 		}
-		structures = append(structures, "{"+strings.Join(members, ",")+"}")
 	}
-	return fmt.Appendf(dst, "\"mq\":[%s]}\n", strings.Join(structures, ","))
-}
-
-func jsonValue(value any) string {
-	switch value := value.(type) {
-	case int32:
-		return strconv.Itoa(int(value))
-	case []string:
-		var texts []string
-		for _, text := range value {
-			texts = append(texts, quoted(text))
-		}
-		return "[" + strings.Join(texts, ",") + "]"
-	default:
-		return quoted(fmt.Sprint(value))
-	}
+	characterTables.Store(ccsid, &chars)
+	return &chars
 }

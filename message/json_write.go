@@ -20,7 +20,7 @@ func (m *Message) AppendJSON(dst []byte) []byte {
 }
 
 // String returns the value's JSON form.
-func (v Value) String() string { return View(v.appendJSON(nil)) }
+func (v Value) String() string { return View(v.AppendJSON(nil)) }
 
 func (b Body) appendJSON(dst []byte) []byte {
 	if b.Kind != NoBody {
@@ -31,7 +31,7 @@ func (b Body) appendJSON(dst []byte) []byte {
 	case b.Kind == MapBody || b.Kind == StreamBody:
 		dst = b.Value.appendContent(dst)
 	case b.Value.Present():
-		dst = append(b.Value.appendJSON(append(dst, `{"value":`...)), '}')
+		dst = append(b.Value.AppendJSON(append(dst, `{"value":`...)), '}')
 	case b.Kind != TextBody:
 		dst = appendHex(dst, b.Data)
 	case b.Data == nil:
@@ -39,7 +39,7 @@ func (b Body) appendJSON(dst []byte) []byte {
 	case b.IsUTF8():
 		dst = appendString(dst, View(b.Data))
 	default:
-		dst = BytesValue(b.Data).appendJSON(dst)
+		dst = BytesValue(b.Data).AppendJSON(dst)
 	}
 	if b.CCSID != 0 && !b.IsUTF8() {
 		dst = strconv.AppendInt(appendName(dst, "ccsid"), int64(b.CCSID), 10)
@@ -56,12 +56,13 @@ func appendFields(dst []byte, name string, fields Fields) []byte {
 	}
 	dst = append(appendName(dst, name), '{')
 	for _, f := range fields {
-		dst = f.Value.appendJSON(appendName(dst, f.Name))
+		dst = f.Value.AppendJSON(appendName(dst, f.Name))
 	}
 	return append(dst, '}')
 }
 
-func (v Value) appendJSON(dst []byte) []byte {
+// AppendJSON appends the value's JSON form.
+func (v Value) AppendJSON(dst []byte) []byte {
 	switch {
 	case v.typ <= Null:
 		return append(dst, "null"...)
@@ -109,7 +110,7 @@ func appendItems(dst []byte, items []Value) []byte {
 		if i > 0 {
 			dst = append(dst, ',')
 		}
-		dst = item.appendJSON(dst)
+		dst = item.AppendJSON(dst)
 	}
 	return append(dst, ']')
 }
@@ -123,7 +124,7 @@ func appendMap(dst []byte, pairs []Value) []byte {
 	}
 	dst = append(dst, '{')
 	for i := 0; i+1 < len(pairs); i += 2 {
-		dst = pairs[i+1].appendJSON(appendName(dst, pairs[i].data))
+		dst = pairs[i+1].AppendJSON(appendName(dst, pairs[i].data))
 	}
 	return append(dst, '}')
 }
@@ -138,7 +139,7 @@ func appendName(dst []byte, name string) []byte {
 // appendString keeps what is not UTF-8, which a JSON string cannot hold, as bytes.
 func appendString(dst []byte, s string) []byte {
 	if !utf8.ValidString(s) {
-		return Value{typ: Bytes, data: s}.appendJSON(dst)
+		return Value{typ: Bytes, data: s}.AppendJSON(dst)
 	}
 	return appendQuoted(dst, s)
 }

@@ -1,8 +1,6 @@
 package main
 
 import (
-	"bufio"
-	"cmp"
 	"os"
 	"strings"
 
@@ -36,11 +34,7 @@ func (a *app) inspect() *cobra.Command {
 			if upper := strings.ToUpper(o.Form.Format); strings.HasPrefix(upper, "MQ") {
 				o.Form.Format = upper
 			}
-			return untilSignal(cmd.Context(), func() error {
-				out := bufio.NewWriter(cmd.OutOrStdout())
-				err := inspect.Show(out, in, o)
-				return cmp.Or(out.Flush(), err)
-			})
+			return untilSignal(cmd.Context(), func() error { return inspect.Show(cmd.OutOrStdout(), in, o) })
 		},
 	}
 	cmd.Flags().BoolVar(&o.JSON, "json", false, "print each message's JSON form, with the raw header fields under \"mq\"")
