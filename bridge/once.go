@@ -83,6 +83,9 @@ func (t *target) identify(o *Outbound, route string, m *message.Message) {
 	case m.Position.Seq != 0 && t.traits.Commits:
 		o.Mark = m.Position
 	case t.traits.Deduplicates:
-		o.Key, o.FormerKey = keyFor(route, m, true), func() [16]byte { return keyFor(route, m, false) }
+		o.Key = keyFor(route, m, true)
+		if t.traits.Protocol == localProtocol {
+			o.FormerKey = func() [16]byte { return keyFor(route, m, false) }
+		}
 	}
 }
