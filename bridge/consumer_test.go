@@ -13,15 +13,7 @@ import (
 )
 
 // damaged is a disk queue that opens, and cannot be read.
-type damaged struct {
-	bridge.Endpoint
-	bridge.Source
-}
-
-func (d damaged) OpenSource(ctx context.Context, s bridge.Subscription) (_ bridge.Source, err error) {
-	d.Source, err = d.Endpoint.OpenSource(ctx, s)
-	return d, err
-}
+type damaged struct{ bridge.Source }
 
 func (damaged) Receive(context.Context) ([]message.Message, error) {
 	return nil, errors.New("a record fails its checksum")
@@ -40,7 +32,7 @@ func TestALastingFailureOfASourceIsLoggedOnceAMinute(t *testing.T) {
 	}
 	bubble(t, "a damaged queue", func(t *testing.T) {
 		in := newDisk()
-		in.peer.Endpoint = damaged{Endpoint: in.Broker}
+		wrapSources[damaged](in)
 		log := logOf(t, in)
 		expect(t, "warnings", strings.Count(log, "a record fails its checksum"), 2)
 		expect(t, "connections", strings.Count(log, "source connected"), 1)
@@ -52,7 +44,7 @@ func TestALastingFailureOfASourceIsLoggedOnceAMinute(t *testing.T) {
 	})
 	bubble(t, "but each connection that is lost is", func(t *testing.T) {
 		in := queues("in")
-		in.peer.Endpoint = damaged{Endpoint: in.Broker}
+		wrapSources[damaged](in)
 		expect(t, "warnings", strings.Count(logOf(t, in), "source is down") > 10, true)
 	})
 }

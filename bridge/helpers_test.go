@@ -37,6 +37,22 @@ func topics(name string) broker { return newBroker(name, bridge.Traits{Topic: tr
 
 func (b broker) at(address string) bridge.Port { return bridge.Port{Peer: b.peer, Address: address} }
 
+// wrapper is a source that changes some methods of the one within it.
+type wrapper interface {
+	~struct{ bridge.Source }
+	bridge.Source
+}
+
+// wrapSources has the broker's sources open as a W.
+func wrapSources[W wrapper](b broker) { b.peer.Endpoint = wrapping[W]{b.Broker} }
+
+type wrapping[W wrapper] struct{ bridge.Endpoint }
+
+func (w wrapping[W]) OpenSource(ctx context.Context, s bridge.Subscription) (bridge.Source, error) {
+	source, err := w.Endpoint.OpenSource(ctx, s)
+	return W{source}, err
+}
+
 // count publishes the texts "1" to n.
 func (b broker) count(address string, n int) {
 	for i := range n {

@@ -43,16 +43,7 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// slowToSettle is an endpoint, and its source.
-type slowToSettle struct {
-	bridge.Endpoint
-	bridge.Source
-}
-
-func (s slowToSettle) OpenSource(ctx context.Context, sub bridge.Subscription) (_ bridge.Source, err error) {
-	s.Source, err = s.Endpoint.OpenSource(ctx, sub)
-	return s, err
-}
+type slowToSettle struct{ bridge.Source }
 
 func (s slowToSettle) Settle(n int) {
 	time.Sleep(time.Second)
@@ -174,7 +165,7 @@ func TestStatus(t *testing.T) {
 	})
 	bubble(t, "does not wait for a source that is slow to settle", func(t *testing.T) {
 		in, out := queues("in"), queues("out")
-		in.peer.Endpoint = slowToSettle{Endpoint: in.Broker}
+		wrapSources[slowToSettle](in)
 		b := start(t, route("r", in.at("q"), out.at("x")))
 		in.count("q", 1)
 		expect(t, "delivered", b.status("r").Delivered, 1)

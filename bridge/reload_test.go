@@ -137,7 +137,7 @@ func TestReload(t *testing.T) {
 	})
 	bubble(t, "is no stop, and does not delay one", func(t *testing.T) {
 		slow, in, out, disk := queues("slow"), queues("in"), queues("out"), newDisk()
-		slow.peer.Endpoint = slowToSettle{Endpoint: slow.Broker}
+		wrapSources[slowToSettle](slow)
 		changed, kept := route("changed", slow.at("q"), out.at("x")), route("kept", in.at("q"), out.at("y"))
 		b := startWith(t, &disk, changed, kept)
 		slow.publish("q", `{"text":"1"}`)
