@@ -111,7 +111,8 @@ type Publisher struct {
 	// intake.mu guards the rest.
 	runs           fifo[*run]
 	pending, bytes int
-	broken         bool
+	cutOff         bool // a message was not passed on, so no later one may be
+	broken         bool // a route has given one up, so neither may those that wait for it
 }
 
 // run is some messages in a row that share their routes.
@@ -182,7 +183,7 @@ func (p *Publisher) Publish(batch []message.Message) error {
 		if err == nil && p.blocked(r) {
 			err = p.waitForRoom(r)
 		}
-		p.broken = p.broken || err != nil || in.stopped
+		p.cutOff = p.cutOff || p.broken || err != nil || in.stopped
 		p.runs.push(r)
 		p.pending, p.bytes = p.pending+r.n, p.bytes+r.bytes
 		in.runs++
@@ -190,7 +191,7 @@ func (p *Publisher) Publish(batch []message.Message) error {
 		stranded := false
 		for i := range r.parts {
 			switch part := &r.parts[i]; {
-			case p.broken:
+			case p.cutOff:
 				part.lost = true
 			case part.inlet.gone != 0:
 				stranded = true
@@ -201,7 +202,7 @@ func (p *Publisher) Publish(batch []message.Message) error {
 		if stranded {
 			p.conn.hub.reroute(r)
 		}
-		if p.broken || r.parts == nil {
+		if p.cutOff || r.parts == nil {
 			p.wake()
 		}
 	}
@@ -324,7 +325,7 @@ func (r *run) goesTo(inlets []*inlet) bool {
 }
 
 func (p *Publisher) blocked(r *run) bool {
-	if p.conn.hub.in.stopped || p.broken {
+	if p.conn.hub.in.stopped || p.cutOff || p.broken {
 		return false
 	}
 	return p.pending >= MaxPending || p.bytes >= MaxPendingBytes ||

@@ -220,4 +220,9 @@ func TestStalledPublisherThatOwesVerdictsIsEnded(t *testing.T) {
 	r.sink(false).offer("q", "1")
 	equal(t, consumer.words(), "1")
 	is(t, await(t, done), ErrStalled)
+
+	s := r.source(read("stuck"))
+	equal(t, len(received(s)), 1) // what was queued before still goes
+	s.Settle(1)
+	equal(t, results(p), "A?")
 }
