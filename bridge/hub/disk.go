@@ -90,7 +90,8 @@ func (h *Hub) recover() error {
 		return nil
 	})
 	if err == nil {
-		err = errors.Join(each(retainedPrefix, h.setRetained), each(messagePrefix, func(key string, record []byte) error {
+		retain := func(topic string, record []byte) error { return h.setRetained(topic, "", record) }
+		err = errors.Join(each(retainedPrefix, retain), each(messagePrefix, func(key string, record []byte) error {
 			var id, seq uint64
 			if _, err := fmt.Sscanf(key, "%x/%x", &id, &seq); err != nil {
 				return err

@@ -9,13 +9,18 @@ import (
 
 // retained is a topic's last message that asked to be kept.
 type retained struct {
-	message *message.Message
-	size    int
+	message   *message.Message
+	size      int
+	publisher string // if it is a client of this listener; the disk does not keep it
 	handling
 }
 
 // retain makes e its topic's retained message. An empty one clears the topic's.
 func (h *Hub) retain(e *entry) *message.Fault {
+	var publisher string
+	if e.outlet.reflected {
+		_, publisher = origin(e.message)
+	}
 	old, had := h.retained[e.name]
 	var data []byte
 	if body := e.message.Body; len(body.Data) == 0 && !body.Value.Present() {
@@ -29,7 +34,7 @@ func (h *Hub) retain(e *entry) *message.Fault {
 		if !had && len(h.retained) >= h.setup.MaxRetained || int64(h.retainedBytes-old.size+len(e.name)+len(data)) > int64(h.setup.MaxRetainedBytes) {
 			return message.Faultf(reasonQueueFull, "the listener holds max_retained messages, or max_retained_bytes")
 		}
-		if err := h.setRetained(strings.Clone(e.name), data); err != nil {
+		if err := h.setRetained(strings.Clone(e.name), publisher, data); err != nil {
 			return message.AsFault(err, message.ReasonFormat)
 		}
 	}
@@ -40,19 +45,19 @@ func (h *Hub) retain(e *entry) *message.Fault {
 	return nil
 }
 
-func (h *Hub) setRetained(topic string, data []byte) error {
+func (h *Hub) setRetained(topic, publisher string, data []byte) error {
 	m, how, err := parseRecord(data)
 	if err == nil {
 		size := len(topic) + len(data)
 		h.retainedBytes += size - h.retained[topic].size
-		h.retained[topic] = retained{m, size, how}
+		h.retained[topic] = retained{m, size, publisher, how}
 		h.sweepBy(how.expires)
 	}
 	return err
 }
 
 // sendRetained adds to the subscription the retained messages that a filter matches, in the order of their topics.
-func (q *queue) sendRetained(filter string) error {
+func (q *queue) sendRetained(filter string, noLocal bool) error {
 	h := q.hub
 	if q.kept > h.setup.MaxQueued+h.setup.MaxRetained {
 		return refusal(ErrLimit, "too many retained messages are waiting")
@@ -75,7 +80,7 @@ func (q *queue) sendRetained(filter string) error {
 	}
 	for _, topic := range topics {
 		r, ok := h.retained[topic]
-		if !ok || replaced[topic] {
+		if !ok || replaced[topic] || noLocal && r.publisher == q.sub.Origin {
 			continue
 		}
 		if q.sub.selects == nil || q.sub.selects(r.message) {

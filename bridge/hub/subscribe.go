@@ -361,7 +361,7 @@ func (c *Consumer) addFilter(filter string, noLocal, retained bool) error {
 		}
 		filter = strings.Clone(filter)
 		if retained {
-			if err := q.sendRetained(filter); err != nil {
+			if err := q.sendRetained(filter, noLocal); err != nil {
 				return err
 			}
 		}
