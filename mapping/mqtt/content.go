@@ -51,7 +51,8 @@ const (
 	InWill                    = inMessage | 1<<WillDelay
 	InUnsubscribe PropertySet = 1 << userProperty
 	InSubscribe               = InUnsubscribe | 1<<SubscriptionID
-	InDisconnect              = InUnsubscribe | 1<<SessionExpiry | 1<<ReasonString
+	InAck                     = InUnsubscribe | 1<<ReasonString
+	InDisconnect              = InAck | 1<<SessionExpiry
 	InConnect                 = InUnsubscribe | 1<<SessionExpiry | 1<<AuthMethod | 1<<AuthData | 1<<ProblemInfo | 1<<ResponseInfo |
 		1<<ReceiveMaximum | 1<<AliasMaximum | 1<<MaxPacketSize
 )
@@ -59,9 +60,15 @@ const (
 // ReadProperties reads the properties that start b, after their length, and returns what follows them.
 // It gives visit each one's identifier, its value if that is a number, and its whole encoding.
 func ReadProperties(b []byte, allowed PropertySet, visit func(id byte, number uint32, encoded []byte)) (rest []byte, err error) {
+	if Padded(b) {
+		return nil, ErrPadded
+	}
 	properties, rest, err := split(b)
 	for len(properties) > 0 {
 		p, err := readProperty(properties, allowed)
+		if err == nil {
+			err = p.check()
+		}
 		if err != nil {
 			return nil, err
 		}
@@ -95,8 +102,21 @@ func correlationType(data string) message.Type {
 	return message.Bytes
 }
 
-// ErrLength is a Variable Byte Integer that goes on past four bytes.
-var ErrLength = errors.New("a length takes more than four bytes")
+// What makes a packet malformed.
+var (
+	ErrLength = errors.New("a length takes more than four bytes")
+	ErrPadded = errors.New("a length or identifier takes more bytes than it needs")
+	ErrString = errors.New("a string is not UTF-8, or has a null character")
+)
+
+// ErrWildcard is a protocol error in a packet that is well formed.
+var ErrWildcard = errors.New("the response topic has a wildcard")
+
+// Padded reports whether the Variable Byte Integer that starts b is longer than MQTT 5 allows (MQTT-1.5.5-1).
+func Padded(b []byte) bool {
+	_, size, _ := Length(b)
+	return size > 1 && b[size-1] == 0
+}
 
 // Length reads the Variable Byte Integer that starts b. Its size is 0 if b ends before it does.
 func Length(b []byte) (n, size int, err error) {
@@ -133,6 +153,21 @@ func (p property) number() (n uint32) {
 		n = n<<8 | uint32(p.value[i])
 	}
 	return n
+}
+
+// check says why a property that could be read is malformed.
+func (p property) check() error {
+	switch p.id {
+	case SubscriptionID:
+		if Padded([]byte(p.value)) {
+			return ErrPadded
+		}
+	case contentType, responseTopic, AuthMethod, ReasonString, userProperty:
+		if !WellFormed(p.name) || !WellFormed(p.value) {
+			return fmt.Errorf("property %d: %w", p.id, ErrString)
+		}
+	}
+	return nil
 }
 
 // readProperty reads the property that starts b, which is not empty.

@@ -25,6 +25,8 @@ type Hop struct {
 	Alias uint16
 	// Aliased and Identified say that there was a topic alias, and a subscription identifier.
 	Aliased, Identified bool
+	// Breach is a rule of MQTT 5 that the content breaks. The message may be sound all the same.
+	Breach error
 }
 
 // natives holds the properties that have a place of their own.
@@ -36,6 +38,7 @@ type natives struct {
 	contentType, reply, correlation string
 	// disputed says that some broker would refuse a value that this one passed on.
 	disputed bool
+	breach   error
 }
 
 func (n *natives) has(id byte) bool { return n.seen&(1<<id) != 0 }
@@ -96,7 +99,10 @@ func (d *Decoder) decode(m *message.Message, content []byte, now int64) error {
 		}
 		at += p.size
 	}
-	d.Hop = Hop{n.alias, n.has(topicAlias), n.has(SubscriptionID)}
+	if content[0] >= 0x80 && Padded(content) {
+		n.breach = ErrPadded
+	}
+	d.Hop = Hop{n.alias, n.has(topicAlias), n.has(SubscriptionID), n.breach}
 	m.Properties = users[:0]
 	notes := n.restore(m, users, now)
 	shown := message.BytesBody
@@ -135,6 +141,11 @@ func (n *natives) take(p property) error {
 	if !legal {
 		if n.disputed = true; !utf8.ValidString(p.name) || !utf8.ValidString(p.value) {
 			return errors.New("a string is not UTF-8")
+		}
+		if err := p.check(); err != nil {
+			n.breach = err
+		} else if p.id == responseTopic && p.value != "" && !IsTopic(p.value) {
+			n.breach = ErrWildcard
 		}
 	}
 	return nil

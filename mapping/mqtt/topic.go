@@ -17,6 +17,12 @@ const (
 
 const sharePrefix = "$share/"
 
+// WellFormed reports whether MQTT can hold s as a string at all.
+func WellFormed(s string) bool { return utf8.ValidString(s) && !strings.Contains(s, "\x00") }
+
+// IsTopic reports whether a well-formed string has the form of a topic name. CheckTopic is stricter.
+func IsTopic(s string) bool { return s != "" && !strings.ContainsAny(s, "+#") }
+
 // Legal reports whether every broker takes s as a string. MQTT 5 (1.5.4) lets a broker drop a client that sends
 // a control character or a non-character, and Mosquitto does.
 func Legal(s string) bool {
@@ -69,6 +75,14 @@ type Filter string
 func ParseFilter(address string) (filter Filter, group string, err error) {
 	if err := checkName(address); err != nil {
 		return "", "", err
+	}
+	return SplitFilter(address)
+}
+
+// SplitFilter is ParseFilter with MQTT's grammar alone, and none of the limits that brokers add.
+func SplitFilter(address string) (filter Filter, group string, err error) {
+	if address == "" {
+		return "", "", errors.New("a filter cannot be empty")
 	}
 	if rest, shared := strings.CutPrefix(address, sharePrefix); shared {
 		group, address, _ = strings.Cut(rest, "/")
