@@ -40,6 +40,14 @@ func violation(format string, args ...any) error {
 	return object(packets.DisconnectProtocolError, format, args...)
 }
 
+// breach objects to what is wrong with a part of a packet, by the code that MQTT 5 gives it.
+func breach(part string, problem error) error {
+	if errors.Is(problem, mapping.ErrWildcard) {
+		return violation("%s: %v", part, problem)
+	}
+	return malformed("%s: %v", part, problem)
+}
+
 // codeOf returns the reason code for an error, or 0 if there is nobody to tell.
 func codeOf(err error) byte {
 	if o, is := errors.AsType[*objection](err); is {
@@ -76,6 +84,19 @@ func (t *terms) appendAnswer(dst []byte, kind byte, why string, head ...byte) []
 		properties = mapping.AppendString([]byte{mapping.ReasonString}, why)
 	}
 	return appendSized(append(dst, kind<<4), appendSized(head, properties))
+}
+
+// tooLarge ends a connection whose answer would pass the client's Maximum Packet Size (MQTT-3.1.2-24).
+func (t *terms) tooLarge(answer string, size int) error {
+	return object(packets.DisconnectImplementationSpecificError, "%s would take %d bytes, and the client's limit is %d", answer, size, t.maxPacket)
+}
+
+// ifFits returns nothing for a packet that the client has no room for.
+func (t *terms) ifFits(packet []byte) []byte {
+	if t.maxPacket > 0 && len(packet) > t.maxPacket {
+		return nil
+	}
+	return packet
 }
 
 // refusingConnack returns nothing for a packet that MQTT 3.1.1 answers by closing the connection.

@@ -1,6 +1,7 @@
 package mqtt
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -77,7 +78,7 @@ func (l *listener) serve(conn *hub.Conn) {
 	}
 	if err := c.greet(batch[0]); err != nil {
 		conn.End(err)
-		_ = c.write(c.refusingConnack(err))
+		_ = c.write(c.ifFits(c.refusingConnack(err)))
 		return
 	}
 	conn.End(c.read(batch[1:]))
@@ -133,6 +134,9 @@ func (c *client) greet(p packet) error {
 		assigned = rand.Text()
 		c.id = assigned
 	}
+	if size := len(c.listener.connack(c.v5, false, assigned)); size > c.maxPacket {
+		return c.logRefusal(c.tooLarge("CONNACK", size))
+	}
 	if err := c.conn.Admit(hub.Client{ID: c.id, Takeover: true}); err != nil {
 		return err
 	}
@@ -156,49 +160,56 @@ func (c *client) logRefusal(err error) error {
 // handle takes the packets of one read.
 func (c *client) handle(batch []packet, now int64) (err error) {
 	for len(batch) > 0 && err == nil {
+		read := batch
 		c.mu.Lock()
 		batch, err = c.take(batch, now)
 		c.settle()
 		waiting := len(c.replies)
 		c.mu.Unlock()
+		if waiting > 0 {
+			c.writer.Wake() // Publish may block for long
+		}
 		if len(c.batch) > 0 {
 			if failure := c.inbox.publisher.Publish(c.batch); failure != nil {
+				c.warnOfLoss(read)
 				err = failure
 			}
 		}
 		if c.batch = nil; waiting > maxReplies {
 			c.flush()
-		} else if waiting > 0 {
-			c.writer.Wake()
 		}
 	}
 	return err
+}
+
+// warnOfLoss counts what the client will not send again, among the packets at which its connection was blocked.
+func (c *client) warnOfLoss(read []packet) {
+	n := 0
+	for _, p := range read {
+		if p.kind() == packets.PUBLISH && p.qos() == 0 {
+			n++
+		}
+	}
+	if n > 0 {
+		c.conn.Log().Warn("the connection ended while its route was blocked, so publishes at QoS 0 are lost: "+
+			"up to this many that were read, and all that were not", "client_id", c.id, "messages", n)
+	}
 }
 
 // take handles packets until it meets one that must not overtake the messages before it, and returns the rest.
 func (c *client) take(batch []packet, now int64) (rest []packet, err error) {
 	for i, p := range batch {
 		switch kind := p.kind(); {
+		case p.padded && c.v5:
+			err = malformed("a packet of type %d: %v", kind, mapping.ErrPadded)
 		case kind == packets.PUBLISH:
 			err = c.receive(p, now, len(batch)-i)
-		case p.first&15 != requiredFlags(kind):
-			err = malformed("a packet of type %d has the flags %#x", kind, p.first&15)
 		case kind >= packets.PUBACK && kind <= packets.PUBCOMP:
 			err = c.acknowledge(p)
 		case len(c.batch) > 0:
 			return batch[i:], nil
-		case kind == packets.SUBSCRIBE || kind == packets.UNSUBSCRIBE:
-			err = c.request(p)
-		case kind == packets.PINGREQ && len(p.body) == 0:
-			c.replies = append(c.replies, packets.PINGRESP<<4, 0)
-			c.in.rest()
-			c.decoder = nil
-		case kind == packets.DISCONNECT:
-			if err = c.readDisconnect(p); err == nil {
-				err = errGoodbye
-			}
 		default:
-			err = violation("a client cannot send this packet: type %d, %d bytes", kind, len(p.body))
+			err = c.obey(p)
 		}
 		if err != nil {
 			return nil, err
@@ -207,18 +218,33 @@ func (c *client) take(batch []packet, now int64) (rest []packet, err error) {
 	return nil, nil
 }
 
-func requiredFlags(kind byte) byte {
-	if kind == packets.PUBREL || kind == packets.SUBSCRIBE || kind == packets.UNSUBSCRIBE {
-		return 2
+// obey handles a packet that is neither a message nor an acknowledgement.
+func (c *client) obey(p packet) error {
+	if err := p.checkHeader(c.v5); err != nil {
+		return err
 	}
-	return 0
+	switch p.kind() {
+	case packets.SUBSCRIBE, packets.UNSUBSCRIBE:
+		return c.request(p)
+	case packets.PINGREQ:
+		c.replies = append(c.replies, packets.PINGRESP<<4, 0)
+		c.in.rest()
+		c.decoder = nil
+		return nil
+	case packets.DISCONNECT:
+		return cmp.Or(c.readDisconnect(p), errGoodbye)
+	default:
+		return violation("a client cannot send this packet: type %d, %d bytes", p.kind(), len(p.body))
+	}
 }
 
 func (c *client) acknowledge(p packet) error {
-	a, err := p.ack()
-	switch {
-	case err != nil || !c.v5 && len(p.body) > 2:
-		return malformed("an acknowledgement of type %d takes %d bytes", p.kind(), len(p.body))
+	if err := p.checkHeader(c.v5); err != nil {
+		return err
+	}
+	switch a, err := readAck(p); {
+	case err != nil:
+		return err
 	case a.kind == packets.PUBREL:
 		c.release(a.id)
 	default:

@@ -7,6 +7,8 @@ import (
 	"log/slog"
 	"net"
 	"reflect"
+	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -25,12 +27,30 @@ type served struct {
 	source bridge.Source
 	local  bridge.Sink // of a route from the listener to itself
 	feeder bridge.Feeder
+	log    *alarm
 }
 
-// alarm fails the run on a logged error, such as a panic that the hub has recovered from.
-type alarm struct{}
+// alarm fails the run on a logged error, such as a panic that the hub has recovered from, and keeps the latest warnings.
+type alarm struct {
+	sync.Mutex
+	lines []string
+}
 
-func (alarm) Write(line []byte) (int, error) { panic(string(line)) }
+func (a *alarm) Write(line []byte) (int, error) {
+	if strings.Contains(string(line), " level=ERROR ") {
+		panic(string(line))
+	}
+	a.Lock()
+	defer a.Unlock()
+	a.lines = append(a.lines[max(len(a.lines)-9, 0):], string(line))
+	return len(line), nil
+}
+
+func (a *alarm) has(text string) bool {
+	a.Lock()
+	defer a.Unlock()
+	return strings.Contains(strings.Join(a.lines, ""), text)
+}
 
 func serve(t testing.TB, change func(*hub.Setup, *mqtt.ListenerOptions)) *served {
 	t.Helper()
@@ -43,7 +63,8 @@ func serve(t testing.TB, change func(*hub.Setup, *mqtt.ListenerOptions)) *served
 	plan := bridge.Plan{Reads: []bridge.Subscription{subscription("in/#")}, Writes: []bridge.Publication{
 		{Reflected: true}, {Prefix: "out/"}, {Prefix: "bare/", PayloadSuffices: true},
 	}}
-	plan.Log = slog.New(slog.NewTextHandler(alarm{}, &slog.HandlerOptions{Level: slog.LevelError}))
+	log := new(alarm)
+	plan.Log = slog.New(slog.NewTextHandler(log, &slog.HandlerOptions{Level: slog.LevelWarn}))
 	must(t, h.Listen(plan))
 	ctx, stop := context.WithCancel(context.Background())
 	done := make(chan error)
@@ -52,7 +73,7 @@ func serve(t testing.TB, change func(*hub.Setup, *mqtt.ListenerOptions)) *served
 		stop()
 		must(t, <-done)
 	})
-	s := &served{Hub: h, t: t, source: openSource(t, h, plan.Reads[0])}
+	s := &served{Hub: h, t: t, log: log, source: openSource(t, h, plan.Reads[0])}
 	s.local, err = h.OpenSink(ctx, plan.Writes[0])
 	must(t, err)
 	outside, err := h.OpenSink(ctx, plan.Writes[1])

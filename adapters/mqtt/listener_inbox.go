@@ -16,20 +16,20 @@ import (
 type inbox struct {
 	publisher *hub.Publisher
 	receipts  []receipt
-	results   []hub.Result // for the first receipts that are not repeats
-	owed      int          // receipts that this connection must answer
+	results   []hub.Result // for the first receipts
+	owed      int          // publishes that this connection must answer
 	// held has each QoS 2 identifier from its PUBLISH to its PUBREL, with the outcome once there is one.
 	held    map[uint16]hub.Result
-	broken  bool  // a route stopped, so the publisher is of no more use
-	refusal error // ends the connection, and no later publish is answered on it
+	repeats map[uint16]int // how often each has come again on this connection while it had no outcome
+	broken  bool           // a route stopped, so the publisher is of no more use
+	refusal error          // ends the connection, and no later publish is answered on it
 }
 
 // receipt is a publish that awaits its answer.
 type receipt struct {
-	id     uint16
-	qos    byte
-	repeat bool // it shares the outcome of an earlier one
-	stale  bool // it came on an earlier connection
+	id    uint16
+	qos   byte
+	stale bool // it came on an earlier connection
 }
 
 var errRouteStopped = object(packets.DisconnectUnspecifiedError, "a route stopped before it settled a message: send it again")
@@ -37,13 +37,16 @@ var errRouteStopped = object(packets.DisconnectUnspecifiedError, "a route stoppe
 // receive adds a PUBLISH to c.batch. At most left packets remain in its read.
 func (c *client) receive(p packet, now int64, left int) error {
 	topic, id, content, err := p.publish()
-	if err != nil || p.qos() > 0 && id == 0 || p.qos() == 0 && p.first&duplicate != 0 {
+	if err != nil || p.qos() == 0 && p.first&duplicate != 0 {
 		return malformed("PUBLISH: the flags, the topic's length or the packet identifier is wrong")
 	}
 	if c.decoder == nil {
 		c.decoder = &mapping.Decoder{PayloadOnly: !c.v5}
 	}
 	m := c.decoder.Decode(content, p.retained(), now)
+	if problem := c.decoder.Hop.Breach; problem != nil {
+		return breach("PUBLISH", problem)
+	}
 	if m.Fault != nil {
 		return malformed("%s", m.Fault.Text)
 	}
@@ -58,21 +61,33 @@ func (c *client) receive(p packet, now int64, left int) error {
 		in.owed++
 	}
 	if r.qos == 2 {
-		if _, r.repeat = in.held[id]; !r.repeat {
-			in.hold(id, hub.Result{})
+		if outcome, held := in.held[id]; held {
+			c.repeat(r, outcome)
+			return nil
 		}
+		in.hold(id, hub.Result{})
 	}
 	in.receipts = append(in.receipts, r)
-	if r.repeat {
-		c.writer.Wake()
-		return nil
-	}
 	if c.batch == nil {
 		c.batch = make([]message.Message, 0, left)
 	}
 	(hub.QoS0 + hub.QoS(r.qos)).Mark(&m)
 	c.batch = append(c.batch, m)
 	return nil
+}
+
+// repeat answers a QoS 2 publish that has come again as soon as the first has an outcome. Any later, the client might
+// have released the identifier, and would take the answer for that of its next message.
+func (c *client) repeat(r receipt, outcome hub.Result) {
+	in := c.inbox
+	if outcome.Status != hub.Unknown {
+		c.replies = c.appendReceipt(c.replies, r, outcome)
+		return
+	}
+	if in.repeats == nil {
+		in.repeats = map[uint16]int{}
+	}
+	in.repeats[r.id]++
 }
 
 func (in *inbox) hold(id uint16, outcome hub.Result) {
@@ -96,7 +111,10 @@ func (c *client) resolve(topic []byte, hop mapping.Hop) (string, error) {
 		return "", violation("PUBLISH has neither a topic nor a known alias")
 	case c.topic != string(topic):
 		name := string(topic)
-		if err := mapping.CheckTopic(name); err != nil {
+		switch err := mapping.CheckTopic(name); {
+		case err != nil && !mapping.WellFormed(name):
+			return "", malformed("PUBLISH, topic: %v", mapping.ErrString)
+		case err != nil:
 			return "", object(packets.DisconnectTopicNameInvalid, "%v", err)
 		}
 		c.topic = name
@@ -127,24 +145,18 @@ func (in *inbox) next() (r receipt, outcome hub.Result, ok bool) {
 	if len(in.receipts) == 0 || in.broken {
 		return r, outcome, false
 	}
-	if r = in.receipts[0]; r.repeat {
-		outcome = in.held[r.id]
-	} else {
-		if len(in.results) == 0 {
-			if in.results = in.publisher.Results(nil); len(in.results) == 0 {
-				return r, outcome, false
-			}
+	if len(in.results) == 0 {
+		if in.results = in.publisher.Results(nil); len(in.results) == 0 {
+			return r, outcome, false
 		}
-		outcome = in.results[0]
-		if in.results[0].N--; outcome.N == 1 {
-			in.results = in.results[1:]
-		}
+	}
+	r, outcome = in.receipts[0], in.results[0]
+	if in.results[0].N--; outcome.N == 1 {
+		in.results = in.results[1:]
 	}
 	in.receipts, in.broken = in.receipts[1:], outcome.Status == hub.Unknown
 	if r.qos == 2 {
-		if in.held[r.id] = outcome; outcome.Status != hub.Accepted && !r.stale {
-			delete(in.held, r.id)
-		}
+		in.held[r.id] = outcome
 	}
 	return r, outcome, !in.broken
 }
@@ -157,28 +169,43 @@ func (c *client) appendReceipts(dst []byte) ([]byte, error) {
 		if !ok {
 			break
 		}
-		if r.stale {
-			continue
+		if !r.stale {
+			dst = c.appendReceipt(dst, r, outcome)
 		}
-		kind := packets.PUBACK
 		if r.qos == 2 {
-			kind, c.unsaved = packets.PUBREC, true
-		}
-		in.owed -= int(min(r.qos, 1))
-		switch {
-		case outcome.Status == hub.Accepted && r.qos == 0:
-		case outcome.Status == hub.Accepted:
-			dst = appendAck(dst, kind, r.id)
-		case c.v5 && r.qos > 0:
-			dst = c.appendAnswer(dst, kind, outcome.Fault.Text, byte(r.id>>8), byte(r.id), refusalCode(outcome.Fault))
-		default:
-			in.refusal = object(refusalCode(outcome.Fault), "%s", outcome.Fault.Text)
+			for range in.repeats[r.id] {
+				dst = c.appendReceipt(dst, r, outcome)
+			}
+			delete(in.repeats, r.id)
 		}
 	}
 	if in.broken && in.refusal == nil {
 		in.refusal = errRouteStopped
 	}
 	return dst, in.refusal
+}
+
+func (c *client) appendReceipt(dst []byte, r receipt, outcome hub.Result) []byte {
+	in, kind := c.inbox, packets.PUBACK
+	if in.refusal != nil {
+		return dst
+	}
+	if r.qos == 2 {
+		if kind, c.unsaved = packets.PUBREC, true; outcome.Status != hub.Accepted {
+			delete(in.held, r.id)
+		}
+	}
+	in.owed -= int(min(r.qos, 1))
+	switch {
+	case outcome.Status == hub.Accepted && r.qos == 0:
+	case outcome.Status == hub.Accepted:
+		dst = appendAck(dst, kind, r.id)
+	case c.v5 && r.qos > 0:
+		dst = c.appendAnswer(dst, kind, outcome.Fault.Text, byte(r.id>>8), byte(r.id), refusalCode(outcome.Fault))
+	default:
+		in.refusal = object(refusalCode(outcome.Fault), "%s", outcome.Fault.Text)
+	}
+	return dst
 }
 
 func refusalCode(fault *message.Fault) byte {
@@ -201,11 +228,10 @@ func (in *inbox) unfinished() bool {
 
 // carryOver readies the inbox for the next connection of its session.
 func (in *inbox) carryOver(c *hub.Conn, wake func()) {
-	in.receipts = slices.DeleteFunc(in.receipts, func(r receipt) bool { return r.repeat })
 	for i := range in.receipts {
 		in.receipts[i].stale = true
 	}
-	in.owed, in.refusal = 0, nil
+	in.owed, in.repeats, in.refusal = 0, nil, nil
 	c.Adopt(in.publisher, wake)
 	for ok := true; ok; {
 		_, _, ok = in.next()

@@ -78,10 +78,11 @@ func (c *client) window() int { return min(c.receiveMax, c.listener.MaxInFlight)
 
 // answered takes a PUBACK, PUBREC or PUBCOMP. One that nothing awaits is left over from an earlier connection.
 func (c *client) answered(a ack) {
-	if a.id == 0 {
-		return
+	var awaits byte
+	if int(a.id) <= len(c.flights) {
+		awaits = c.flights[a.id-1].awaits
 	}
-	if int(a.id) > len(c.flights) || c.flights[a.id-1].awaits == 0 {
+	if awaits == 0 || awaits == packets.PUBCOMP && a.kind == packets.PUBREC {
 		// Until it is released, the client would take the next message under that identifier for a repeat (MQTT-4.3.3-4).
 		if a.kind == packets.PUBREC && a.reason < firstFailure {
 			c.replies = appendAck(c.replies, packets.PUBREL, a.id)
@@ -89,7 +90,7 @@ func (c *client) answered(a ack) {
 		return
 	}
 	f := &c.flights[a.id-1]
-	if f.awaits != a.kind || f.consumer == nil && a.kind != packets.PUBCOMP {
+	if awaits != a.kind || f.consumer == nil && a.kind != packets.PUBCOMP {
 		return
 	}
 	switch {

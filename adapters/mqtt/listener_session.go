@@ -145,14 +145,21 @@ func (c *client) checkWill() error {
 	if route := c.conn.Route(c.will.topic); route.Status != hub.Accepted {
 		return object(refusalCode(route.Fault), "the will: %s", route.Fault.Text)
 	}
+	if fault := c.conn.CheckReplies(new(c.will.message())); fault != nil {
+		return object(refusalCode(fault), "the will: %s", fault.Text)
+	}
 	return nil
 }
 
-func (w *will) publish(conn *hub.Conn) {
+func (w *will) message() message.Message {
 	m := new(mapping.Decoder).Decode(w.content, w.retain, time.Now().UnixMilli())
 	m.Address = w.topic
 	w.qos.Mark(&m)
-	if err := conn.NewPublisher(func() {}).Publish([]message.Message{m}); err != nil {
+	return m
+}
+
+func (w *will) publish(conn *hub.Conn) {
+	if err := conn.NewPublisher(func() {}).Publish([]message.Message{w.message()}); err != nil {
 		conn.Log().Warn("a will is lost, since its route is blocked", "topic", w.topic)
 	}
 }

@@ -99,6 +99,9 @@ func (c *client) request(p packet) error {
 	if c.v5 {
 		body = append(body, 0)
 	}
+	if size := packetSize(len(body) + len(r.filters)); size > c.maxPacket {
+		return c.tooLarge("the answer", size)
+	}
 	var refused error
 	for _, f := range r.filters {
 		if p.kind() == packets.UNSUBSCRIBE {

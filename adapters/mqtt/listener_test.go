@@ -173,7 +173,7 @@ func TestListenerSubscriptionOptions(t *testing.T) {
 	s := serve(t, nil)
 	send(t, s.local, retained("in/a", "old"))
 	a := s.connect(packets.Connect{ClientID: "a"})
-	same(t, a.subscribe(5, packets.SubOptions{Topic: "in/+", QoS: 1}, packets.SubOptions{Topic: "a/#/b"}), []byte{1, 0x8f})
+	same(t, a.subscribe(5, packets.SubOptions{Topic: "in/+", QoS: 1}, packets.SubOptions{Topic: "a\n"}), []byte{1, 0x8f})
 	p := a.receive("old")
 	same(t, []any{p.Retain, p.QoS, *p.Properties.SubscriptionIdentifier}, []any{true, byte(1), 5})
 	send(t, s.local, retained("in/a", "live"))

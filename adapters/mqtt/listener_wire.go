@@ -5,9 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/eclipse/paho.golang/packets"
 
@@ -27,15 +25,15 @@ type cursor struct {
 	err    error
 }
 
-func (c *cursor) fail(field string, problem any) {
+func (c *cursor) fail(field string, problem error) {
 	if c.rest = nil; c.err == nil {
-		c.err = malformed("%s, %s: %v", c.packet, field, problem)
+		c.err = breach(c.packet+", "+field, problem)
 	}
 }
 
 func (c *cursor) take(field string, n int) []byte {
 	if n > len(c.rest) {
-		c.fail(field, "runs past the end of the packet")
+		c.fail(field, errors.New("runs past the end of the packet"))
 		return make([]byte, min(n, 2))
 	}
 	taken := c.rest[:n]
@@ -50,8 +48,8 @@ func (c *cursor) data(field string) []byte   { return c.take(field, int(c.uint16
 // text returns a copy.
 func (c *cursor) text(field string) string {
 	s := string(c.data(field))
-	if !utf8.ValidString(s) || strings.Contains(s, "\x00") {
-		c.fail(field, "is not UTF-8, or has a null character")
+	if !mapping.WellFormed(s) {
+		c.fail(field, mapping.ErrString)
 	}
 	return s
 }
@@ -59,7 +57,7 @@ func (c *cursor) text(field string) string {
 func (c *cursor) packetID() uint16 {
 	id := c.uint16("packet identifier")
 	if id == 0 {
-		c.fail("packet identifier", "is 0")
+		c.fail("packet identifier", errors.New("is 0"))
 	}
 	return id
 }
@@ -74,7 +72,7 @@ func (c *cursor) properties(allowed mapping.PropertySet, visit func(id byte, num
 // end returns the first failure. Bytes that are left over are one.
 func (c *cursor) end() error {
 	if len(c.rest) > 0 {
-		c.fail("end", fmt.Sprintf("%d bytes are left over", len(c.rest)))
+		c.fail("end", fmt.Errorf("%d bytes are left over", len(c.rest)))
 	}
 	return c.err
 }
@@ -119,10 +117,13 @@ func (t *terms) readConnect(p packet) (user, password string, err error) {
 	t.keepAlive = time.Duration(c.uint16("keep alive")) * time.Second
 	if flags&reserved != 0 || flags&willQoS == willQoS || flags&hasWill == 0 && flags&(willQoS|willRetain) != 0 ||
 		!t.v5 && flags&(hasUser|hasPassword) == hasPassword {
-		c.fail("flags", fmt.Sprintf("%#02x is not allowed", flags))
+		c.fail("flags", fmt.Errorf("%#02x is not allowed", flags))
+	}
+	if t.v5 && p.padded {
+		c.fail("remaining length", mapping.ErrPadded)
 	}
 	if t.v5 {
-		c.properties(mapping.InConnect, func(id byte, n uint32, _ []byte) { err = errors.Join(err, t.set(id, n)) })
+		err = t.readProperties(&c)
 	} else if !t.clean {
 		t.expiry = neverExpires
 	}
@@ -143,9 +144,20 @@ func (t *terms) readConnect(p packet) (user, password string, err error) {
 	return user, password, err
 }
 
+func (t *terms) readProperties(c *cursor) (err error) {
+	authData := false
+	c.properties(mapping.InConnect, func(id byte, n uint32, _ []byte) {
+		err, authData = errors.Join(err, t.set(id, n)), authData || id == mapping.AuthData
+	})
+	if authData && err == nil {
+		return violation("CONNECT has authentication data without a method")
+	}
+	return err
+}
+
 func (t *terms) set(property byte, n uint32) error {
 	switch property {
-	case mapping.AuthMethod, mapping.AuthData:
+	case mapping.AuthMethod:
 		return object(packets.ConnackBadAuthenticationMethod, "the listener has no authentication method but the user name and password")
 	case mapping.SessionExpiry:
 		t.expiry = n
@@ -175,12 +187,37 @@ func readWill(c *cursor, v5, retain bool) *will {
 			}
 		})
 	}
-	w.topic = c.text("will topic")
+	if w.topic = c.text("will topic"); !mapping.IsTopic(w.topic) {
+		c.fail("will topic", errors.New("is empty or has a wildcard"))
+	}
 	w.content = append(appendSized(nil, properties), c.data("will payload")...)
-	if m := new(mapping.Decoder).Decode(w.content, retain, 0); m.Fault != nil {
-		c.fail("will", m.Fault.Text)
+	var decoder mapping.Decoder
+	if m := decoder.Decode(w.content, retain, 0); m.Fault != nil {
+		c.fail("will", errors.New(m.Fault.Text))
+	} else if decoder.Hop.Breach != nil {
+		c.fail("will", decoder.Hop.Breach)
 	}
 	return w
+}
+
+// readAck reads a client's acknowledgement. Any code of 0x80 and above passes for a failure, since Mosquitto gives one
+// that is not among PUBACK's.
+func readAck(p packet) (ack, error) {
+	if a, err := p.ack(); err == nil && a.id != 0 && (len(p.body) == 2 || string(p.body[2:]) == "\x00\x00") {
+		return a, nil // the usual forms of success
+	}
+	c := cursor{packet: "an acknowledgement", rest: p.body}
+	a := ack{kind: p.kind(), id: c.packetID()}
+	if len(c.rest) > 0 {
+		a.reason = c.byte("reason code")
+	}
+	if len(c.rest) > 0 {
+		c.properties(mapping.InAck, func(byte, uint32, []byte) {})
+	}
+	if c.end() == nil && a.reason != 0 && a.reason < firstFailure && (a.reason != packets.PubackNoMatchingSubscribers || a.kind > packets.PUBREC) {
+		return a, violation("a packet of type %d cannot have the reason code %#02x", a.kind, a.reason)
+	}
+	return a, c.err
 }
 
 // request is a SUBSCRIBE or an UNSUBSCRIBE.
@@ -218,11 +255,15 @@ func readRequest(p packet, v5 bool) (r request, err error) {
 	}
 	for len(c.rest) > 0 && len(r.filters) < maxRequested {
 		f := requestedFilter{address: c.text("topic filter")}
+		// To MQTT 3.1.1, $share is a level like any other.
+		if _, _, wrong := mapping.SplitFilter(f.address); wrong != nil && (v5 || !shared(f.address)) {
+			err = violation("%s, filter %d: %v", c.packet, len(r.filters)+1, wrong)
+		}
 		if p.kind() == packets.SUBSCRIBE {
 			b := c.byte("options")
 			f.filterOptions, f.noLocal, f.retained = filterOptions{QoS: b & 3, KeepRetain: b&8 != 0, ID: identifier}, b&4 != 0, b>>4&3
 			if b&reserved != 0 || f.QoS > 2 || f.retained > packets.RetainDoNotSend {
-				c.fail("options", fmt.Sprintf("%#02x is not allowed", b))
+				c.fail("options", fmt.Errorf("%#02x is not allowed", b))
 			}
 		}
 		r.filters = append(r.filters, f)

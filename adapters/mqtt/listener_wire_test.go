@@ -50,10 +50,11 @@ func FuzzClientPackets(f *testing.F) {
 	f.Add([]byte("\x00\x01\x02\x0b\x01\x00\x03a/#\x2d"), true)
 	f.Add([]byte("\x00\x05\x11\x00\x00\x00\x01"), false)
 	f.Fuzz(func(t *testing.T, body []byte, v5 bool) {
-		_, _, connect := new(terms).readConnect(packet{packets.CONNECT << 4, body})
-		_, subscribe := readRequest(packet{packets.SUBSCRIBE << 4, body}, v5)
-		_, unsubscribe := readRequest(packet{packets.UNSUBSCRIBE << 4, body}, v5)
-		for _, err := range []error{connect, subscribe, unsubscribe, (&terms{v5: v5}).readDisconnect(packet{body: body})} {
+		_, _, connect := new(terms).readConnect(packet{first: packets.CONNECT << 4, body: body})
+		_, subscribe := readRequest(packet{first: packets.SUBSCRIBE << 4, body: body}, v5)
+		_, unsubscribe := readRequest(packet{first: packets.UNSUBSCRIBE << 4, body: body}, v5)
+		_, ack := readAck(packet{first: packets.PUBREC << 4, body: body})
+		for _, err := range []error{connect, subscribe, unsubscribe, ack, (&terms{v5: v5}).readDisconnect(packet{body: body})} {
 			if err != nil && codeOf(err) < firstFailure {
 				t.Errorf("%v has no reason code", err)
 			}

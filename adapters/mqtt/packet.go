@@ -25,8 +25,9 @@ const (
 
 // packet is a view of one control packet, whose bytes never change.
 type packet struct {
-	first byte
-	body  []byte
+	first  byte
+	padded bool // its length took more bytes than it needs
+	body   []byte
 }
 
 func (p packet) kind() byte     { return p.first >> 4 }
@@ -35,6 +36,23 @@ func (p packet) retained() bool { return p.first&1 != 0 }
 
 func (p packet) unexpected() error {
 	return fmt.Errorf("the peer sent a malformed or unexpected packet: type %d, %d bytes", p.kind(), len(p.body))
+}
+
+// checkHeader applies the rules for the flags and the length of a packet other than PUBLISH.
+func (p packet) checkHeader(v5 bool) error {
+	kind, flags := p.kind(), byte(0)
+	if kind == packets.PUBREL || kind == packets.SUBSCRIBE || kind == packets.UNSUBSCRIBE {
+		flags = 2
+	}
+	onlyID := !v5 && (kind >= packets.PUBACK && kind <= packets.PUBCOMP || kind == packets.UNSUBACK)
+	switch {
+	case p.first&15 != flags:
+		return malformed("a packet of type %d has the flags %#x", kind, p.first&15)
+	case onlyID && len(p.body) != 2, (kind == packets.PINGREQ || kind == packets.PINGRESP) && len(p.body) > 0:
+		return malformed("a packet of type %d takes %d bytes", kind, len(p.body))
+	default:
+		return nil
+	}
 }
 
 // publish takes a PUBLISH apart. id is 0 at QoS 0. The topic is empty if an alias stands for it.
@@ -48,15 +66,20 @@ func (p packet) publish() (topic []byte, id uint16, content []byte, err error) {
 		return nil, 0, nil, p.unexpected()
 	}
 	if p.qos() > 0 {
-		id = binary.BigEndian.Uint16(p.body[end:])
+		if id = binary.BigEndian.Uint16(p.body[end:]); id == 0 {
+			return nil, 0, nil, p.unexpected()
+		}
 	}
 	return p.body[2:end], id, p.body[start:], nil
 }
 
+// packetSize adds the fixed header to the size of a body that is not empty.
+func packetSize(body int) int { return 1 + (bits.Len(uint(body))+6)/7 + body }
+
 // appendPublish writes a PUBLISH up to its payload, unless the whole would take more than limit bytes.
 func appendPublish(dst []byte, qos byte, id uint16, topic string, content mapping.Content, limit int) ([]byte, *message.Fault) {
 	remaining := 2 + len(topic) + 2*int(min(qos, 1)) + len(content.Properties) + len(content.Payload)
-	size := 1 + (bits.Len(uint(remaining))+6)/7 + remaining
+	size := packetSize(remaining)
 	if limit = min(limit, maxPacket); size > limit {
 		return dst, message.Faultf(message.ReasonTooBig, "the MQTT packet takes %d bytes, and the peer's limit is %d", size, limit)
 	}
@@ -115,10 +138,11 @@ var errTooLarge = errors.New("the packet is too large")
 // packetReader cuts a stream into packets. It never reuses the bytes, so messages can keep views of them.
 type packetReader struct {
 	from   io.Reader
-	limit  int    // if set, the longest packet
-	share  int    // if set, the most that is worth reading at once
-	recent int    // about twice the size of a read
-	unread []byte // its spare capacity takes the next read
+	check  func(packet) error // if set, sees each packet but PUBLISH, and ends the stream at one that it refuses
+	limit  int                // if set, the longest packet
+	share  int                // if set, the most that is worth reading at once
+	recent int                // about twice the size of a read
+	unread []byte             // its spare capacity takes the next read
 	batch  []packet
 }
 
@@ -173,8 +197,13 @@ func (r *packetReader) cut() (missing int, err error) {
 		if end > len(r.unread) {
 			return end - len(r.unread), nil
 		}
-		r.batch = append(r.batch, packet{r.unread[0], r.unread[1+size : end : end]})
-		r.unread = r.unread[end:]
+		p := packet{r.unread[0], size > 1 && r.unread[size] == 0, r.unread[1+size : end : end]}
+		if r.check != nil && p.kind() != packets.PUBLISH {
+			if err := r.check(p); err != nil {
+				return 0, err
+			}
+		}
+		r.batch, r.unread = append(r.batch, p), r.unread[end:]
 	}
 	return 0, nil
 }
