@@ -15,6 +15,8 @@ import (
 	mapping "github.com/crossmq/crossmq/mapping/mqtt"
 )
 
+var errNotMQTT = errors.New("the answer is not MQTT: check the port and the scheme")
+
 // hello is what a connection asks of the broker.
 type hello struct {
 	clientID   string
@@ -31,6 +33,7 @@ type welcome struct {
 	maxQoS         byte
 	retain         bool
 	shares         bool
+	wildcards      bool
 	identifies     bool // it has subscription identifiers
 	sessionSeconds uint32
 	keepAlive      time.Duration
@@ -64,7 +67,7 @@ func (e *endpoint) connect(ctx context.Context, h hello) (*conn, welcome, error)
 
 func (e *endpoint) greet(c *conn, h hello) (welcome, error) {
 	w := welcome{
-		receiveMax: math.MaxUint16, maxPacket: math.MaxInt32, maxQoS: 2, retain: true, shares: true,
+		receiveMax: math.MaxUint16, maxPacket: math.MaxInt32, maxQoS: 2, retain: true, shares: true, wildcards: true,
 		sessionSeconds: e.options.sessionSeconds(), keepAlive: h.keepAlive,
 	}
 	request, err := e.connectPacket(h)
@@ -73,7 +76,11 @@ func (e *endpoint) greet(c *conn, h hello) (welcome, error) {
 	}
 	// If the write fails so does the read, with a better cause: TLS 1.3 refuses a certificate only after the handshake.
 	_ = c.write(request)
+	c.in.check = e.checkHeader
 	batch, err := c.in.next()
+	if _, refused := errors.AsType[*objection](err); refused {
+		err = errNotMQTT
+	}
 	if err != nil {
 		return w, err
 	}
@@ -81,17 +88,30 @@ func (e *endpoint) greet(c *conn, h hello) (welcome, error) {
 	c.early = batch[1:]
 	switch {
 	case answer.kind() != packets.CONNACK || len(answer.body) < 2:
-		return w, errors.New("the answer is not MQTT: check the port and the scheme")
+		return w, errNotMQTT
 	case e.v5 && answer.body[1] == packets311.ErrRefusedBadProtocolVersion:
 		return w, errors.New("the broker does not speak MQTT 5: set version: 3.1.1")
-	case e.v5:
-		return w, w.read(answer)
+	case e.v5 && answer.body[1] != packets.ConnackSuccess:
+		return w, fmt.Errorf("the broker refused: %w", reason(answer.body[1]))
 	case answer.body[1] != packets311.Accepted:
 		return w, fmt.Errorf("the broker refused: %s (code %d)", packets311.ConnackReturnCodes[answer.body[1]], answer.body[1])
-	default:
-		w.resumed = answer.body[0]&1 != 0
-		return w, nil
+	case answer.body[0] > 1 || !e.v5 && len(answer.body) > 2:
+		return w, answer.unexpected()
+	case e.v5 && answer.body[0] == 1 && !h.keep: // MQTT-3.2.2-4; MQTT 3.1.1 lets a client go on
+		return w, errors.New("the broker resumed a session, although it was asked for a clean start")
 	}
+	if w.resumed = answer.body[0] == 1; e.v5 {
+		err = w.read(answer)
+	}
+	return w, err
+}
+
+// checkHeader allows for MQTT 3.1.1 brokers, such as ThingsBoard and Mongoose, that have marked their answers as QoS 1.
+func (e *endpoint) checkHeader(p packet) error {
+	if kind := p.kind(); !e.v5 && (kind == packets.PUBACK || kind == packets.SUBACK || kind == packets.UNSUBACK) {
+		p.first &^= 2
+	}
+	return p.checkHeader(e.v5)
 }
 
 func (e *endpoint) connectPacket(h hello) ([]byte, error) {
@@ -118,19 +138,16 @@ func (e *endpoint) connectPacket(h hello) ([]byte, error) {
 	return b.Bytes(), err
 }
 
-// read takes in an MQTT 5 CONNACK.
+// read takes in the properties of an MQTT 5 CONNACK.
 func (w *welcome) read(p packet) error {
-	if code := p.body[1]; code != packets.ConnackSuccess {
-		return fmt.Errorf("the broker refused: %w", reason(code))
-	}
 	granted := &packets.Properties{}
 	connack := packets.Connack{Properties: granted}
 	if err := connack.Unpack(bytes.NewBuffer(p.body)); err != nil {
 		return fmt.Errorf("CONNACK: %w", err)
 	}
-	w.resumed = connack.SessionPresent
 	w.retain = granted.RetainAvailable == nil || *granted.RetainAvailable != 0
 	w.shares = granted.SharedSubAvailable == nil || *granted.SharedSubAvailable != 0
+	w.wildcards = granted.WildcardSubAvailable == nil || *granted.WildcardSubAvailable != 0
 	w.identifies = granted.SubIDAvailable == nil || *granted.SubIDAvailable != 0
 	if seconds := granted.SessionExpiryInterval; seconds != nil {
 		w.sessionSeconds = *seconds

@@ -6,10 +6,13 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/eclipse/paho.golang/packets"
 	packets311 "github.com/eclipse/paho.mqtt.golang/packets"
+
+	mapping "github.com/crossmq/crossmq/mapping/mqtt"
 )
 
 // The packet identifiers of a source's requests, of which it sends one each at most.
@@ -17,8 +20,8 @@ const subscribeID, retireID, dropFormerID, resubscribeID = 1, 2, 3, 4
 
 // begin starts the connection, and returns once the session has the subscription that the source wants.
 func (s *source) begin(ctx context.Context, granted welcome) error {
-	if !granted.shares && shared(s.wanted) {
-		return errors.New("the broker has no shared subscriptions: read a plain filter, on a route with replicas: one")
+	if err := s.checkRequest(granted); err != nil {
+		return err
 	}
 	e := s.endpoint
 	last, had := e.subscribed.Load(s.clientID)
@@ -36,10 +39,27 @@ func (s *source) begin(ctx context.Context, granted welcome) error {
 			return err
 		}
 	}
-	if granted.resumed && s.former != "" {
+	// A filter that is too long to send was never subscribed to.
+	if granted.resumed && s.former != "" && len(s.former) <= mapping.MaxString && len(s.unsubscribePacket(dropFormerID, s.former)) <= granted.maxPacket {
 		s.conn.workers.Go(s.dropFormer)
 	}
 	return nil
+}
+
+// checkRequest says why the broker cannot be asked for the subscription.
+func (s *source) checkRequest(granted welcome) error {
+	switch size := len(s.subscribePacket(subscribeID)); {
+	case !granted.shares && shared(s.wanted):
+		return errors.New("the broker has no shared subscriptions: read a plain filter, on a route with replicas: one")
+	case !granted.wildcards && !mapping.IsTopic(s.wanted):
+		return errors.New("the broker has no wildcard subscriptions: read a single topic")
+	case len(s.wanted) > mapping.MaxString:
+		return fmt.Errorf("as a shared subscription the filter takes %d bytes, and the limit is %d", len(s.wanted), mapping.MaxString)
+	case size > granted.maxPacket: // MQTT-3.2.2-15
+		return fmt.Errorf("the packet with the filter takes %d bytes, and the broker's limit is %d", size, granted.maxPacket)
+	default:
+		return nil
+	}
 }
 
 func (s *source) subscribe(ctx context.Context) error {
@@ -96,12 +116,20 @@ func (s *source) unsubscribePacket(id uint16, filter string) []byte {
 	return b.Bytes()
 }
 
+// answers reports whether the packet has one of these identifiers.
+func (p packet) answers(ids ...uint16) bool {
+	return len(p.body) >= 2 && slices.Contains(ids, binary.BigEndian.Uint16(p.body))
+}
+
 // subscribed takes in a SUBACK for one filter, whose answer is the last byte in both versions.
 func (s *source) subscribed(p packet) error {
-	if len(p.body) < 3 {
+	if len(p.body) < 3 || s.endpoint.v5 != (len(p.body) > 3) || !p.answers(subscribeID, resubscribeID) {
 		return p.unexpected()
 	}
 	granted := p.body[len(p.body)-1]
+	if granted > 2 && granted < firstFailure {
+		return p.unexpected()
+	}
 	if granted >= firstFailure {
 		return fmt.Errorf("the broker refused the subscription to %q: %w", s.wanted, reason(granted))
 	}
@@ -117,14 +145,14 @@ func (s *source) subscribed(p packet) error {
 
 // unsubscribed takes in an UNSUBACK. On MQTT 5 its last byte is the answer.
 func (s *source) unsubscribed(p packet) error {
-	if len(p.body) < 2 {
+	if !p.answers(retireID, dropFormerID) {
 		return p.unexpected()
 	}
 	answer := byte(packets.UnsubackNoSubscriptionFound)
 	if s.endpoint.v5 {
 		answer = p.body[len(p.body)-1]
 	}
-	switch retiring := binary.BigEndian.Uint16(p.body) == retireID; {
+	switch retiring := p.answers(retireID); {
 	case retiring && answer >= firstFailure:
 		return fmt.Errorf("the broker refused to end the subscription to %q: %w", s.wanted, reason(answer))
 	case retiring:
