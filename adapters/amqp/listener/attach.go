@@ -139,7 +139,6 @@ func (l *link) openReceiver(f *wire.Frame) (target message.Value, err error) {
 	if err != nil {
 		return target, err
 	}
-	r.claim(f.Fields[wire.AttachName].Str())
 	l.receiver, fields[targetCapabilitiesField] = r, known(capabilities)
 	return wire.Target.List(fields[:targetCapabilitiesField+1]...), nil
 }
@@ -174,14 +173,9 @@ func (l *link) openSender(f *wire.Frame) (source message.Value, err error) {
 	if err != nil {
 		return source, err
 	}
-	id := c.linkName(name, true)
-	if out.consumer, err = c.subscribe(id, sub); err != nil {
+	if err := out.subscribe(strings.Clone(name), sub); err != nil {
 		return source, err
 	}
-	if c.steals() {
-		c.named.add(id, namedLink{link: l, job: &out.job, consumer: out.consumer})
-	}
-	l.name = id
 	l.sender, out.wild = out, strings.ContainsAny(sub.Address, "*#")
 	if wire.DescriptorOf(wire.Field(answer, defaultOutcomeField)) == wire.Released {
 		out.unanswered = hub.Release
@@ -283,7 +277,8 @@ func (c *connection) subscriptionName(link string, shared, global, durable bool)
 // recall returns the source of a durable subscription, for a link that has none. JMS unsubscribes by closing such a link.
 func (c *connection) recall(link string, global bool) (message.Value, error) {
 	name := c.subscriptionName(link, global, global, true)
-	consumer, err := c.subscribe(c.linkName(link, true), hub.Subscription{Name: name, MustExist: true, Wake: func() {}})
+	c.endLingering(name)
+	consumer, err := c.client.Subscribe(hub.Subscription{Name: name, MustExist: true, Wake: func() {}})
 	if err != nil {
 		return message.Value{}, err
 	}
@@ -297,6 +292,7 @@ func (out *sender) unsubscribe() error {
 	if out.durable == "" {
 		return nil
 	}
+	out.conn.endLingering(out.durable)
 	err := out.conn.client.Unsubscribe(out.durable)
 	switch {
 	case err == nil && out.conn.client.Sync() != nil:

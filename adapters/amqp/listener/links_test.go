@@ -8,32 +8,16 @@ import (
 
 	"github.com/crossmq/crossmq/adapters/amqp"
 	"github.com/crossmq/crossmq/bridge/hub"
+	"github.com/crossmq/crossmq/internal/access"
 	"github.com/crossmq/crossmq/mapping/amqp/wire"
 	"github.com/crossmq/crossmq/message"
 )
 
-func TestASendingLinkIsStolen(t *testing.T) {
+// Proton's Python client gives one name to the senders to an address on all of a container's connections.
+func TestSendingLinksOfOneNameWorkSideBySide(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	in, receiver := wire.Target.List(text("in")), must(r.session().NewReceiver(r.ctx, "out", nil))
-	lost, next := r.peer(10), r.peer(10)
-	lost.attach(sending(0, in))
-	next.attach(sending(0, in))
-	lost.transfer(0, none, body(text("stale")))
-	r.equal(condition(lost.expect(wire.Detach).Fields[wire.DetachError]), "amqp:link:stolen")
-	next.transfer(0, none, body(text("new")))
-	r.equal(must(receiver.Receive(r.ctx, nil)).Value, "new")
-}
-
-// Proton's Python client gives these names to the links on each of a container's connections.
-func TestProtonsSendersAndCoordinatorsAreNotStolen(t *testing.T) {
-	t.Parallel()
-	r := newRig(t)
-	peers := []*peer{r.peer(10), r.peer(10)}
-	for _, p := range peers {
-		p.attach(frame(wire.Attach, text("txn-ctrl"), number(coordinator), no, none, none, wire.Source.List(), wire.Coordinator.List()))
-		p.attach(frame(wire.Attach, text("peer-in"), number(producer), no, none, none, wire.Source.List(), wire.Target.List(text("in"))))
-	}
+	peers := []*peer{transacting(r), transacting(r)}
 	for _, p := range peers {
 		r.equal(p.sendIn(p.declare(), "x"), "")
 	}
@@ -78,6 +62,43 @@ func TestADurableSubscriptionIsStolenUnlessItIsSharable(t *testing.T) {
 	r.equal(first.receive(), []any{"1", 0})
 }
 
+func TestALiveSubscriptionIsNotStolenToBeReplacedOrDeleted(t *testing.T) {
+	t.Parallel()
+	for name, source := range map[string]message.Value{"other topic": wire.Source.List(text("topic://t.b"), number(2)), "no source": none} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t)
+			first, second := subscriber(r, "1"), r.peer(10)
+			second.attach(frame(wire.Attach, text("d"), number(0), yes, none, none, source, wire.Target.List()))
+			r.equal(condition(second.expect(wire.Detach).Fields[wire.DetachError]), "amqp:resource-locked")
+			first.send(wire.Disposition, yes, number(0), none, yes, wire.Released.List())
+			r.equal(first.receive(), []any{"1", 0})
+		})
+	}
+}
+
+func TestAnotherUsersLinkIsNotStolen(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, func(s *hub.Setup, _ *amqp.ListenerOptions) {
+		user := access.User{Password: hashed("secret"), Rules: access.Rules{Publish: []string{"in", "t.a"}, Subscribe: []string{"out", "t.a"}}}
+		s.Users = map[string]access.User{"ann": user, "bob": user}
+	})
+	logIn := func(user string) *goamqp.Session {
+		return must(r.dial(&goamqp.ConnOptions{ContainerID: "app", SASLType: goamqp.SASLTypePlain(user, "secret")}))
+	}
+	ann, bob := logIn("ann"), logIn("bob")
+	for _, c := range []struct{ to, from, refusal string }{{"in", "out", ""}, {"topic://t.a", "topic://t.a", "amqp:unauthorized-access"}} {
+		o := &goamqp.ReceiverOptions{Name: c.from, SourceDurability: goamqp.DurabilityUnsettledState}
+		first := must(ann.NewReceiver(r.ctx, c.from, o))
+		o.Credit = -1
+		if _, err := bob.NewReceiver(r.ctx, c.from, o); err != nil || c.refusal != "" {
+			r.equal(conditionOf(err), c.refusal)
+		}
+		r.post(must(ann.NewSender(r.ctx, c.to, nil)), "x")
+		r.equal(must(first.Receive(r.ctx, nil)).Value, "x")
+	}
+}
+
 func TestAnOutcomeCountsAfterADetach(t *testing.T) {
 	t.Parallel()
 	p := subscriber(newRig(t), "accepted", "released", "unanswered")
@@ -87,6 +108,55 @@ func TestAnOutcomeCountsAfterADetach(t *testing.T) {
 	p.send(wire.Disposition, yes, number(1), none, yes, wire.Released.List())
 	p.subscribe(0)
 	p.equal(slices.Concat(p.receive(), p.receive()), []any{"released", 0, "unanswered", 1})
+}
+
+func TestATransactionsOutcomeCountsAfterADetach(t *testing.T) {
+	t.Parallel()
+	for _, settled := range []message.Value{yes, no} {
+		p := subscriber(newRig(t), "accepted", "unanswered")
+		p.attach(sending(1, wire.Coordinator.List()))
+		p.transfer(1, none, body(wire.Declare.List()))
+		id := wire.Field(p.outcome(), 0)
+		p.send(wire.Detach, number(0))
+		p.send(wire.Disposition, yes, number(0), none, settled, wire.TransactionalState.List(id, wire.Accepted.List()))
+		p.transfer(1, none, body(wire.Discharge.List(id, no)))
+		p.expect(wire.Detach)
+		if !settled.Bool() {
+			p.equal(wire.DescriptorOf(p.outcome()), wire.Accepted)
+		}
+		p.equal(wire.DescriptorOf(p.outcome()), wire.Accepted)
+		p.subscribe(0)
+		p.equal(p.receive(), []any{"unanswered", 1})
+	}
+}
+
+// The links of a shared subscription have other names than the one that unsubscribes.
+func TestADetachedLinkDoesNotKeepItsSubscriptionInUse(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	shared := wire.Source.List(text("topic://t.a"), number(2), none, none, none, none, none, none, none, none, wire.Symbol("shared"))
+	attach := func(p *peer, name string, handle uint32, source message.Value) {
+		p.attach(frame(wire.Attach, text(name), number(handle), yes, none, none, source, wire.Target.List()))
+	}
+	for _, last := range []message.Value{none, shared} {
+		p, other := r.peer(100), r.peer(100)
+		attach(p, "d|1", 0, shared)
+		must(p.Write(credit(0, 0, 100, 10, false)))
+		r.post(must(r.session().NewSender(r.ctx, "topic://t.a", nil)), "1")
+		p.expect(wire.Transfer)
+		if last.Present() {
+			attach(other, "d", 0, last)
+		}
+		p.send(wire.Detach, number(0))
+		p.expect(wire.Detach)
+		if !last.Present() {
+			attach(other, "d", 0, last)
+		}
+		other.send(wire.Detach, number(0), yes)
+		r.equal(condition(other.expect(wire.Detach).Fields[wire.DetachError]), "")
+		attach(other, "d", 0, none)
+		r.equal(condition(other.expect(wire.Detach).Fields[wire.DetachError]), "amqp:not-found")
+	}
 }
 
 func TestADetachedLinkDoesNotKeepItsMessages(t *testing.T) {

@@ -220,9 +220,6 @@ func (r *receiver) answer() {
 			}
 		}
 	}
-	if r.stolen.Load() {
-		r.detach(errStolen)
-	}
 	r.grant()
 	r.session.widen()
 }
@@ -270,7 +267,6 @@ func (r *receiver) refuse(d received, cause error) {
 func (r *receiver) stop() {
 	r.dropData()
 	r.release(r.pending)
-	r.conn.named.remove(r.link)
 	if r.coordinates {
 		r.abandonTransactions()
 	}

@@ -2,6 +2,7 @@ package listener
 
 import (
 	"math"
+	"sync/atomic"
 	"time"
 
 	"github.com/crossmq/crossmq/bridge/hub"
@@ -10,12 +11,8 @@ import (
 	"github.com/crossmq/crossmq/message"
 )
 
-const (
-	// turnSize is about what a link sends before the next one has its turn.
-	turnSize = writeSize / 2
-	// lingerTime is how long a detached link's deliveries wait for their outcomes. They hold back their route meanwhile.
-	lingerTime = 5 * time.Second
-)
+// turnSize is about what a link sends before the next one has its turn.
+const turnSize = writeSize / 2
 
 // sender is a link that the client receives on.
 type sender struct {
@@ -29,7 +26,10 @@ type sender struct {
 	durable    string      // the subscription's name
 	owed       int         // deliveries without a verdict
 	lingers    *time.Timer
-	recalled   bool // the client attached with no source
+	name       linkName
+	interest   interest
+	stolen     atomic.Bool // or it has lingered for too long
+	recalled   bool        // the client attached with no source
 
 	deliveryCount, credit uint32
 	drain, starved        bool
@@ -73,7 +73,7 @@ func (out *sender) pump() {
 		return
 	}
 	if out.stolen.Load() {
-		out.detach(errStolen)
+		out.detach(failf(stolen, "another connection has attached this link"))
 		return
 	}
 	if out.rest = out.transfer(out.rest); s.room() == 0 {
@@ -158,32 +158,10 @@ func (out *sender) transfer(data []byte) []byte {
 	return nil
 }
 
-// linger takes the sender off a link that the client has detached, and keeps its deliveries live (2.7.6): Qpid JMS
-// releases what it has fetched ahead only then. Any source but a durable one ends with its link, and so do its
-// deliveries (3.5.3).
-func (out *sender) linger() {
-	c := out.conn
-	if out.durable == "" || out.owed == 0 || out.stolen.Load() || c.lingering[out.name] != nil {
-		return
-	}
-	if c.lingering == nil {
-		c.lingering = map[linkName]*sender{}
-	}
-	out.link.sender, c.lingering[out.name] = nil, out
-	out.consumer.SetCredit(0)
-	c.named.add(out.name, namedLink{link: out.link, job: &out.job, consumer: out.consumer, lingers: true})
-	out.lingers = time.AfterFunc(lingerTime, func() {
-		out.stolen.Store(true)
-		out.wake()
-	})
-}
-
 func (out *sender) stop() {
 	s := out.session
 	if out.lingers != nil {
-		out.lingers.Stop()
-		out.lingers = nil
-		delete(out.conn.lingering, out.name)
+		out.stopLingering()
 	}
 	for i := range s.unsettled {
 		if d := &s.unsettled[i]; d.sender == out {
@@ -196,6 +174,6 @@ func (out *sender) stop() {
 	s.forgetSettled()
 	out.conn.verdicts.flush()
 	out.consumer.Close()
-	out.conn.named.remove(out.link)
+	out.conn.named.remove(out)
 	out.rest = nil
 }

@@ -39,8 +39,9 @@ type Server struct {
 	// Check says why a client's address is none.
 	Check func(address string) error
 
-	buffers sync.Pool // of *[]byte
-	named   namedLinks
+	buffers   sync.Pool // of *[]byte
+	named     namedLinks
+	lingering lingerers
 }
 
 // connection is a client that has been admitted.
@@ -64,7 +65,6 @@ type connection struct {
 	out            []byte
 	sessions       map[uint16]*session
 	links          int
-	lingering      map[linkName]*sender
 	warned         bool // of a session's failure, which a client can repeat at no cost
 	partialBytes   int  // of deliveries that have come in part
 	transactions   map[string]*transaction

@@ -2,7 +2,6 @@ package listener
 
 import (
 	"math"
-	"sync/atomic"
 
 	"github.com/crossmq/crossmq/bridge/hub"
 	"github.com/crossmq/crossmq/mapping/amqp/wire"
@@ -28,7 +27,7 @@ type session struct {
 
 	nextOutgoing             uint32
 	peerIncoming, peerWindow uint32 // the client takes peerWindow frames from peerIncoming on
-	starved                  []*sender
+	starved, lingering       []*sender
 	lastID                   int64  // counts our deliveries, whose ids are its low half
 	unsettled                []sent // by id
 	live                     int    // those of unsettled that still are
@@ -42,9 +41,6 @@ type link struct {
 	receiver  *receiver
 	sender    *sender
 	temporary string // the queue that lasts as long as the link
-
-	name   linkName
-	stolen atomic.Bool
 }
 
 func (c *connection) begin(f *wire.Frame) error {
@@ -154,7 +150,7 @@ func (s *session) takeTransfer(f *wire.Frame, now int64) (err error) {
 	switch l := s.links[f.Uint(wire.TransferHandle)]; {
 	case l == nil:
 		return unattached(f, wire.TransferHandle)
-	case !l.attached() || l.stolen.Load(): // not errant-link (2.6.5): the client may not have seen the detach
+	case !l.attached(): // not errant-link (2.6.5): the client may not have seen the detach
 		s.conn.drop(f)
 	case l.sender != nil:
 		return failf(notAllowed, "a transfer on handle %d, which only receives", l.handle)
@@ -212,10 +208,8 @@ func (s *session) end() {
 	for _, l := range s.links {
 		l.stop()
 	}
-	for _, out := range s.conn.lingering {
-		if out.session == s {
-			out.stop()
-		}
+	for len(s.lingering) > 0 {
+		s.lingering[0].stop()
 	}
 	s.conn.links -= len(s.links)
 	s.links, s.ending = nil, true

@@ -302,7 +302,7 @@ func (t *transaction) retire() {
 		switch s, id := r.sender.session, uint32(r.id); {
 		case r.settled:
 			r.apply(r.sent)
-		case r.sender.attached():
+		case r.sender.holds():
 			s.retire(s.within(id, id), r.outcome)
 			s.settle(id, id, r.state())
 		}
