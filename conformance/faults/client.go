@@ -17,6 +17,7 @@ const (
 	streamField = "stream"
 	noteField   = "note"
 	stampField  = "stamp"
+	expiryField = "JMSExpiration"
 	reasonField = "JMS_IBM_ExceptionMessage"
 )
 
@@ -32,6 +33,9 @@ func messageOf(body []byte, field func(name string) string) judge.Message {
 		Body: body, ID: field(idField), Stream: field(streamField), Note: field(noteField), Stamp: field(stampField), Reason: field(reasonField),
 	}
 }
+
+// longAgo is when an expired message did so, in Unix milliseconds.
+const longAgo = 1_000_000_000_000
 
 // clientTimeout is how long the checker's clients put up with silence.
 const clientTimeout = 4 * time.Second

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/Azure/go-amqp"
 
@@ -47,10 +48,14 @@ func (c amqpClient) produce(ctx context.Context, f *feed) error {
 	if err != nil {
 		return err
 	}
-	return f.resume(ctx, 1000, func(ctx context.Context, _ uint64, m judge.Message) (func() error, error) {
+	return f.resume(ctx, 1000, func(ctx context.Context, n uint64, m judge.Message) (func() error, error) {
+		properties := &amqp.MessageProperties{MessageID: m.ID}
+		if f.Fate(n) == judge.Expired {
+			properties.AbsoluteExpiryTime = new(time.UnixMilli(longAgo))
+		}
 		receipt, err := link.SendWithReceipt(ctx, &amqp.Message{
 			Header:                &amqp.MessageHeader{Durable: true, Priority: 4},
-			Properties:            &amqp.MessageProperties{MessageID: m.ID},
+			Properties:            properties,
 			ApplicationProperties: map[string]any{streamField: m.Stream, noteField: m.Note},
 			Data:                  [][]byte{m.Body},
 		}, nil)

@@ -90,7 +90,7 @@ func (c *kafkaClient) produce(ctx context.Context, f *feed) error {
 	return f.resume(ctx, 8000, func(ctx context.Context, n uint64, m judge.Message) (func() error, error) {
 		record, done := c.record(n, m), make(chan error, 1)
 		if f.Fate(n) == judge.Expired {
-			record.Headers = append(record.Headers, kgo.RecordHeader{Key: "JMSExpiration", Value: []byte("1000000000000")})
+			record.Headers = append(record.Headers, kgo.RecordHeader{Key: expiryField, Value: fmt.Append(nil, longAgo)})
 		}
 		client.Produce(ctx, record, func(_ *kgo.Record, err error) { done <- err })
 		return func() error {

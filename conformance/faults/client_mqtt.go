@@ -15,16 +15,19 @@ import (
 	"github.com/crossmq/crossmq/conformance/faults/judge"
 )
 
-// mqttClient is Paho, on MQTT 5 at QoS 1.
+// mqttClient is Paho, on MQTT 5. It reads at QoS 1.
 type mqttClient struct {
 	entrance
 	topic string
+	qos   byte // of what it publishes
 }
+
+const mqttWindow = 900
 
 var errDisconnected = errors.New("the MQTT connection ended")
 
-// connect resumes the session of that id, and cancels the returned context when the connection ends.
-func (c mqttClient) connect(ctx context.Context, id string, config paho.ClientConfig) (*paho.Client, context.Context, error) {
+// connect cancels the returned context when the connection ends.
+func (c mqttClient) connect(ctx context.Context, id string, clean bool, config paho.ClientConfig) (*paho.Client, context.Context, error) {
 	conn, err := c.connection(ctx)
 	if err != nil {
 		return nil, nil, err
@@ -34,7 +37,8 @@ func (c mqttClient) connect(ctx context.Context, id string, config paho.ClientCo
 	forEver := &paho.ConnectProperties{SessionExpiryInterval: new(uint32(math.MaxUint32)), RequestProblemInfo: true}
 	user, password := c.token.login()
 	if _, err := client.Connect(ctx, &paho.Connect{
-		ClientID: id, KeepAlive: 3, Properties: forEver, Username: user, UsernameFlag: user != "", Password: []byte(password), PasswordFlag: user != "",
+		ClientID: id, CleanStart: clean, KeepAlive: 3, Properties: forEver,
+		Username: user, UsernameFlag: user != "", Password: []byte(password), PasswordFlag: user != "",
 	}); err != nil {
 		return nil, nil, err
 	}
@@ -54,37 +58,48 @@ type bufferedConn struct {
 
 func (c bufferedConn) Read(p []byte) (int, error) { return c.reader.Read(p) }
 
-// answeredSession shows each PUBACK, which Paho does not for a publish that it does not wait for. They come in order.
+// answeredSession shows each PUBACK or PUBCOMP, which Paho does not for a publish that it does not wait for. They come in order.
 type answeredSession struct {
 	*state.State
 	answers chan error
 }
 
 func (s answeredSession) PacketReceived(p *packets.ControlPacket, publishes chan<- *packets.Publish) error {
-	if ack, ok := p.Content.(*packets.Puback); ok && ack.ReasonCode >= 0x80 {
-		s.answers <- fmt.Errorf("refused: %s", ack.Reason())
-	} else if ok {
-		s.answers <- nil
+	answer := func(code byte, last bool) {
+		if code >= 0x80 {
+			s.answers <- fmt.Errorf("refused with reason %#x", code)
+		} else if last {
+			s.answers <- nil
+		}
+	}
+	switch ack := p.Content.(type) {
+	case *packets.Puback:
+		answer(ack.ReasonCode, true)
+	case *packets.Pubrec:
+		answer(ack.ReasonCode, false)
+	case *packets.Pubcomp:
+		answer(ack.ReasonCode, true)
 	}
 	return s.State.PacketReceived(p, publishes)
 }
 
 func (c mqttClient) produce(ctx context.Context, f *feed) error {
-	const window = 900
-	session := answeredSession{state.NewInMemory(), make(chan error, 2*window)}
+	session := answeredSession{state.NewInMemory(), make(chan error, 2*mqttWindow)}
 	defer session.Close()
-	client, ctx, err := c.connect(ctx, c.topic+"-writer", paho.ClientConfig{Session: session})
+	// Each connection numbers its packets afresh, and at QoS 2 an old session would take some for repeats.
+	client, ctx, err := c.connect(ctx, c.writerID(), c.qos == 2, paho.ClientConfig{Session: session})
 	if err != nil {
 		return err
 	}
-	return f.resume(ctx, window, func(ctx context.Context, _ uint64, m judge.Message) (func() error, error) {
+	return f.resume(ctx, mqttWindow, func(ctx context.Context, _ uint64, m judge.Message) (func() error, error) {
 		fields := paho.UserProperties{{Key: idField, Value: m.ID}, {Key: streamField, Value: m.Stream}, {Key: noteField, Value: m.Note}}
-		publish := &paho.Publish{Topic: c.topic, QoS: 1, Payload: m.Body, Properties: &paho.PublishProperties{User: fields}}
+		publish := &paho.Publish{Topic: c.topic, QoS: c.qos, Payload: m.Body, Properties: &paho.PublishProperties{User: fields}}
 		_, err := client.PublishWithOptions(ctx, publish, paho.PublishOptions{Method: paho.PublishMethod_AsyncSend})
 		return func() error { return outcome(ctx, session.answers) }, err
 	})
 }
 
+func (c mqttClient) writerID() string { return c.topic + "-writer" }
 func (c mqttClient) readerID() string { return c.topic + "-reader" }
 
 func (c mqttClient) consume(ctx context.Context, subscribed func(), see func(judge.Message)) error {
@@ -92,7 +107,7 @@ func (c mqttClient) consume(ctx context.Context, subscribed func(), see func(jud
 		see(messageOf(p.Packet.Payload, p.Packet.Properties.User.Get))
 		return true, nil
 	}
-	client, connected, err := c.connect(ctx, c.readerID(), paho.ClientConfig{OnPublishReceived: []func(paho.PublishReceived) (bool, error){take}})
+	client, connected, err := c.connect(ctx, c.readerID(), false, paho.ClientConfig{OnPublishReceived: []func(paho.PublishReceived) (bool, error){take}})
 	if err != nil {
 		return err
 	}
@@ -109,7 +124,7 @@ func (c mqttClient) consume(ctx context.Context, subscribed func(), see func(jud
 func (c mqttClient) usurp(ctx context.Context, id string, linger func() error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	if _, _, err := c.connect(ctx, id, paho.ClientConfig{EnableManualAcknowledgment: true}); err != nil {
+	if _, _, err := c.connect(ctx, id, false, paho.ClientConfig{EnableManualAcknowledgment: true}); err != nil {
 		return err
 	}
 	return linger() // the owner may take it back sooner

@@ -34,7 +34,11 @@ func (c nativeClient) dial(ctx context.Context, reconnect cmq.Reconnect) (*cmq.C
 }
 
 func (c nativeClient) produce(ctx context.Context, f *feed) error {
-	client, err := c.dial(ctx, cmq.ReconnectAll)
+	reconnect := cmq.ReconnectAll
+	if c.token != "" {
+		reconnect = cmq.ReconnectNothing // the client would keep its first token
+	}
+	client, err := c.dial(ctx, reconnect)
 	if err != nil {
 		return err
 	}
@@ -53,7 +57,11 @@ func (c nativeClient) produce(ctx context.Context, f *feed) error {
 		first = producer.Next()
 		f.Acked(first - 1)
 	}
-	return f.sendFrom(refused, first, cmq.DefaultWindow, func(ctx context.Context, _ uint64, m judge.Message) (func() error, error) {
+	return f.sendFrom(refused, first, cmq.DefaultWindow, func(ctx context.Context, n uint64, m judge.Message) (func() error, error) {
+		headers := message.Fields{{Name: idField, Value: message.StringValue(m.ID)}}
+		if f.Fate(n) == judge.Expired {
+			headers = append(headers, message.Field{Name: expiryField, Value: message.LongValue(longAgo)})
+		}
 		number := producer.Next()
 		return func() error {
 				for answered < number && ctx.Err() == nil {
@@ -63,7 +71,7 @@ func (c nativeClient) produce(ctx context.Context, f *feed) error {
 				}
 				return context.Cause(ctx)
 			}, producer.Post(ctx, &message.Message{
-				Headers:    message.Fields{{Name: idField, Value: message.StringValue(m.ID)}},
+				Headers:    headers,
 				Properties: message.Fields{{Name: streamField, Value: message.StringValue(m.Stream)}, {Name: noteField, Value: message.StringValue(m.Note)}},
 				Body:       message.Binary(m.Body),
 			})

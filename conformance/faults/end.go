@@ -22,6 +22,7 @@ const (
 	rabbitmq  peer = "rabbitmq"
 	mosquitto peer = "mosquitto"
 	farBridge peer = "cmq"
+	folder    peer = "file" // only as a target
 	// These are applications at the bridge's listeners.
 	amqpApp  peer = "amqp-app"
 	mqttApp  peer = "mqtt-app"
@@ -36,7 +37,7 @@ func (p peer) brokers() []string {
 	return map[peer][]string{kafka: lab.KafkaNodes(), artemis: {lab.Artemis}, rabbitmq: {lab.RabbitMQ}, mosquitto: {lab.Mosquitto}}[p]
 }
 
-// end is an endpoint of the bridge, with its peer. The link lies between the two.
+// end is an endpoint of the bridge, with its peer. The link lies between the two, unless the peer is a folder.
 type end struct {
 	client
 	peer                   peer
@@ -46,6 +47,7 @@ type end struct {
 	token                  tokenFile          // of the link's client, which is the bridge unless the end listens
 	clientCert, serverCert string             // the files of that client's identity, and of crossmq's if that is the server
 	signer                 ed25519.PrivateKey // of the tokens that its listener takes
+	mqtt                   mqttClient         // of an MQTT peer, whichever version the client speaks
 	far                    *bridge            // of a farBridge
 }
 
@@ -88,6 +90,7 @@ func (t *trial) newEnd(ctx context.Context, name string, p peer) (*end, error) {
 		return app, e.demandTokens()
 	}
 	var app entrance
+	qos := max(1, t.qos)
 	switch p {
 	case kafka:
 		err = t.prepareKafka(ctx, e, upstreams)
@@ -97,13 +100,16 @@ func (t *trial) newEnd(ctx context.Context, name string, p peer) (*end, error) {
 	case rabbitmq:
 		e.client = amqpClient{entrance: entrance{addr: lab.Addr(t.rig.RabbitMQ)}, queue: "/queues/" + e.address}
 		connect("amqp", t.rig.RabbitMQ, t.rig.RabbitMQTLS, "dialect: auto")
-		err = t.insist(ctx, func() error {
-			return t.rig.DeclareQueue(ctx, e.address, map[string]any{"x-single-active-consumer": true})
-		})
+		arguments := map[string]any{"x-single-active-consumer": true}
+		if t.quorum {
+			arguments["x-queue-type"] = "quorum"
+		}
+		err = t.insist(ctx, func() error { return t.rig.DeclareQueue(ctx, e.address, arguments) })
 		t.atEnd(func() { _ = t.rig.DeleteQueue(ctx, e.address) }) // the rig's data goes in the end anyway
 	case mosquitto:
-		e.client = mqttClient{entrance: entrance{addr: lab.Addr(t.rig.MQTT)}, topic: e.address}
-		connect("mqtt", t.rig.MQTT, t.rig.MQTTMTLS, fmt.Sprintf("client_id: %s, qos: %d", e.address, max(1, t.qos)))
+		e.mqtt = mqttClient{entrance: entrance{addr: lab.Addr(t.rig.MQTT)}, topic: e.address, qos: qos}
+		e.client = e.mqtt
+		connect("mqtt", t.rig.MQTT, t.rig.MQTTMTLS, fmt.Sprintf("client_id: %s, qos: %d", e.address, qos))
 		if t.mqtt311 {
 			e.settings += ", version: 3.1.1"
 		}
@@ -111,6 +117,10 @@ func (t *trial) newEnd(ctx context.Context, name string, p peer) (*end, error) {
 		far := t.ports.take()
 		connect("cmq", "cmq://"+far, "cmqs://"+far, "")
 		err = t.startFarBridge(ctx, e, far)
+	case folder:
+		e.address += ".jsonl"
+		e.client, e.settings = &fileClient{dir: t.dir, name: e.address}, "connect: 'file://.'"
+		return e, nil
 	case amqpApp:
 		app, err = listen("amqp", "")
 		e.client = amqpClient{entrance: app, queue: e.address, name: e.address}
@@ -120,7 +130,10 @@ func (t *trial) newEnd(ctx context.Context, name string, p peer) (*end, error) {
 			limit = "max_queued: 100, " // so that the backlog of an absent subscriber reaches the route's queue
 		}
 		app, err = listen("mqtt", limit)
-		e.client = mqttClient{entrance: app, topic: e.address}
+		e.mqtt = mqttClient{entrance: app, topic: e.address, qos: qos}
+		if e.client = e.mqtt; t.mqtt311 {
+			e.client = mqtt311Client{e.mqtt}
+		}
 	case kafkaApp:
 		app, err = listen("kafka", fmt.Sprintf("advertise: '%s', ", proxy))
 		e.client = newKafkaApp(app, e.address)

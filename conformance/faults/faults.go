@@ -51,7 +51,7 @@ func allFaults() []*fault {
 		{"reload", 2, 0, always, func(t *trial, _ context.Context) error { return t.reload() }},
 		{"clock-jump", 3, 0, func(s scenario) bool { return s.modelled }, (*trial).jumpClock},
 
-		{"power-loss", 8, endsProcess, onDisk, (*trial).losePower},
+		{"power-loss", 8, endsProcess, func(s scenario) bool { return s.modelled && s.hasDataDir() }, (*trial).losePower},
 		{"full-disk", 3, 0, onDisk, func(t *trial, ctx context.Context) error { return t.refuseWrites(ctx, t.disk.SetFull) }},
 		{"failed-sync", 3, endsProcess, onDisk, (*trial).failSync},
 		{"flipped-bit", 2, endsProcess, onDisk, func(t *trial, ctx context.Context) error { return t.damage(ctx, t.disk.FlipBit) }},
@@ -73,7 +73,7 @@ func allFaults() []*fault {
 		{"rebalance", 2, straggles, fromKafka, (*trial).rebalance},
 		{"aborted-transaction", 2, 0, fromKafka, (*trial).abortTransaction},
 		{"retention", 1, endsProcess, fromKafka, (*trial).outrunRetention},
-		{"session-takeover", 4, 0, func(s scenario) bool { return s.from == mosquitto || s.to == mqttApp }, (*trial).takeSessionOver},
+		{"session-takeover", 4, atEachEnd, func(s scenario) bool { return s.has(mosquitto) || s.has(mqttApp) }, (*trial).takeSessionOver},
 		{"expired-token", 1, atEachEnd, with(kafka), (*trial).expireToken},
 		{"expired-login", 2, atEachEnd, func(s scenario) bool { return s.tokens }, (*trial).expireLogin},
 		{"expired-client-certificate", 2, atEachEnd, func(s scenario) bool { return s.tls }, (*trial).expireClientCertificate},
@@ -101,4 +101,7 @@ func (t *trial) pick(ends []*end) *end {
 // routeEnds returns the source and the targets.
 func (t *trial) routeEnds() []*end { return t.ends[:1+len(t.targets())] }
 
-func (t *trial) anyEnd() *end { return t.pick(t.routeEnds()) }
+// anyEnd picks one of those that have a link.
+func (t *trial) anyEnd() *end {
+	return t.pick(slices.DeleteFunc(slices.Clone(t.routeEnds()), func(e *end) bool { return e.link == nil }))
+}

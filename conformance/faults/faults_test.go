@@ -83,7 +83,15 @@ func TestEveryPeerMeetsEachKindOfFault(t *testing.T) {
 			})
 		}
 		if p.isApp() {
-			want("with tokens", func(s scenario) bool { return s.has(p) && s.tokens })
+			atBothEnds("with tokens", func(s scenario) bool { return s.tokens })
+		}
+	}
+}
+
+func TestAFileMeetsDisksClocksAndExits(t *testing.T) {
+	for _, store := range []bool{false, true} {
+		if !slices.ContainsFunc(scenarios(), func(s scenario) bool { return s.to == folder && s.store == store && s.modelled && s.exit && s.dead }) {
+			t.Errorf("no such scenario has store %t", store)
 		}
 	}
 }

@@ -39,8 +39,8 @@ type size struct {
 func sizes() map[string]size {
 	return map[string]size{
 		"short": {faultCount: 75, messageCount: 200_000, parallel: 8},
-		"full":  {faultCount: 1000, messageCount: 10_000_000, parallel: 8},
-		// Every connector and listener is at one end of these.
+		"full":  {faultCount: 1300, messageCount: 10_000_000, parallel: 8},
+		// Every listener, and every connector but that of files, is at one end of these.
 		"soak": {messageCount: 3_000_000, soak: 30 * time.Minute, pattern: `^(kafka-to-cmq-app.store|rabbitmq-to-mosquitto|amqp-app-to-mqtt-app|` +
 			`mosquitto-to-artemis.store.once|kafka-app-to-cmq|cmq-app-to-kafka.once)$`},
 		"bugs": {parallel: 5},

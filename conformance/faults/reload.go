@@ -45,14 +45,17 @@ func (t *trial) reloaded() bool {
 	return true
 }
 
-// linger lets a fault last for so many milliseconds, with any reload in the middle.
+// linger lets a fault last for so many milliseconds, with any reload in the middle. It then takes the bridge's measure.
 func (t *trial) linger(ctx context.Context, low, high int) error {
 	half := t.millis(low, high) / 2
 	err := sleep(ctx, half)
 	if t.reloading.wanted {
 		err = errors.Join(err, t.reload())
 	}
-	return errors.Join(err, sleep(ctx, half))
+	if err = errors.Join(err, sleep(ctx, half)); err == nil {
+		t.measure("during a fault")
+	}
+	return err
 }
 
 // reloadThrough waits for the end of any reload.

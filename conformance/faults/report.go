@@ -46,8 +46,9 @@ func (t *trial) verdict() string {
 
 // tidy deletes the data of a trial that passed. Its logs stay.
 func (t *trial) tidy() {
-	if data, _ := filepath.Glob(filepath.Join(t.dir, "*.data*")); t.passed() {
-		for _, path := range data {
+	data, _ := filepath.Glob(filepath.Join(t.dir, "*.data*"))
+	if files, _ := filepath.Glob(filepath.Join(t.dir, "*.jsonl")); t.passed() {
+		for _, path := range append(data, files...) {
 			_ = os.RemoveAll(path)
 		}
 	}

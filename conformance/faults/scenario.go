@@ -14,13 +14,15 @@ type scenario struct {
 	exit        bool // a message exit stamps each message, and drops or spoils some
 	dead        bool // some messages are too large, and go to a dead-letter queue on Artemis
 	tls         bool // on each link, with a client certificate
-	tokens      bool // the listeners want one; a native producer would keep its first
-	mqtt311     bool // the connectors speak that, and so carry only bodies
+	tokens      bool // the listeners want one
+	expiry      bool // an application at a listener sends some expired messages, as a Kafka source always has
+	quorum      bool // RabbitMQ's queue is of that type
+	mqtt311     bool // the MQTT connectors and applications speak that, and so carry only bodies
 	bulky       bool // bodies are so large that a Kafka partition has several batches in flight
 	// modelled runs a build whose disk and clock can be made to fail.
 	modelled bool
 	order    string // of the route, unless it is the default
-	qos      int    // of the connector to Mosquitto, unless it is 1
+	qos      byte   // of the MQTT connectors and publishers, unless it is 1
 }
 
 // scenarios has each peer as a source and as a target, with and without a store, and under exactly-once where it can be.
@@ -45,6 +47,11 @@ func scenarios() []scenario {
 		{from: amqpApp, to: mosquitto, exit: true, dead: true},
 		{from: kafkaApp, to: mqttApp, exit: true, dead: true},
 		{from: cmqApp, to: artemis, exit: true, dead: true, modelled: true},
+		{from: cmqApp, to: cmqApp, tokens: true, expiry: true},
+		{from: mqttApp, to: mqttApp, mqtt311: true},
+		{from: mosquitto, to: farBridge, qos: 2},
+		{from: amqpApp, to: rabbitmq, quorum: true, expiry: true},
+		{from: cmqApp, to: folder, exit: true, dead: true, modelled: true},
 
 		{from: kafka, to: cmqApp, store: true, exit: true, dead: true},
 		{from: artemis, to: mqttApp, store: true, modelled: true, tls: true},
@@ -60,6 +67,11 @@ func scenarios() []scenario {
 		{from: mosquitto, to: mosquitto, store: true, mqtt311: true},
 		{from: kafkaApp, to: amqpApp, store: true, exit: true, dead: true},
 		{from: mqttApp, to: farBridge, store: true, exit: true, dead: true},
+		{from: cmqApp, to: artemis, store: true, exit: true, dead: true, modelled: true, tokens: true},
+		{from: kafkaApp, to: farBridge, also: cmqApp, store: true, modelled: true, expiry: true},
+		{from: mqttApp, to: mqttApp, store: true, mqtt311: true},
+		{from: mqttApp, to: farBridge, store: true, qos: 2},
+		{from: amqpApp, to: folder, store: true, exit: true, dead: true, modelled: true},
 
 		{from: kafka, to: kafka, once: true},
 		{from: kafka, to: kafka, once: true, bulky: true},
@@ -67,6 +79,7 @@ func scenarios() []scenario {
 		{from: kafka, to: farBridge, once: true, exit: true, dead: true},
 		{from: farBridge, to: kafka, once: true},
 		{from: cmqApp, to: kafka, once: true},
+		{from: cmqApp, to: farBridge, once: true, modelled: true},
 
 		{from: kafka, to: farBridge, once: true, store: true, modelled: true},
 		{from: rabbitmq, to: kafka, once: true, store: true},
@@ -76,6 +89,7 @@ func scenarios() []scenario {
 		{from: mqttApp, to: kafka, once: true, store: true},
 		{from: kafkaApp, to: farBridge, once: true, store: true, modelled: true, tokens: true},
 		{from: kafka, to: kafka, also: farBridge, once: true, store: true},
+		{from: cmqApp, to: kafka, once: true, store: true, modelled: true},
 	}
 }
 
@@ -96,11 +110,14 @@ func (s scenario) name() string {
 	if s.bulky {
 		parts = append(parts, "bulky")
 	}
+	if s.quorum {
+		parts = append(parts, "quorum")
+	}
 	if s.mqtt311 {
 		parts = append(parts, "v311")
 	}
 	if s.qos != 0 {
-		parts = append(parts, "qos"+strconv.Itoa(s.qos))
+		parts = append(parts, "qos"+strconv.Itoa(int(s.qos)))
 	}
 	return strings.Join(parts, ".")
 }

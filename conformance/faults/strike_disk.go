@@ -12,16 +12,30 @@ import (
 	"github.com/crossmq/crossmq/conformance/faults/judge"
 )
 
-// losePower first has a backlog build up, every other time, since what was delivered cannot be lost.
+// losePower first has a backlog build up in any store, every other time, since what was delivered cannot be lost.
 func (t *trial) losePower(ctx context.Context) error {
-	if t.struck["power-loss"]%2 == 1 {
+	if !t.store || t.struck["power-loss"]%2 == 1 {
 		return t.cutPower(ctx)
 	}
-	link := t.ends[1].link
-	link.shut()
+	open, err := t.shutTarget()
+	if err != nil {
+		return err
+	}
 	backlog := t.judge.Tally().Sent + 100
 	t.feed.burst(300)
-	return errors.Join(t.until(ctx, "no backlog was taken", func() bool { return t.judge.Tally().Acked >= backlog }), t.cutPower(ctx), link.open())
+	return errors.Join(t.until(ctx, "no backlog was taken", func() bool { return t.judge.Tally().Acked >= backlog }), t.cutPower(ctx), open())
+}
+
+// shutTarget has the first target take nothing until open is called.
+func (t *trial) shutTarget() (open func() error, err error) {
+	e := t.ends[1]
+	if e.link != nil {
+		e.link.shut()
+		return e.link.open, nil
+	}
+	lock, err := e.client.(*fileClient).lock()
+	t.atEnd(func() { _ = lock.Close() }) // in case the fault fails
+	return lock.Close, err
 }
 
 func (t *trial) cutPower(ctx context.Context) error {
@@ -54,10 +68,13 @@ func (t *trial) failSync(ctx context.Context) error {
 
 // damage harms a backlog at rest. The bridge must name the place, and lose no other message after a salvage.
 func (t *trial) damage(ctx context.Context, harm func(seed uint64) (disk.Damage, error)) error {
-	t.ends[1].link.shut()
+	open, err := t.shutTarget()
+	if err != nil {
+		return err
+	}
 	t.feed.burst(300)
 	backlog := t.judge.Tally().Sent + 300
-	err := t.until(ctx, "no backlog was stored", func() bool {
+	err = t.until(ctx, "no backlog was stored", func() bool {
 		return t.judge.Tally().Acked >= backlog && t.stored(backlog)
 	})
 	t.bridge.kill()
@@ -77,7 +94,7 @@ func (t *trial) damage(ctx context.Context, harm func(seed uint64) (disk.Damage,
 	for _, n := range t.judge.NumbersIn(damage.Bytes) {
 		t.judge.Excuse(n, n)
 	}
-	if err := errors.Join(t.ends[1].link.open(), t.bridge.start()); err != nil {
+	if err := errors.Join(open(), t.bridge.start()); err != nil {
 		return err
 	}
 	if t.until(ctx, "", func() bool { return damage.Reported(t.bridge.log()) }) != nil {

@@ -72,13 +72,15 @@ func (t *trial) outrunRetention(ctx context.Context) error {
 	return nil
 }
 
-// takeSessionOver usurps the bridge's session at its broker, or a subscriber's at the bridge.
+// takeSessionOver usurps the bridge's client id at its broker, or an application's at the bridge.
 func (t *trial) takeSessionOver(ctx context.Context) error {
-	c, id := t.ends[0].client, t.ends[0].address
-	if t.from != mosquitto {
-		c = t.ends[1].client
-		id = c.(mqttClient).readerID()
+	e := t.endOf(mosquitto, mqttApp)
+	id := e.address
+	if e.listens() && e.name == source {
+		id = e.mqtt.writerID()
+	} else if e.listens() {
+		id = e.mqtt.readerID()
 	}
 	held := func() error { return t.linger(ctx, 10, 500) }
-	return t.insist(ctx, func() error { return c.(mqttClient).usurp(ctx, id, held) })
+	return t.insist(ctx, func() error { return e.mqtt.usurp(ctx, id, held) })
 }

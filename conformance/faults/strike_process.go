@@ -13,11 +13,12 @@ import (
 
 // kill first has the target's answers go missing if there is to be a reload, so that this is still draining the route.
 func (t *trial) kill(ctx context.Context) error {
-	if !t.reloading.wanted {
-		t.bridge.kill()
-		return t.bridge.start()
-	}
 	e := t.ends[1]
+	if !t.reloading.wanted || e.link == nil {
+		err := t.beginReload(ctx)
+		t.bridge.kill()
+		return errors.Join(err, t.startAgain(ctx))
+	}
 	err := errors.Join(t.afflict(ctx, e.link, e.unanswered()), t.beginReload(ctx))
 	t.bridge.kill()
 	return errors.Join(err, e.link.reset(), t.startAgain(ctx))

@@ -75,7 +75,7 @@ func (t *trial) note(format string, args ...any) {
 
 func (t *trial) run(ctx context.Context) {
 	t.began, t.struck, t.withReload = time.Now(), map[string]int{}, map[string]int{}
-	script := judge.Script{Tag: lab.Name("f"), Streams: 1, Once: t.once, Bare: t.mqtt311, Exit: t.exit, Oversize: t.dead, Expiry: t.from == kafka}
+	script := judge.Script{Tag: lab.Name("f"), Streams: 1, Once: t.once, Bare: t.mqtt311, Exit: t.exit, Oversize: t.dead, Expiry: t.expiry || t.from == kafka}
 	if t.bulky {
 		script.Padding = 8 << 10
 	}

@@ -31,14 +31,22 @@ func (t *trial) recover(ctx context.Context, cause string) error {
 	if mark == 0 {
 		return errNotRestarted
 	}
+	if usage, ok := t.measure("after " + cause); ok {
+		t.samples = append(t.samples, usage)
+	}
+	return nil
+}
+
+// measure returns what the bridge holds now, and counts that toward its peak.
+func (t *trial) measure(when string) (_ judge.Usage, ok bool) {
 	usage, peak, err := t.bridge.usage()
 	if err != nil {
-		t.judge.Violate(judge.Misbehaved, "after %s the bridge cannot be measured: %v", cause, err)
-		return nil
+		t.judge.Violate(judge.Misbehaved, "%s the bridge cannot be measured: %v", when, err)
+		return usage, false
 	}
 	t.note("  %+v", usage)
-	t.samples, t.peak = append(t.samples, usage), t.peak.Max(usage).Max(judge.Usage{MemoryKiB: peak})
-	return nil
+	t.peak = t.peak.Max(usage).Max(judge.Usage{MemoryKiB: peak})
+	return usage, true
 }
 
 // await blocks until done, and judges the longest time in which the last stream stood still. Time does not count while
