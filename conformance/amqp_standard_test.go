@@ -4,6 +4,7 @@ package conformance
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/crossmq/crossmq/conformance/lab"
 	"github.com/crossmq/crossmq/internal/messagetest"
 	"github.com/crossmq/crossmq/internal/netx"
+	"github.com/crossmq/crossmq/message"
 )
 
 // To end the link over these, as 3.2.10 asks, would leave a dead-letter queue unreadable.
@@ -35,4 +37,30 @@ func TestAMQPASelectorMayBeLongerThanAFrame(t *testing.T) {
 	sub.ID, sub.Filter = lab.Name("reader"), sub.Filter+" AND"
 	_, err := r.endpoint.OpenSource(t.Context(), sub)
 	r.equal(strings.Contains(fmt.Sprint(err), "the broker closed the link"), true)
+}
+
+// The selectors of routes that share a source are joined, and a frame must then be larger than a small window.
+func TestAMQPAFilterMayBeLongerThanTheWindow(t *testing.T) {
+	t.Parallel()
+	r := newAMQPRig(t, lab.Get(t).Artemis, netx.Peer{})
+	sub := bridge.Subscription{Address: r.queue(nil), ID: lab.Name("reader"), Filter: "s = 'y'" + strings.Repeat(" ", 126<<10), WindowBytes: 1}
+	r.put(sub.Address, messagetest.Parse(`{"properties":{"s":"y"},"text":"taken"}`))
+	source, err := r.endpoint.OpenSource(t.Context(), sub)
+	r.check(err)
+	defer source.Close(t.Context())
+	r.equal(amqpBodies(r.take(source, 1, true)), []string{"taken"})
+}
+
+// A source takes no frame above the size that it announces, so a broker that miscounted would block its queue.
+func TestAMQPMessagesThatJustFillAFrame(t *testing.T) {
+	onAMQPBrokers(t, func(r amqpRig) {
+		var sent []message.Message
+		for size := 8<<10 - 400; size <= 8<<10; size++ {
+			sent = append(sent, message.Message{Body: message.Binary(make([]byte, size))})
+		}
+		queue := r.queue(nil)
+		r.put(queue, sent...)
+		got := r.take(r.source(bridge.Subscription{Address: queue}), len(sent), true)
+		r.equal(slices.Equal(amqpBodies(got), amqpBodies(sent)), true)
+	})
 }

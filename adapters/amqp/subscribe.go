@@ -27,8 +27,9 @@ func (e *endpoint) OpenSource(ctx context.Context, sub bridge.Subscription) (bri
 	}
 	sub.Log = cmp.Or(sub.Log, slog.New(slog.DiscardHandler))
 	s, err := afterPredecessor(ctx, sub.Log, func() (*source, error) {
-		s := &source{node: n, wildcards: n.hasWildcards(), once: sub.Once, byteLimit: max(sub.WindowBytes, minWindowBytes), returnable: !sub.AtMostOnce}
+		s := &source{node: n, wildcards: n.hasWildcards(), once: sub.Once, returnable: !sub.AtMostOnce}
 		s.frameSize = sourceFrameSize + 2*len(sub.Filter) // the broker repeats the selector in its attach, or in an error
+		s.byteLimit = max(sub.WindowBytes, minWindowBytes, s.frameSize)
 		s.durable = n.topic && !sub.Temporary
 		return s, e.heed(e.openSource(ctx, s, sub))
 	})
