@@ -52,7 +52,7 @@ func (out *sender) linger() {
 		return
 	}
 	c, s := out.conn, out.session
-	out.link.sender, s.lingering = nil, append(s.lingering, out)
+	out.sender, s.lingering = nil, append(s.lingering, out)
 	out.consumer.SetCredit(0)
 	c.lingering.add(c.membership(out.durable), out)
 	out.lingers = time.AfterFunc(lingerTime, func() {
