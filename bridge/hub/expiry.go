@@ -92,7 +92,8 @@ func (q *queue) sweep(now int64) {
 
 // expire settles an item if its time is up, as remove does, and rejects it to its route.
 func (q *queue) expire(it *item, now int64) bool {
-	if !q.hub.passed(it.expires, now) {
+	begun := it.failures > 0 && it.kept && q.sub != nil && q.sub.finishes
+	if begun || !q.hub.passed(it.expires, now) {
 		return false
 	}
 	if it.owed && it.fault == nil {

@@ -60,3 +60,25 @@ func TestTakeDoesNotWaitForASweep(t *testing.T) {
 	ok(t, o.Offer(t.Context(), []bridge.Outbound{{Address: "q", Message: forwarded}}))
 	equal(t, c.words(), "brief")
 }
+
+func TestADeliveryThatHasBegunCanOutliveItsExpiry(t *testing.T) {
+	for _, c := range []struct {
+		finishes, kept bool
+		want           string
+	}{{true, true, "begun!"}, {true, false, ""}, {false, true, ""}} {
+		r := start(t, Local("app"))
+		client, s := r.client(""), Subscription{Address: "topic://a", Name: "n", Durable: true, Window: 9, Finishes: c.finishes}
+		consumer, o := subscribe(client, s), r.sink(c.kept)
+		o.offer("topic://a", "begun")
+		equal(t, consumer.words(), "begun")
+		o.offer("topic://a", "waiting")
+		consumer.Close()
+		r.mu.Lock()
+		for _, it := range r.named["n"].ready.items() {
+			it.expires = 1
+		}
+		r.mu.Unlock()
+		r.sweep()
+		equal(t, subscribe(client, s).words(), c.want)
+	}
+}

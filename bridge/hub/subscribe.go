@@ -47,6 +47,8 @@ type Subscription struct {
 	MustExist bool
 	// NoLocal leaves out what this client itself published, by a route from the listener to itself.
 	NoLocal bool
+	// Finishes keeps a message from expiring once it has been given out, unless that would hold its route up.
+	Finishes bool
 }
 
 // subscription is what a queue needs to collect from topics. Its exported fields are kept on disk.
@@ -59,10 +61,11 @@ type subscription struct {
 	Filters         map[string]bool // whether each is NoLocal
 	State           []byte
 
-	selects func(*message.Message) bool
-	expiry  *time.Timer
-	matched uint64 // the last search of the filters that found it
-	slot    int    // where that search put it
+	selects  func(*message.Message) bool
+	finishes bool
+	expiry   *time.Timer
+	matched  uint64 // the last search of the filters that found it
+	slot     int    // where that search put it
 }
 
 // Subscribe returns a consumer for an admitted client. It fails with ErrNotAuthorized, ErrLimit, ErrInUse, ErrNotFound
@@ -180,7 +183,7 @@ func (c *Conn) subscription(s Subscription, filter string) (q *queue, resumed bo
 		})
 	}
 	q.stopExpiry()
-	q.sub.Origin, q.sub.Expiry = c.origin, s.Expiry
+	q.sub.Origin, q.sub.Expiry, q.sub.finishes = c.origin, s.Expiry, s.Finishes
 	if s.Select != nil && q.sub.selects == nil {
 		q.applySelector(s.Select)
 	}
