@@ -170,6 +170,17 @@ func (c *Conn) Adopt(p *Publisher, wake func()) {
 // Publish blocks while the publisher is past MaxPending, or a route that it needs is far behind. If the connection
 // ends meanwhile it returns the cause, and the messages left over are Unknown. It works after the end, for a will.
 func (p *Publisher) Publish(batch []message.Message) error {
+	_, err := p.publish(batch, false)
+	return err
+}
+
+// Attempt is Publish for a publisher that the client's next connection may Adopt. If the connection ends it forgets the
+// messages left over, which get no result, and returns their number. The client can then send them again.
+func (p *Publisher) Attempt(batch []message.Message) (left int, err error) {
+	return p.publish(batch, true)
+}
+
+func (p *Publisher) publish(batch []message.Message, forget bool) (left int, err error) {
 	p.publishing.Lock()
 	defer p.publishing.Unlock()
 	p.divide(batch)
@@ -178,10 +189,13 @@ func (p *Publisher) Publish(batch []message.Message) error {
 	in := &p.conn.hub.in
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	var err error
 	for _, r := range p.cut {
 		if err == nil && p.blocked(r) {
 			err = p.waitForRoom(r)
+		}
+		if err != nil && forget {
+			left += r.n
+			continue
 		}
 		p.cutOff = p.cutOff || p.broken || err != nil || in.stopped
 		p.runs.push(r)
@@ -206,7 +220,7 @@ func (p *Publisher) Publish(batch []message.Message) error {
 			p.wake()
 		}
 	}
-	return err
+	return left, err
 }
 
 // divide prepares the messages, and cuts them into runs.
