@@ -42,7 +42,7 @@ func violation(format string, args ...any) error {
 
 // breach objects to what is wrong with a part of a packet, by the code that MQTT 5 gives it.
 func breach(part string, problem error) error {
-	if errors.Is(problem, mapping.ErrWildcard) {
+	if errors.Is(problem, mapping.ErrWildcard) || errors.Is(problem, mapping.ErrRepeated) {
 		return violation("%s: %v", part, problem)
 	}
 	return malformed("%s: %v", part, problem)

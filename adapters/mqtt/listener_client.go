@@ -160,18 +160,17 @@ func (c *client) logRefusal(err error) error {
 // handle takes the packets of one read.
 func (c *client) handle(batch []packet, now int64) (err error) {
 	for len(batch) > 0 && err == nil {
-		read := batch
 		c.mu.Lock()
 		batch, err = c.take(batch, now)
 		c.settle()
 		waiting := len(c.replies)
 		c.mu.Unlock()
 		if waiting > 0 {
-			c.writer.Wake() // Publish may block for long
+			c.writer.Wake() // Attempt may block for long
 		}
 		if len(c.batch) > 0 {
-			if failure := c.inbox.publisher.Publish(c.batch); failure != nil {
-				c.warnOfLoss(read)
+			if left, failure := c.inbox.publisher.Attempt(c.batch); failure != nil {
+				c.giveUp(left, batch)
 				err = failure
 			}
 		}
@@ -180,20 +179,6 @@ func (c *client) handle(batch []packet, now int64) (err error) {
 		}
 	}
 	return err
-}
-
-// warnOfLoss counts what the client will not send again, among the packets at which its connection was blocked.
-func (c *client) warnOfLoss(read []packet) {
-	n := 0
-	for _, p := range read {
-		if p.kind() == packets.PUBLISH && p.qos() == 0 {
-			n++
-		}
-	}
-	if n > 0 {
-		c.conn.Log().Warn("the connection ended while its route was blocked, so publishes at QoS 0 are lost: "+
-			"up to this many that were read, and all that were not", "client_id", c.id, "messages", n)
-	}
 }
 
 // take handles packets until it meets one that must not overtake the messages before it, and returns the rest.

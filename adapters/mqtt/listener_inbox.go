@@ -47,9 +47,6 @@ func (c *client) receive(p packet, now int64, left int) error {
 	if problem := c.decoder.Hop.Breach; problem != nil {
 		return breach("PUBLISH", problem)
 	}
-	if m.Fault != nil {
-		return malformed("%s", m.Fault.Text)
-	}
 	if m.Address, err = c.resolve(topic, c.decoder.Hop); err != nil {
 		return err
 	}
@@ -88,6 +85,34 @@ func (c *client) repeat(r receipt, outcome hub.Result) {
 		in.repeats = map[uint16]int{}
 	}
 	in.repeats[r.id]++
+}
+
+// giveUp forgets the last n publishes, which found no room before the connection ended. The client sends them again,
+// like the packets that were not handled, except at QoS 0.
+func (c *client) giveUp(n int, unhandled []packet) {
+	lost := 0
+	for _, p := range unhandled {
+		if p.kind() == packets.PUBLISH && p.qos() == 0 {
+			lost++
+		}
+	}
+	c.mu.Lock()
+	in := c.inbox
+	kept := len(in.receipts) - n
+	for _, r := range in.receipts[kept:] {
+		switch r.qos {
+		case 0:
+			lost++
+		case 2:
+			delete(in.held, r.id)
+		}
+	}
+	in.receipts = in.receipts[:kept]
+	c.mu.Unlock()
+	if lost > 0 {
+		c.conn.Log().Warn("the connection ended while its route was blocked, so publishes at QoS 0 are lost: "+
+			"this many that were read, and any that were not", "client_id", c.id, "messages", lost)
+	}
 }
 
 func (in *inbox) hold(id uint16, outcome hub.Result) {

@@ -74,6 +74,7 @@ func (c *client) openSession() error {
 // attach makes the session's own consumer, and returns the state that it has.
 func (c *client) attach(s hub.Subscription) (saved savedSession, err error) {
 	s.Wake, s.Window = c.writer.Wake, c.window()
+	s.Finishes = true // MQTT-4.3.3-7, MQTT-4.4.0-1
 	own, err := c.conn.Subscribe(s)
 	if err != nil {
 		return saved, err

@@ -5,6 +5,7 @@ import (
 	"io"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/eclipse/paho.golang/packets"
 
@@ -26,7 +27,11 @@ func TestListenerClosesOnWhatMQTT5Forbids(t *testing.T) {
 		"PUBACK with identifier 0":         {framed(0x40, "\x00\x00"), 0x81},
 		"PUBACK with a foreign property":   {framed(0x40, "\x00\x01\x00\x02\x01\x01"), 0x81},
 		"PUBACK with an unknown success":   {framed(0x40, "\x00\x01\x01"), 0x82},
-		"PUBREC with two reason strings":   {framed(0x50, "\x00\x01\x80\x06\x1f\x00\x00\x1f\x00\x00"), 0x81},
+		"PUBREC with two reason strings":   {framed(0x50, "\x00\x01\x80\x06\x1f\x00\x00\x1f\x00\x00"), 0x82},
+		"PUBLISH with two formats":         {framed(0x30, publishing+"\x04\x01\x00\x01\x00"), 0x82},
+		"SUBSCRIBE at QoS 3":               {framed(0x82, "\x00\x01\x00\x00\x01a\x03"), 0x82},
+		"retain handling 3":                {framed(0x82, "\x00\x01\x00\x00\x01a\x30"), 0x82},
+		"a reserved option":                {framed(0x82, "\x00\x01\x00\x00\x01a\x40"), 0x81},
 		"PUBREL with properties cut short": {framed(0x62, "\x00\x01\x00\x05"), 0x81},
 		"PUBREL with a PUBACK's code":      {framed(0x62, "\x00\x01\x10"), 0x82},
 		"PUBCOMP with a payload":           {framed(0x70, "\x00\x01\x00\x00x"), 0x81},
@@ -151,6 +156,27 @@ func TestListenerReleasesForEveryPubrec(t *testing.T) {
 	}
 }
 
+func TestListenerFinishesADeliveryPastItsExpiry(t *testing.T) {
+	s := serve(t, nil)
+	a := s.connect(lasting("c"))
+	a.subscribe(0, packets.SubOptions{Topic: "in/a", QoS: 2})
+	var first *packets.Publish
+	var expires time.Time
+	for life := 20 * time.Millisecond; first == nil || string(first.Payload) != "brief"; life *= 2 { // until one leaves in time
+		batch := outbound("in/a", "brief", "lasting")
+		expires = time.Now().Add(life)
+		batch[0].Expires = expires.UnixMilli()
+		send(t, s.local, batch)
+		if first = get[*packets.Publish](a); string(first.Payload) != "brief" {
+			a.send(&packets.Pubrec{PacketID: first.PacketID, ReasonCode: packets.PubrecUnspecifiedError})
+		}
+	}
+	a.receive("lasting")
+	a.leave(nil)
+	time.Sleep(time.Until(expires))
+	same(t, s.connect(lasting("c")).receive("brief").PacketID, first.PacketID)
+}
+
 func TestListenerNoLocalCoversRetainedMessages(t *testing.T) {
 	s := serve(t, nil)
 	a, b := s.connect(packets.Connect{ClientID: "a"}), s.connect(packets.Connect{ClientID: "b"})
@@ -167,15 +193,20 @@ func TestListenerNoLocalCoversRetainedMessages(t *testing.T) {
 	a.receive("0")
 }
 
-func TestListenerDeliversWhatABlockedConnectionHadQueued(t *testing.T) {
+func TestListenerCountsWhatABlockedConnectionLoses(t *testing.T) {
 	s := serve(t, nil)
-	a := s.connect(packets.Connect{ClientID: "c"})
+	a := s.connect(lasting("c"))
 	filling := strings.Repeat("x", hub.MaxPendingBytes)
-	a.send(publish("in/a", "queued", 0, 0), publish("in/a", filling, 0, 0))
+	a.send(publish("in/a", "queued", 0, 0), publish("in/a", filling, 2, 1))
 	a.quiet()
-	a.send(strings.NewReader("\xc0\x00" + framed(0x30, "\x00\x04in/a\x00blocked") + framed(0x30, "\x00\x04in/a\x00too")))
+	const ping = "\xc0\x00"
+	lost := framed(0x30, "\x00\x04in/a\x00lost")
+	a.send(strings.NewReader(ping + lost + framed(0x34, "\x00\x04in/a\x00\x02\x00again") + ping + lost))
 	get[*packets.Pingresp](a)
-	s.connect(packets.Connect{ClientID: "c"}).send(publish("in/a", "next", 0, 0))
-	expect(t, s.source, true, "queued", filling, "next")
+
+	a = s.connect(lasting("c"))
 	same(t, s.log.has("client_id=c messages=2"), true)
+	a.send(publish("in/a", "", 2, 1), publish("in/a", "again", 2, 2), publish("in/a", "next", 0, 0))
+	expect(t, s.source, true, "queued", filling, "again", "next")
+	same(t, []uint16{get[*packets.Pubrec](a).PacketID, get[*packets.Pubrec](a).PacketID}, []uint16{1, 2})
 }

@@ -192,9 +192,7 @@ func readWill(c *cursor, v5, retain bool) *will {
 	}
 	w.content = append(appendSized(nil, properties), c.data("will payload")...)
 	var decoder mapping.Decoder
-	if m := decoder.Decode(w.content, retain, 0); m.Fault != nil {
-		c.fail("will", errors.New(m.Fault.Text))
-	} else if decoder.Hop.Breach != nil {
+	if decoder.Decode(w.content, retain, 0); decoder.Hop.Breach != nil {
 		c.fail("will", decoder.Hop.Breach)
 	}
 	return w
@@ -262,8 +260,10 @@ func readRequest(p packet, v5 bool) (r request, err error) {
 		if p.kind() == packets.SUBSCRIBE {
 			b := c.byte("options")
 			f.filterOptions, f.noLocal, f.retained = filterOptions{QoS: b & 3, KeepRetain: b&8 != 0, ID: identifier}, b&4 != 0, b>>4&3
-			if b&reserved != 0 || f.QoS > 2 || f.retained > packets.RetainDoNotSend {
-				c.fail("options", fmt.Errorf("%#02x is not allowed", b))
+			if b&reserved != 0 {
+				c.fail("options", fmt.Errorf("%#02x has a reserved bit", b))
+			} else if f.QoS > 2 || f.retained > packets.RetainDoNotSend {
+				err = violation("SUBSCRIBE: the options %#02x are not allowed", b)
 			}
 		}
 		r.filters = append(r.filters, f)

@@ -64,6 +64,7 @@ func ReadProperties(b []byte, allowed PropertySet, visit func(id byte, number ui
 		return nil, ErrPadded
 	}
 	properties, rest, err := split(b)
+	var seen PropertySet
 	for len(properties) > 0 {
 		p, err := readProperty(properties, allowed)
 		if err == nil {
@@ -72,9 +73,10 @@ func ReadProperties(b []byte, allowed PropertySet, visit func(id byte, number ui
 		if err != nil {
 			return nil, err
 		}
-		if p.id != userProperty {
-			allowed &^= 1 << p.id
+		if seen>>p.id&1 != 0 && p.id != userProperty {
+			return nil, fmt.Errorf("property %d %w", p.id, ErrRepeated)
 		}
+		seen |= 1 << p.id
 		visit(p.id, p.number(), properties[:p.size])
 		properties = properties[p.size:]
 	}
@@ -109,8 +111,11 @@ var (
 	ErrString = errors.New("a string is not UTF-8, or has a null character")
 )
 
-// ErrWildcard is a protocol error in a packet that is well formed.
-var ErrWildcard = errors.New("the response topic has a wildcard")
+// What is a protocol error in a packet that is well formed.
+var (
+	ErrWildcard = errors.New("the response topic has a wildcard")
+	ErrRepeated = errors.New("occurs twice")
+)
 
 // Padded reports whether the Variable Byte Integer that starts b is longer than MQTT 5 allows (MQTT-1.5.5-1).
 func Padded(b []byte) bool {
@@ -173,7 +178,7 @@ func (p property) check() error {
 // readProperty reads the property that starts b, which is not empty.
 func readProperty(b []byte, allowed PropertySet) (p property, err error) {
 	if p.id = b[0]; allowed>>p.id&1 == 0 {
-		return p, fmt.Errorf("property %d does not belong in this packet, or occurs twice", p.id)
+		return p, fmt.Errorf("property %d does not belong in this packet", p.id)
 	}
 	start, width := 1, 0
 	switch p.id {

@@ -25,7 +25,7 @@ type Hop struct {
 	Alias uint16
 	// Aliased and Identified say that there was a topic alias, and a subscription identifier.
 	Aliased, Identified bool
-	// Breach is a rule of MQTT 5 that the content breaks. The message may be sound all the same.
+	// Breach is what is wrong with the content. If it could be read all the same, the message has no Fault.
 	Breach error
 }
 
@@ -66,6 +66,7 @@ func (d *Decoder) Decode(content []byte, retain bool, now int64) message.Message
 		err = errTooMany
 	}
 	if err != nil {
+		d.Hop.Breach = err
 		return message.Message{Body: message.Binary(content), Fault: message.Faultf(message.ReasonHeader, "MQTT PUBLISH: %v", err)}
 	}
 	d.headers, d.properties = m.Headers, m.Properties
@@ -118,7 +119,7 @@ func (d *Decoder) decode(m *message.Message, content []byte, now int64) error {
 
 func (n *natives) take(p property) error {
 	if n.has(p.id) && p.id != userProperty && p.id != SubscriptionID {
-		return fmt.Errorf("property %d occurs twice", p.id)
+		return fmt.Errorf("property %d %w", p.id, ErrRepeated)
 	}
 	n.seen |= 1 << p.id
 	legal := true
