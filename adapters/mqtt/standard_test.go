@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/eclipse/paho.golang/packets"
+	packets311 "github.com/eclipse/paho.mqtt.golang/packets"
 
 	"github.com/crossmq/crossmq/adapters/mqtt"
 	"github.com/crossmq/crossmq/bridge"
@@ -67,8 +68,13 @@ func TestConnectorBearsWithMQTT311Brokers(t *testing.T) {
 	o.Version, o.CleanSession = mqtt.Version311, true
 	host := listen(t, func(conn net.Conn) {
 		_, _ = io.WriteString(conn, resumed+granted+framed(0x30, "\x00\x01ax"))
-		_ = conn.(*net.TCPConn).CloseWrite()
-		_, _ = io.Copy(io.Discard, conn)
+		for {
+			p, err := packets311.ReadPacket(conn)
+			if _, leaving := p.(*packets311.DisconnectPacket); leaving || err != nil {
+				_ = conn.Close()
+				return
+			}
+		}
 	})
 	source, err := endpoint(t, host, o).OpenSource(patient(t), subscription("a"))
 	must(t, err)
