@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -105,6 +106,53 @@ func TestMQTTListenerWillOfAKilledClient(t *testing.T) {
 	doomed.WaitLog("alive", 1)
 	doomed.Kill()
 	mqttExpect(t, tools.sub("back", "%p %C", 1), "gone text/will")
+}
+
+func TestMQTTListenerWillsOutliveTheBridge(t *testing.T) {
+	l, broker := mqttLab(t)
+	for name, end := range map[string]func(*lab.Process){"stop": (*lab.Process).Stop, "kill": (*lab.Process).Kill} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			tools, broker, topic, dir := mqttTools{t: t, port: mqttFreePort(t)}, mqttTools{t: t, port: broker.port}, lab.Name("wills"), t.TempDir()
+			start := func(target string) *lab.Process {
+				p := lab.Run(t, fmt.Sprintf(`name: %s
+data_dir: %q
+endpoints:
+  app: {listen: "mqtt://127.0.0.1:%s"}
+  broker: {connect: %q}
+routes:
+  there: {from: "app:there", to: "broker:%[1]s"}
+  own: {from: "app:hello", to: "app:hello"}
+`, topic, dir, tools.port, target))
+				p.WaitConnected(2)
+				return p
+			}
+			client := func(id string, args ...string) *lab.Process {
+				p := lab.Start(t, exec.CommandContext(t.Context(), l.MosquittoSub, append([]string{"-h", "127.0.0.1", "-p", tools.port,
+					"-V", "5", "-t", "hello", "-c", "-i", id, "--will-topic", "there", "--will-qos", "1", "--will-payload", id + " is gone"}, args...)...))
+				p.WaitLog("welcome", 1)
+				return p
+			}
+			seen, down := broker.watch(topic, "%p"), "mqtt://"+porttest.Addr(t)
+			p := start(down)
+			tools.pub("hello", "-r", "-m", "welcome")
+			clients := []*lab.Process{
+				client("old", "-V", "311"),
+				client("late", "-D", "will", "will-delay-interval", "1"),
+				client("patient", "-D", "will", "will-delay-interval", "3600"),
+			}
+			end(p)
+			for _, c := range clients {
+				c.Kill()
+			}
+			end(start(down))
+			start(l.MQTT)
+			tools.pub("there", "-c", "-i", "patient", "-m", "patient is back")
+			got := seen(3)
+			slices.Sort(got)
+			mqttExpect(t, got, "late is gone", "old is gone", "patient is back")
+		})
+	}
 }
 
 func TestMQTTListenerPaho5ThroughKafka(t *testing.T) {

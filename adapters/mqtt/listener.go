@@ -35,13 +35,13 @@ type listener struct {
 	groups sync.Mutex // serializes changes to the members of shared subscriptions
 
 	mu      sync.Mutex
-	parked  map[string]*leftovers // by client id
+	parked  map[string]*inbox // by client id
 	pruneAt int
 }
 
 // Listen checks the settings and returns a listener for MQTT 5 and 3.1.1 clients. It does not take the address.
 func Listen(s hub.Setup, o ListenerOptions) (*hub.Hub, error) {
-	l := &listener{ListenerOptions: o, setup: s, webSocket: s.Scheme == "ws" || s.Scheme == "wss", parked: map[string]*leftovers{}}
+	l := &listener{ListenerOptions: o, setup: s, webSocket: s.Scheme == "ws" || s.Scheme == "wss", parked: map[string]*inbox{}}
 	// max_message_size bounds the body and the other fields separately.
 	l.maxPacket = min(2*min(s.MaxMessageSize, maxPacket)+math.MaxUint16, maxPacket)
 	l.scratch.New = func() any { return new(scratch) }
@@ -55,7 +55,7 @@ func Listen(s hub.Setup, o ListenerOptions) (*hub.Hub, error) {
 	}
 	return hub.New(s, hub.Protocol{
 		Describe: l.describe, Wildcards: access.Slashes(), AllTopics: true, Check: mapping.CheckTopic, Gather: true,
-		StallLimit: 10 * time.Second, Serve: l.serve,
+		StallLimit: 10 * time.Second, ReadWill: willMessage, Serve: l.serve,
 	})
 }
 

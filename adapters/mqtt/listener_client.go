@@ -41,9 +41,10 @@ type client struct {
 	warned  bool       // of lost headers
 	mute    bool       // a write has failed
 
-	mu      sync.Mutex // guards the rest, and is never held while blocked
-	replies []byte
-	unsaved bool // the session must be on disk before more is written
+	mu          sync.Mutex // guards the rest, and is never held while blocked
+	replies     []byte
+	unsaved     bool // the session must be on disk before more is written
+	willUnsaved bool // and so must the will
 	session
 	inbox *inbox
 	outbox
@@ -147,7 +148,9 @@ func (c *client) greet(p packet) error {
 		c.mute, c.consumers = true, nil
 		return c.logRefusal(err)
 	}
-	c.replies = append(c.listener.connack(c.v5, c.consumers[0].Resumed(), assigned), c.replies...)
+	resumed := c.consumers[0].Resumed()
+	c.lodgeWill(resumed)
+	c.replies = append(c.listener.connack(c.v5, resumed, assigned), c.replies...)
 	c.writer.Wake()
 	return nil
 }
@@ -261,8 +264,13 @@ func (c *client) flush() {
 		if c.unsaved = false; save {
 			err = c.saveSession()
 		}
+		saveWill := c.willUnsaved
+		c.willUnsaved = false
 		c.mu.Unlock()
 
+		if saveWill {
+			c.conn.AwaitWill()
+		}
 		if save && err == nil {
 			err = c.conn.Sync()
 		}
@@ -318,4 +326,5 @@ func (c *client) finish(cause error) {
 	}
 	c.closeSession()
 	c.park()
+	c.leaveWill()
 }

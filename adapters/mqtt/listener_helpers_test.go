@@ -6,6 +6,8 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"os"
+	"path/filepath"
 	"reflect"
 	"strings"
 	"sync"
@@ -17,6 +19,7 @@ import (
 	"github.com/crossmq/crossmq/adapters/mqtt"
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/bridge/hub"
+	"github.com/crossmq/crossmq/internal/store"
 	"github.com/crossmq/crossmq/message"
 )
 
@@ -28,6 +31,7 @@ type served struct {
 	local  bridge.Sink // of a route from the listener to itself
 	feeder bridge.Feeder
 	log    *alarm
+	stop   func()
 }
 
 // alarm fails the run on a logged error, such as a panic that the hub has recovered from, and keeps the latest warnings.
@@ -69,17 +73,35 @@ func serve(t testing.TB, change func(*hub.Setup, *mqtt.ListenerOptions)) *served
 	ctx, stop := context.WithCancel(context.Background())
 	done := make(chan error)
 	go func() { done <- h.Serve(ctx) }()
-	t.Cleanup(func() {
+	s := &served{Hub: h, t: t, log: log, stop: sync.OnceFunc(func() {
 		stop()
 		must(t, <-done)
-	})
-	s := &served{Hub: h, t: t, log: log, source: openSource(t, h, plan.Reads[0])}
+	})}
+	t.Cleanup(s.stop)
+	s.source = openSource(t, h, plan.Reads[0])
 	s.local, err = h.OpenSink(ctx, plan.Writes[0])
 	must(t, err)
 	outside, err := h.OpenSink(ctx, plan.Writes[1])
 	must(t, err)
 	s.feeder = outside.(bridge.Feeder)
 	return s
+}
+
+// onDisk gives a listener the data directory.
+func onDisk(t *testing.T, dir string) func(*hub.Setup, *mqtt.ListenerOptions) {
+	disk, err := store.Open(dir, store.Options{})
+	must(t, err)
+	t.Cleanup(func() { disk.Close() })
+	return func(s *hub.Setup, _ *mqtt.ListenerOptions) {
+		s.Store = func() (*store.Store, error) { return disk, nil }
+	}
+}
+
+// killed returns a copy of the files as they are while the listener runs, which is what kill -9 would leave.
+func killed(t *testing.T, dir string) string {
+	remains := filepath.Join(t.TempDir(), "data")
+	must(t, os.CopyFS(remains, os.DirFS(dir)))
+	return remains
 }
 
 func (s *served) offer(topic string, texts ...string) {

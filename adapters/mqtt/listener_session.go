@@ -7,11 +7,7 @@ import (
 	"maps"
 	"time"
 
-	"github.com/eclipse/paho.golang/packets"
-
 	"github.com/crossmq/crossmq/bridge/hub"
-	mapping "github.com/crossmq/crossmq/mapping/mqtt"
-	"github.com/crossmq/crossmq/message"
 )
 
 // savedSession is the state that the hub keeps with a lasting session.
@@ -136,84 +132,28 @@ func (c *client) closeSession() {
 	}
 }
 
-func (c *client) checkWill() error {
-	if c.will == nil {
-		return nil
-	}
-	if err := mapping.CheckTopic(c.will.topic); err != nil {
-		return object(packets.ConnackTopicNameInvalid, "the will: %v", err)
-	}
-	if route := c.conn.Route(c.will.topic); route.Status != hub.Accepted {
-		return object(refusalCode(route.Fault), "the will: %s", route.Fault.Text)
-	}
-	if fault := c.conn.CheckReplies(new(c.will.message())); fault != nil {
-		return object(refusalCode(fault), "the will: %s", fault.Text)
-	}
-	return nil
-}
-
-func (w *will) message() message.Message {
-	m := new(mapping.Decoder).Decode(w.content, w.retain, time.Now().UnixMilli())
-	m.Address = w.topic
-	w.qos.Mark(&m)
-	return m
-}
-
-func (w *will) publish(conn *hub.Conn) {
-	if err := conn.NewPublisher(func() {}).Publish([]message.Message{w.message()}); err != nil {
-		conn.Log().Warn("a will is lost, since its route is blocked", "topic", w.topic)
-	}
-}
-
-// leftovers is what a lasting session keeps in memory alone, between connections.
-type leftovers struct {
-	inbox   *inbox
-	will    *time.Timer
-	publish func() // the will
-}
-
-// park publishes the will, now or after its delay, and keeps what the session's next connection needs.
+// park keeps an inbox that the session's next connection needs.
 func (c *client) park() {
-	var left leftovers
-	if w, conn := c.will, c.conn; w != nil {
-		left.publish = func() { w.publish(conn) }
-		if delay := min(w.delay, c.expiry); delay > 0 {
-			left.will = time.AfterFunc(time.Duration(delay)*time.Second, left.publish)
-		} else {
-			left.publish()
-		}
-	}
-	if c.expiry > 0 && c.inbox.unfinished() {
-		left.inbox = c.inbox
-	}
-	if left.inbox == nil && left.will == nil {
+	if c.expiry == 0 || !c.inbox.unfinished() {
 		return
 	}
 	l := c.listener
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if len(l.parked) >= l.pruneAt {
-		maps.DeleteFunc(l.parked, func(id string, _ *leftovers) bool { return !c.conn.HasSubscription(sessionName(id)) })
+		maps.DeleteFunc(l.parked, func(id string, _ *inbox) bool { return !c.conn.HasSubscription(sessionName(id)) })
 		l.pruneAt = 2 * len(l.parked)
 	}
-	l.parked[c.id] = &left
+	l.parked[c.id] = c.inbox
 }
 
-// unpark returns the inbox of a resumed session, if it was kept, and cancels its will. A session that has ended
-// publishes its will at once.
+// unpark returns the inbox of a resumed session, if it was kept.
 func (l *listener) unpark(clientID string, resumed bool) *inbox {
 	l.mu.Lock()
-	left := l.parked[clientID]
-	delete(l.parked, clientID)
-	l.mu.Unlock()
-	if left == nil {
+	defer l.mu.Unlock()
+	in := l.parked[clientID]
+	if delete(l.parked, clientID); !resumed {
 		return nil
 	}
-	if left.will != nil && left.will.Stop() && !resumed {
-		left.publish()
-	}
-	if !resumed {
-		return nil
-	}
-	return left.inbox
+	return in
 }

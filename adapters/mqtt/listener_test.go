@@ -220,34 +220,6 @@ func TestListenerSharedSubscription(t *testing.T) {
 	a.receive("3")
 }
 
-func TestListenerWills(t *testing.T) {
-	t.Parallel()
-	s := serve(t, nil)
-	with := func(id, text string, delay uint32) packets.Connect {
-		c := lasting(id)
-		c.WillFlag, c.WillTopic, c.WillMessage = true, "in/will", []byte(text)
-		c.WillProperties = &packets.Properties{WillDelayInterval: &delay}
-		return c
-	}
-	s.connect(with("polite", "never", 0)).leave(nil)
-	s.connect(with("back", "never", 1))
-	s.connect(lasting("back"))
-	s.connect(with("afresh", "session ended", 60))
-	s.connect(packets.Connect{ClientID: "afresh", CleanStart: true})
-	expect(t, s.source, true, "session ended")
-	s.connect(with("late", "delayed", 1)).Close()
-	s.connect(with("gone", "at once", 0)).Close()
-	silent := with("silent", "timed out", 0)
-	silent.KeepAlive = 1
-	a := s.connect(silent)
-	expect(t, s.source, true, "at once", "delayed", "timed out")
-	same(t, get[*packets.Disconnect](a).ReasonCode, byte(packets.DisconnectKeepAliveTimeout))
-	silent.WillTopic = "nowhere"
-	a = s.connect(lasting("silent"))
-	same(t, s.connect(silent).connack.ReasonCode, byte(packets.ConnackTopicNameInvalid))
-	a.quiet() // a refused CONNECT takes nothing over
-}
-
 func TestListenerKeepsHeadersFrom311Subscribers(t *testing.T) {
 	const subscribe = "\x82\x1e\x00\x01\x00\x04in/#\x01\x00\x01#\x01\x00\x05out/a\x01\x00\x06bare/a\x01" + "\xe0\x00"
 	same(t, serve(t, nil).raw(connect311+subscribe).rest(), connack311+"9006000101808001")

@@ -87,16 +87,7 @@ type terms struct {
 	expiry     uint32 // the session's, in seconds
 	receiveMax int
 	maxPacket  int
-	will       *will
-}
-
-// will is a message for when the connection fails.
-type will struct {
-	topic   string
-	content []byte // as in a PUBLISH of MQTT 5
-	retain  bool
-	qos     hub.QoS
-	delay   uint32
+	will       *hub.Will
 }
 
 const neverExpires = math.MaxUint32
@@ -130,7 +121,7 @@ func (t *terms) readConnect(p packet) (user, password string, err error) {
 	t.id = c.text("client id")
 	if flags&hasWill != 0 {
 		t.will = readWill(&c, t.v5, flags&willRetain != 0)
-		t.will.qos = hub.QoS0 + hub.QoS(flags&willQoS>>3)
+		t.will.QoS = hub.QoS0 + hub.QoS(flags&willQoS>>3)
 	}
 	if flags&hasUser != 0 {
 		user = c.text("user name")
@@ -175,24 +166,24 @@ func (t *terms) set(property byte, n uint32) error {
 	return nil
 }
 
-func readWill(c *cursor, v5, retain bool) *will {
-	w := &will{retain: retain}
+func readWill(c *cursor, v5, retain bool) *hub.Will {
+	w := &hub.Will{Retain: retain}
 	var properties []byte
 	if v5 {
 		c.properties(mapping.InWill, func(id byte, n uint32, encoded []byte) {
 			if id == mapping.WillDelay {
-				w.delay = n
+				w.Delay = time.Duration(n) * time.Second
 			} else {
 				properties = append(properties, encoded...)
 			}
 		})
 	}
-	if w.topic = c.text("will topic"); !mapping.IsTopic(w.topic) {
+	if w.Address = c.text("will topic"); !mapping.IsTopic(w.Address) {
 		c.fail("will topic", errors.New("is empty or has a wildcard"))
 	}
-	w.content = append(appendSized(nil, properties), c.data("will payload")...)
+	w.Content = append(appendSized(nil, properties), c.data("will payload")...)
 	var decoder mapping.Decoder
-	if decoder.Decode(w.content, retain, 0); decoder.Hop.Breach != nil {
+	if decoder.Decode(w.Content, retain, 0); decoder.Hop.Breach != nil {
 		c.fail("will", decoder.Hop.Breach)
 	}
 	return w

@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/eclipse/paho.golang/packets"
 )
@@ -27,8 +28,8 @@ func TestConnectAsPahoWritesIt(t *testing.T) {
 		var got terms
 		user, password, err := got.readConnect(all[0])
 		if err != nil || user != want.Username || password != string(want.Password) || got.id != want.ClientID || got.clean != want.CleanStart ||
-			got.expiry != *want.Properties.SessionExpiryInterval || got.will.delay != *want.WillProperties.WillDelayInterval ||
-			got.will.topic != want.WillTopic || !bytes.Equal(got.will.content[1:], want.WillMessage) {
+			got.expiry != *want.Properties.SessionExpiryInterval || got.will.Delay != time.Duration(*want.WillProperties.WillDelayInterval)*time.Second ||
+			got.will.Address != want.WillTopic || !bytes.Equal(got.will.Content[1:], want.WillMessage) {
 			t.Fatalf("got %+v, %v; want %v", got, err, &want)
 		}
 		all[0].body = all[0].body[:r.IntN(len(all[0].body))]

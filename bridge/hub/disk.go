@@ -10,11 +10,12 @@ import (
 	"github.com/crossmq/crossmq/message"
 )
 
-// The listener's table has three kinds of key.
+// The listener's table has these kinds of key.
 const (
 	subscriptionPrefix = "s/" // and the name: the subscription as JSON
 	messagePrefix      = "m/" // and the subscription's ID and the seq: the topic after its length, then a record
 	retainedPrefix     = "r/" // and the topic: a record
+	willPrefix         = "w/" // and the client id: its will as JSON
 )
 
 func messageKey(subscription, seq uint64) string {
@@ -101,6 +102,12 @@ func (h *Hub) recover() error {
 			}
 			return byID[id].restore(seq, record, bySeq)
 		}))
+	}
+	if err == nil {
+		err = each(willPrefix, func(client string, record []byte) error {
+			h.wills.byClient[client] = &testament{client: client}
+			return json.Unmarshal(record, h.wills.byClient[client])
+		})
 	}
 	if err != nil {
 		return err

@@ -34,6 +34,7 @@ func newRig(t testing.TB, s Setup) *rig {
 	r.Hub = must(New(s, Protocol{
 		Describe:  func(bridge.Use, string) (bridge.Traits, error) { return bridge.Traits{Protocol: "test"}, nil },
 		Wildcards: access.Slashes(),
+		ReadWill:  func(w Will) message.Message { return texts(w.Address, string(w.Content))[0] },
 		Serve: func(c *Conn) {
 			r.conns <- c
 			for _, err := c.Read(make([]byte, 1)); err == nil; {

@@ -128,6 +128,8 @@ type Protocol struct {
 	// It is for protocols that cannot limit what a client sends: the route may be waiting for acknowledgements
 	// that are behind the unread messages.
 	StallLimit time.Duration
+	// ReadWill makes a will's message. A protocol that calls Conn.SetWill needs it.
+	ReadWill func(Will) message.Message
 	// Serve speaks the protocol on one connection, after TLS, on a goroutine of its own. It must return soon after a
 	// read fails. The hub then closes what it left open. A WebSocket is layered on the Conn here.
 	Serve func(c *Conn)
@@ -135,11 +137,12 @@ type Protocol struct {
 
 // Hub is one listener. It implements bridge.Endpoint, bridge.Server and bridge.Replanner.
 type Hub struct {
-	setup    Setup
-	protocol Protocol
-	gate     *access.Gate
-	tls      atomic.Pointer[tls.Config]
-	plan     atomic.Pointer[plan]
+	setup     Setup
+	protocol  Protocol
+	gate      *access.Gate
+	absentees *access.Gate
+	tls       atomic.Pointer[tls.Config]
+	plan      atomic.Pointer[plan]
 
 	// Listen sets these.
 	log      *slog.Logger
@@ -148,6 +151,7 @@ type Hub struct {
 
 	door     door
 	in       intake
+	wills    registry
 	stampers sync.Pool
 
 	// mu guards the way out: the rest, and every outlet, queue and Consumer.
@@ -173,6 +177,7 @@ func New(s Setup, p Protocol) (*Hub, error) {
 		door: door{conns: map[*Conn]struct{}{}, ids: map[string]*Conn{}, admitted: map[string]int{}, greeting: map[string]int{}},
 	}
 	h.filters.Wildcards, h.in.room.L = p.Wildcards, &h.in.mu
+	h.wills.byClient, h.in.heldBack = map[string]*testament{}, map[string]int{}
 	h.plan.Store(new(plan))
 	h.stampers.New = func() any { return new(stamper) }
 	var err error
@@ -194,6 +199,9 @@ func New(s Setup, p Protocol) (*Hub, error) {
 	h.gate, err = access.New(s.Options.Options, access.Setting{
 		Wildcards: p.Wildcards, Local: s.Network == "unix" || access.Loopback(host), Certificates: s.TLS.CA != "", Exit: s.Exit,
 	})
+	if err == nil {
+		h.absentees, err = h.absenteeGate()
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -239,6 +247,7 @@ func (h *Hub) Listen(plan bridge.Plan) (err error) {
 		return errors.Join(err, h.listener.Close())
 	}
 	h.inherit()
+	h.resumeWills()
 	h.log.Info("listening", "address", h.Addr().String())
 	return nil
 }

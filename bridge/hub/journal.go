@@ -33,6 +33,7 @@ type change struct {
 	value  []byte
 	synced func()     // called with the hub locked
 	result chan error // for one who waits for a single attempt
+	hasty  bool       // and who needs no sync
 }
 
 // write is called with the hub locked.
@@ -93,7 +94,7 @@ func (j *journal) apply(changes []change) (err error) {
 			return err
 		}
 		changes[i].key, changes[i].value = "", nil
-		awaited = awaited || c.synced != nil || c.result != nil
+		awaited = awaited || c.synced != nil || c.result != nil && !c.hasty
 	}
 	if !awaited {
 		return nil
@@ -120,16 +121,18 @@ func outstanding(changes []change) []change {
 	return slices.DeleteFunc(changes, func(c change) bool { return c.key == "" && c.synced == nil })
 }
 
-func (j *journal) sync(ctx context.Context) error {
+func (j *journal) sync(ctx context.Context) error { return j.await(ctx, change{}) }
+
+func (j *journal) await(ctx context.Context, c change) error {
 	if j == nil {
 		return nil
 	}
-	result := make(chan error, 1)
+	c.result = make(chan error, 1)
 	j.hub.Lock()
-	j.add(change{result: result})
+	j.add(c)
 	j.hub.Unlock()
 	select {
-	case err := <-result:
+	case err := <-c.result:
 		return err
 	case <-ctx.Done():
 		return context.Cause(ctx)

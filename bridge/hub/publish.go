@@ -100,8 +100,9 @@ func (c *Conn) resolve(to *destination, address string, known bool) {
 // Publisher is one ordered stream of a client's messages. A connection may have several (one for each link or
 // conversation), and need not close them. What was published is delivered even if the connection ends.
 type Publisher struct {
-	conn *Conn
-	wake func()
+	conn      *Conn
+	wake      func()
+	unbounded bool // it never waits for room
 
 	publishing sync.Mutex // guards the next three
 	to         destination
@@ -168,7 +169,7 @@ func (c *Conn) Adopt(p *Publisher, wake func()) {
 // that sets it must make Identity().Login part of the stream's name.
 //
 // Publish blocks while the publisher is past MaxPending, or a route that it needs is far behind. If the connection
-// ends meanwhile it returns the cause, and the messages left over are Unknown. It works after the end, for a will.
+// ends meanwhile it returns the cause, and the messages left over are Unknown.
 func (p *Publisher) Publish(batch []message.Message) error {
 	_, err := p.publish(batch, false)
 	return err
@@ -339,10 +340,11 @@ func (r *run) goesTo(inlets []*inlet) bool {
 }
 
 func (p *Publisher) blocked(r *run) bool {
-	if p.conn.hub.in.stopped || p.cutOff || p.broken {
+	in := &p.conn.hub.in
+	if in.stopped || p.cutOff || p.broken || p.unbounded {
 		return false
 	}
-	return p.pending >= MaxPending || p.bytes >= MaxPendingBytes ||
+	return p.pending >= MaxPending || p.bytes >= MaxPendingBytes || len(in.heldBack) > 0 && in.heldBack[p.conn.clientID] > 0 ||
 		slices.ContainsFunc(r.parts, func(p part) bool { return p.inlet.backlog >= maxBacklog })
 }
 

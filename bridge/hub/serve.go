@@ -51,6 +51,7 @@ func (h *Hub) Serve(ctx context.Context) error {
 	err := h.listener.Close()
 	accepting.Wait()
 
+	h.wills.stop()
 	h.stopIntake()
 	h.door.mu.Lock()
 	for c := range h.door.conns {
@@ -58,6 +59,7 @@ func (h *Hub) Serve(ctx context.Context) error {
 	}
 	h.door.mu.Unlock()
 	serving.Wait()
+	h.wills.working.Wait()
 
 	h.mu.Lock()
 	h.stopped = true

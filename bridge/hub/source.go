@@ -19,10 +19,11 @@ const (
 
 // intake is the way in, from publishers to the routes' sources.
 type intake struct {
-	mu      sync.Mutex // guards the inlets and the publishers
-	room    sync.Cond
-	runs    uint64
-	stopped bool
+	mu       sync.Mutex // guards the inlets and the publishers; Hub.mu is never taken under it
+	room     sync.Cond
+	runs     uint64
+	stopped  bool
+	heldBack map[string]int // by client id: old wills that are still on disk
 }
 
 // inlet holds what is published for one planned source, whether or not that is open.

@@ -1,7 +1,7 @@
 package hub
 
-// Estate passes what a listener without a disk keeps for its clients (durable subscriptions with their messages, and
-// retained messages) to the listener that takes its place. Those that share an Estate must not serve at the same time.
+// Estate passes what a listener without a disk keeps for its clients (durable subscriptions with their messages, retained
+// messages and wills) to the listener that takes its place. Those that share an Estate must not serve at the same time.
 type Estate struct{ last *Hub }
 
 // bequeath is called with the hub locked, once it has stopped.
@@ -35,6 +35,9 @@ func (h *Hub) inherit() {
 			}
 		}
 		q.goOffline()
+	}
+	for client, t := range old.wills.byClient {
+		h.wills.byClient[client] = &testament{Will: t.Will, Login: t.Login, Listed: t.Listed, Due: t.Due, client: client}
 	}
 	for _, r := range h.retained {
 		h.sweepBy(r.expires)
