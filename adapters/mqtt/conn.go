@@ -20,6 +20,8 @@ const (
 	writeChunk = 63 << 10
 	// hangUpTimeout bounds the wait for a broker's last words, and for it to close after a DISCONNECT.
 	hangUpTimeout = 2 * time.Second
+	// protestTimeout bounds the wait for a broker that is at fault and does not read either.
+	protestTimeout = 500 * time.Millisecond
 
 	ownInstance = "give each replica its own instance"
 )
@@ -34,6 +36,7 @@ type conn struct {
 	stream, socket net.Conn
 	clientID       string
 	accepted       bool // the broker has sent its CONNACK
+	v5             bool
 	keepAlive      time.Duration
 	in             packetReader
 	early          []packet // what came in one read with the CONNACK
@@ -105,6 +108,7 @@ func (c *conn) start(handle func([]packet) error) {
 				err = c.dispatch(batch, handle)
 			}
 		}
+		c.protest(err)
 		c.abort(err)
 	})
 	c.workers.Go(func() {
@@ -203,6 +207,25 @@ func (c *conn) sync(ctx context.Context) error {
 	return nil
 }
 
+// protest tells an MQTT 5 broker of its fault (section 4.13.1), without waiting for an answer.
+func (c *conn) protest(fault error) {
+	code := codeOf(fault)
+	if !c.v5 || code != packets.DisconnectMalformedPacket && code != packets.DisconnectProtocolError {
+		return
+	}
+	c.failure.CompareAndSwap(nil, &fault)
+	_ = c.socket.SetWriteDeadline(time.Now().Add(protestTimeout)) // it also ends a write that holds the lock
+	c.leave([]byte{packets.DISCONNECT << 4, 1, code})
+}
+
+// leave sends a DISCONNECT. If that fails, the reader ends too.
+func (c *conn) leave(disconnect []byte) {
+	c.writing.Lock()
+	defer c.writing.Unlock()
+	_ = c.writeLocked(disconnect)
+	c.left = true
+}
+
 // abort ends the connection at once. The first cause is the one that counts.
 func (c *conn) abort(cause error) {
 	c.failure.CompareAndSwap(nil, &cause)
@@ -227,10 +250,7 @@ func (c *conn) explain(failedWrite error) error {
 func (c *conn) close(ctx context.Context) (err error) {
 	defer c.release(net.ErrClosed)
 	stop := context.AfterFunc(ctx, func() { c.abort(ctx.Err()) })
-	c.writing.Lock()
-	_ = c.writeLocked(disconnectPacket) // if it fails, the reader ends too
-	c.left = true
-	c.writing.Unlock()
+	c.leave(disconnectPacket)
 	select {
 	case <-c.ended:
 	case <-time.After(hangUpTimeout):

@@ -61,7 +61,7 @@ func (e *endpoint) connect(ctx context.Context, h hello) (*conn, welcome, error)
 		c.release(err)
 		return nil, w, fmt.Errorf("connecting to %s as %q: %w", e.peer.Hosts[0], h.clientID, c.cause())
 	}
-	c.accepted, c.keepAlive = true, w.keepAlive
+	c.accepted, c.v5, c.keepAlive = true, e.v5, w.keepAlive
 	return c, w, nil
 }
 

@@ -34,8 +34,11 @@ func (p packet) kind() byte     { return p.first >> 4 }
 func (p packet) qos() byte      { return p.first >> 1 & 3 }
 func (p packet) retained() bool { return p.first&1 != 0 }
 
-func (p packet) unexpected() error {
-	return fmt.Errorf("the peer sent a malformed or unexpected packet: type %d, %d bytes", p.kind(), len(p.body))
+func (p packet) unexpected() error { return p.faulty(packets.DisconnectProtocolError) }
+func (p packet) garbled() error    { return p.faulty(packets.DisconnectMalformedPacket) }
+
+func (p packet) faulty(code byte) error {
+	return object(code, "the peer sent a malformed or unexpected packet: type %d, %d bytes", p.kind(), len(p.body))
 }
 
 // checkHeader applies the rules for the flags and the length of a packet other than PUBLISH.
@@ -58,16 +61,16 @@ func (p packet) checkHeader(v5 bool) error {
 // publish takes a PUBLISH apart. id is 0 at QoS 0. The topic is empty if an alias stands for it.
 func (p packet) publish() (topic []byte, id uint16, content []byte, err error) {
 	if len(p.body) < 2 || p.qos() > 2 {
-		return nil, 0, nil, p.unexpected()
+		return nil, 0, nil, p.garbled()
 	}
 	end := 2 + int(binary.BigEndian.Uint16(p.body))
 	start := end + 2*int(min(p.qos(), 1))
 	if start > len(p.body) {
-		return nil, 0, nil, p.unexpected()
+		return nil, 0, nil, p.garbled()
 	}
 	if p.qos() > 0 {
 		if id = binary.BigEndian.Uint16(p.body[end:]); id == 0 {
-			return nil, 0, nil, p.unexpected()
+			return nil, 0, nil, p.garbled()
 		}
 	}
 	return p.body[2:end], id, p.body[start:], nil
@@ -101,8 +104,11 @@ type ack struct {
 }
 
 func (p packet) ack() (ack, error) {
-	if p.kind() < packets.PUBACK || p.kind() > packets.PUBCOMP || len(p.body) < 2 {
+	if p.kind() < packets.PUBACK || p.kind() > packets.PUBCOMP {
 		return ack{}, p.unexpected()
+	}
+	if len(p.body) < 2 {
+		return ack{}, p.garbled()
 	}
 	a := ack{kind: p.kind(), id: binary.BigEndian.Uint16(p.body)}
 	if len(p.body) > 2 {

@@ -106,7 +106,7 @@ func (s *sink) collect(batch []packet) error {
 	for _, p := range batch {
 		a, err := p.ack()
 		if err != nil || len(s.answers) > s.window {
-			return p.unexpected()
+			return cmp.Or(err, p.unexpected())
 		}
 		s.answers = append(s.answers, a)
 	}

@@ -128,7 +128,7 @@ func (s *source) enqueue(batch []packet) (completions []byte, bytes int, err err
 		case p.kind() == packets.PUBLISH:
 			d := delivery{at: now, retained: p.retained(), debt: debt{qos: p.qos()}}
 			if d.topic, d.id, d.content, err = p.publish(); err != nil || len(d.topic) == 0 { // we allow no alias
-				return nil, bytes, p.unexpected()
+				return nil, bytes, cmp.Or(err, p.unexpected())
 			}
 			if !s.AtMostOnce { // or Receive would wait for a pong that the reader is kept from
 				d.size = uint32(len(p.body))

@@ -51,6 +51,42 @@ func TestConnectorClosesOnWhatMQTTForbids(t *testing.T) {
 	}
 }
 
+func TestConnectorTellsABrokerOfItsFault(t *testing.T) {
+	for fault, want := range map[string]string{
+		"\x60\x02\x00\x01":                      "\xe0\x01\x81",
+		framed(0x32, "\x00\x03a/b\x00\x00\x00"): "\xe0\x01\x81",
+		"\x30\xff\xff\xff\xff\x01":              "\xe0\x01\x81",
+		framed(0x30, "\x00\x00\x00"):            "\xe0\x01\x82",
+		framed(0x20, "\x00\x00\x00"):            "\xe0\x01\x82",
+	} {
+		heard := make(chan []byte, 1)
+		host := script(t, packets.Properties{}, func(p peer) {
+			next[*packets.Subscribe](p)
+			_, _ = io.WriteString(p, fault)
+			rest, _ := io.ReadAll(p)
+			heard <- rest
+		})
+		if _, err := endpoint(t, host, mqtt.Defaults()).OpenSource(patient(t), subscription("a/#")); err == nil {
+			t.Fatalf("%q was taken", fault)
+		}
+		if got := string(<-heard); !strings.HasSuffix(got, want) {
+			t.Errorf("%q: got %q, want %q", fault, got, want)
+		}
+	}
+}
+
+func TestConnectorLeavesAFaultyBrokerThatDoesNotRead(t *testing.T) {
+	left := make(chan struct{})
+	defer close(left)
+	host := script(t, packets.Properties{}, func(p peer) {
+		_, _ = io.CopyN(io.Discard, p, 1000)
+		_, _ = io.WriteString(p, "\x41\x02\x00\x01")
+		<-left
+	})
+	sink := openSink(t, endpoint(t, host, mqtt.Defaults()))
+	fails(t, sink.Send(patient(t), outbound("a", strings.Repeat("x", 32<<20))), "flags")
+}
+
 func TestSharedFilterThatIsTooLongIsRefused(t *testing.T) {
 	s := subscription(strings.Repeat("a", 65535))
 	s.Instance, s.Role = "1", bridge.Sharing
