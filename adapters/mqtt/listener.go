@@ -55,7 +55,7 @@ func Listen(s hub.Setup, o ListenerOptions) (*hub.Hub, error) {
 	}
 	return hub.New(s, hub.Protocol{
 		Describe: l.describe, Wildcards: access.Slashes(), AllTopics: true, Check: mapping.CheckTopic, Gather: true,
-		StallLimit: 10 * time.Second, ReadWill: willMessage, Serve: l.serve,
+		StallLimit: 10 * time.Second, ReadWill: willMessage, Sent: sentMessages, Serve: l.serve,
 	})
 }
 

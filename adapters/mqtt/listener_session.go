@@ -17,6 +17,15 @@ type savedSession struct {
 	Sent     []savedFlight            `json:",omitempty"`
 }
 
+func sentMessages(state []byte) (ids []uint64) {
+	var saved savedSession
+	_ = json.Unmarshal(state, &saved) // attach reports a failure
+	for _, f := range saved.Sent {
+		ids = append(ids, f[2])
+	}
+	return ids
+}
+
 func sessionName(clientID string) string { return "session/" + clientID }
 
 // lifetime is a session's expiry as the hub takes it.

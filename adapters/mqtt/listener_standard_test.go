@@ -10,6 +10,7 @@ import (
 	"github.com/eclipse/paho.golang/packets"
 
 	"github.com/crossmq/crossmq/adapters/mqtt"
+	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/bridge/hub"
 	"github.com/crossmq/crossmq/internal/access"
 )
@@ -157,7 +158,8 @@ func TestListenerReleasesForEveryPubrec(t *testing.T) {
 }
 
 func TestListenerFinishesADeliveryPastItsExpiry(t *testing.T) {
-	s := serve(t, nil)
+	keep := onDisk(t, t.TempDir())
+	s := serve(t, keep)
 	a := s.connect(lasting("c"))
 	a.subscribe(0, packets.SubOptions{Topic: "in/a", QoS: 2})
 	var first *packets.Publish
@@ -175,10 +177,13 @@ func TestListenerFinishesADeliveryPastItsExpiry(t *testing.T) {
 	a.leave(nil)
 	time.Sleep(time.Until(expires))
 	same(t, s.connect(lasting("c")).receive("brief").PacketID, first.PacketID)
+	s.stop()
+	same(t, serve(t, keep).connect(lasting("c")).receive("brief").PacketID, first.PacketID)
 }
 
 func TestListenerNoLocalCoversRetainedMessages(t *testing.T) {
-	s := serve(t, nil)
+	dir := t.TempDir()
+	s := serve(t, onDisk(t, dir))
 	a, b := s.connect(packets.Connect{ClientID: "a"}), s.connect(packets.Connect{ClientID: "b"})
 	for i, from := range []*app{a, b} {
 		m := publish(fmt.Sprint("in/", i), fmt.Sprint(i), 1, 1)
@@ -191,6 +196,27 @@ func TestListenerNoLocalCoversRetainedMessages(t *testing.T) {
 	a.receive("1")
 	a.subscribe(0, packets.SubOptions{Topic: "in/0"})
 	a.receive("0")
+
+	send(t, s.local, retained("in/1", "nobody's"))
+	s = serve(t, onDisk(t, killed(t, dir)))
+	a, b = s.connect(packets.Connect{ClientID: "a"}), s.connect(packets.Connect{ClientID: "b"})
+	a.subscribe(0, packets.SubOptions{Topic: "in/+", NoLocal: true})
+	a.receive("nobody's")
+	b.subscribe(0, packets.SubOptions{Topic: "in/+", NoLocal: true})
+	b.receive("0")
+	b.receive("nobody's")
+}
+
+func TestListenerCountsARetainedMessagesPublisher(t *testing.T) {
+	s := serve(t, func(s *hub.Setup, _ *mqtt.ListenerOptions) { s.MaxRetainedBytes = 1000 })
+	for id, want := range map[string]string{"short": "A", strings.Repeat("long", 250): "R"} {
+		p := publish("in/a", "x", 0, 0)
+		p.Retain = true
+		s.connect(packets.Connect{ClientID: id}).send(p)
+		batch := []bridge.Outbound{{Address: "in/a", Message: &expect(t, s.source, true, "x")[0]}}
+		must(t, s.local.Send(patient(t), batch))
+		same(t, statuses(batch), want)
+	}
 }
 
 func TestListenerCountsWhatABlockedConnectionLoses(t *testing.T) {

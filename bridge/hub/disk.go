@@ -15,6 +15,7 @@ const (
 	subscriptionPrefix = "s/" // and the name: the subscription as JSON
 	messagePrefix      = "m/" // and the subscription's ID and the seq: the topic after its length, then a record
 	retainedPrefix     = "r/" // and the topic: a record
+	publisherPrefix    = "p/" // and the topic: the client that published its retained message
 	willPrefix         = "w/" // and the client id: its will as JSON
 )
 
@@ -91,7 +92,10 @@ func (h *Hub) recover() error {
 		return nil
 	})
 	if err == nil {
-		retain := func(topic string, record []byte) error { return h.setRetained(topic, "", record) }
+		retain := func(topic string, record []byte) error {
+			publisher, err := table.Get(publisherPrefix + topic)
+			return errors.Join(err, h.setRetained(topic, string(publisher), record))
+		}
 		err = errors.Join(each(retainedPrefix, retain), each(messagePrefix, func(key string, record []byte) error {
 			var id, seq uint64
 			if _, err := fmt.Sscanf(key, "%x/%x", &id, &seq); err != nil {
@@ -114,6 +118,7 @@ func (h *Hub) recover() error {
 	}
 	h.journal = &journal{table: table, log: h.log, hub: &h.mu}
 	for _, q := range byID {
+		q.recallSent()
 		q.goOffline()
 	}
 	return nil

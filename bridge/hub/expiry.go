@@ -68,6 +68,7 @@ func (h *Hub) sweep() {
 		if h.passed(r.expires, now) {
 			delete(h.retained, topic)
 			h.retainedBytes -= r.size
+			h.savePublisher(topic, r.publisher, "")
 			h.journal.write(retainedPrefix+topic, nil, nil)
 		}
 	}
@@ -88,6 +89,18 @@ func (q *queue) sweep(now int64) {
 	q.keep()
 	q.dispatch()
 	q.tidy()
+}
+
+// recallSent marks the items that the subscription's state says were given out before the restart.
+func (q *queue) recallSent() {
+	if q.hub.protocol.Sent == nil || q.ready.len() == 0 {
+		return
+	}
+	for _, id := range q.hub.protocol.Sent(q.sub.State) {
+		if i := q.position(id); i < q.ready.len() && q.ready.items()[i].seq == id {
+			q.ready.items()[i].failures, q.sub.finishes = 1, true
+		}
+	}
 }
 
 // expire settles an item if its time is up, as remove does, and rejects it to its route.

@@ -130,6 +130,9 @@ type Protocol struct {
 	StallLimit time.Duration
 	// ReadWill makes a will's message. A protocol that calls Conn.SetWill needs it.
 	ReadWill func(Will) message.Message
+	// Sent, if set, returns the IDs of the deliveries that a subscription's state lists as begun, so that
+	// Subscription.Finishes covers them after a restart.
+	Sent func(state []byte) []uint64
 	// Serve speaks the protocol on one connection, after TLS, on a goroutine of its own. It must return soon after a
 	// read fails. The hub then closes what it left open. A WebSocket is layered on the Conn here.
 	Serve func(c *Conn)

@@ -11,7 +11,7 @@ import (
 type retained struct {
 	message   *message.Message
 	size      int
-	publisher string // if it is a client of this listener; the disk does not keep it
+	publisher string // if it is a client of this listener
 	handling
 }
 
@@ -25,13 +25,13 @@ func (h *Hub) retain(e *entry) *message.Fault {
 	var data []byte
 	if body := e.message.Body; len(body.Data) == 0 && !body.Value.Present() {
 		delete(h.retained, e.name)
-		h.retainedBytes -= old.size
+		h.retainedBytes, publisher = h.retainedBytes-old.size, ""
 	} else {
 		var err error
 		if data, err = e.appendRecord(nil); err != nil {
 			return message.AsFault(err, message.ReasonFormat)
 		}
-		if !had && len(h.retained) >= h.setup.MaxRetained || int64(h.retainedBytes-old.size+len(e.name)+len(data)) > int64(h.setup.MaxRetainedBytes) {
+		if !had && len(h.retained) >= h.setup.MaxRetained || int64(h.retainedBytes-old.size+len(e.name)+len(publisher)+len(data)) > int64(h.setup.MaxRetainedBytes) {
 			return message.Faultf(reasonQueueFull, "the listener holds max_retained messages, or max_retained_bytes")
 		}
 		if err := h.setRetained(strings.Clone(e.name), publisher, data); err != nil {
@@ -40,15 +40,23 @@ func (h *Hub) retain(e *entry) *message.Fault {
 	}
 	if h.journal != nil {
 		e.waits++
+		h.savePublisher(e.name, old.publisher, publisher)
 		h.journal.write(retainedPrefix+e.name, data, func() { h.finish(e) })
 	}
 	return nil
 }
 
+// savePublisher notes on disk whose the topic's retained message is, if that has changed.
+func (h *Hub) savePublisher(topic, before, publisher string) {
+	if publisher != before {
+		h.journal.write(publisherPrefix+topic, append([]byte(nil), publisher...), nil) // nil deletes
+	}
+}
+
 func (h *Hub) setRetained(topic, publisher string, data []byte) error {
 	m, how, err := parseRecord(data)
 	if err == nil {
-		size := len(topic) + len(data)
+		size := len(topic) + len(publisher) + len(data)
 		h.retainedBytes += size - h.retained[topic].size
 		h.retained[topic] = retained{m, size, publisher, how}
 		h.sweepBy(how.expires)
