@@ -29,3 +29,20 @@ func TestMessagesWaitUntilTheOldWillIsOffTheDisk(t *testing.T) {
 	setup.Store = storeOn(disk.Restart(rand.New(rand.NewPCG(1, 1))))
 	equal(t, bodies(received(start(t, setup, read("t")).source(read("t")))), "")
 }
+
+func TestWillIsWrittenWithoutASync(t *testing.T) {
+	disk, setup := storetest.NewDisk(), Local("app")
+	setup.Store = storeOn(disk)
+	r := start(t, setup)
+	lodge := func(id string) {
+		c := must(r.admit("", Client{ID: id, Takeover: true}))
+		c.SetWill(&Will{Address: "t"}, false)
+		c.AwaitWill()
+	}
+	lodge("a") // this makes the table's file
+	disk.Inject(storetest.FailedSync, 0)
+	defer disk.Heal()
+	lodge("b")
+	equal(t, len(r.journal.table.Keys(willPrefix)), 2)
+	equal(t, disk.Counts().Struck, false)
+}
