@@ -21,8 +21,8 @@ import (
 	"github.com/crossmq/crossmq/bridge"
 )
 
-// twoToABatch is a width of which a batch holds two messages.
-const twoToABatch = 400_000
+// twoToABatch is a width of which a batch holds two messages, in a Send of up to twelve.
+const twoToABatch = 200_000
 
 // severed is a sink's connection that lets so many requests through, unanswered, and then so many answers.
 type severed struct {

@@ -20,6 +20,7 @@ import (
 
 const (
 	batchBytes   = 1_000_000 // a little under what brokers take by default
+	pieceBytes   = 420_000   // batches may be this small, so that the broker stores one while the next is encoded
 	requestBytes = 2 << 20   // a request that has grown to this takes no further batch
 	// defaultRequestLimit is the size of request at which a broker hangs up without a word, less room for its header.
 	defaultRequestLimit = 100<<20 - 1024
@@ -39,6 +40,7 @@ type producer struct {
 	now      int64 // the time of the records that have none of their own
 	outbound []bridge.Outbound
 	records  []mapping.Record // by index in outbound
+	bytes    int              // of records
 	busy     []*partition
 	// failed is the first message that was not accepted. It ends a transaction, in which nothing more is written.
 	failed int
@@ -235,9 +237,10 @@ func (p *producer) chooseBatch(ctx context.Context, part *partition) {
 // fill returns how many of the records make a batch, and the most bytes that it takes.
 func (p *producer) fill(part *partition, records []int) (count, size int) {
 	size = batchHeaderLen
+	limit := min(part.topic.batchBytes, max(pieceBytes, p.bytes/maxBehind)) // no smaller than lets one round take all
 	for _, i := range records {
 		more := p.records[i].Size() + recordOverhead
-		if count > 0 && (size+more > part.topic.batchBytes || count == part.most) {
+		if count > 0 && (size+more > limit || count == part.most) {
 			break
 		}
 		count, size = count+1, size+more

@@ -93,7 +93,7 @@ func (s *sink) Send(ctx context.Context, batch []bridge.Outbound) (err error) {
 // begin takes up a batch, and returns what lets go of it.
 func (s *sink) begin(batch []bridge.Outbound) (end func()) {
 	s.outbound, s.records, s.failed = batch, slices.Grow(s.records[:0], len(batch))[:len(batch)], noFailure
-	s.now = time.Now().UnixMilli()
+	s.now, s.bytes = time.Now().UnixMilli(), 0
 	return func() {
 		s.outbound, s.last = nil, nil
 		clear(s.records)
@@ -127,7 +127,7 @@ func (s *sink) enqueue(i int, mark bool) bridge.Outcome {
 	if len(p.queue) == 0 {
 		s.busy = append(s.busy, p)
 	}
-	p.queue = append(p.queue, i)
+	p.queue, s.bytes = append(p.queue, i), s.bytes+s.records[i].Size()
 	return bridge.Outcome{}
 }
 

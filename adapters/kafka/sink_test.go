@@ -110,7 +110,7 @@ func TestRetriesNeitherRepeatNorReorder(t *testing.T) {
 	}
 	for i, trouble := range troubles {
 		trouble()
-		r.send(s, "t", bodies(numbers(i*30, i*30+30, 50_000)...)...) // two batches
+		r.send(s, "t", bodies(numbers(i*30, i*30+30, 50_000)...)...) // several batches
 	}
 	same(t, values(r.stored("t")), numbers(0, len(troubles)*30, 50_000))
 }
@@ -119,11 +119,11 @@ func TestGivingUpLeavesNoGap(t *testing.T) {
 	r := newRig(t, kfake.SeedTopics(1, "t"))
 	r.options.Timeout = 500 * time.Millisecond
 	r.fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Err: kerr.RequestTimedOut, Count: -1})
-	batch := outbound("t", bodies(numbers(0, 3, 400_000)...)...)
+	batch := outbound("t", bodies(numbers(0, 3, twoToABatch)...)...)
 	if err := r.sink().Send(r.ctx, batch); err == nil || statuses(batch) != "??R" {
 		t.Errorf("got %s, %v", statuses(batch), err)
 	}
-	same(t, values(r.stored("t")), numbers(0, 2, 400_000))
+	same(t, values(r.stored("t")), numbers(0, 2, twoToABatch))
 }
 
 func TestTargetThatIsNotReadyIsRetry(t *testing.T) {
