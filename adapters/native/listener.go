@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"slices"
+	"runtime"
 	"sync"
 	"time"
 
@@ -186,6 +187,9 @@ func (s *session) read(reader *wire.Reader) error {
 		}
 		if err != nil {
 			return err
+		}
+		if len(f.Payload) > wire.MaxPayload/2 {
+			runtime.Gosched() // on one core, or the routes would stand idle for as long as the client keeps sending
 		}
 	}
 }

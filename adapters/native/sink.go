@@ -4,11 +4,16 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"runtime"
 
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/cmq"
 	"github.com/crossmq/crossmq/message"
 )
+
+// postsPerTurn is how many messages are packed before the socket's writer gets the processor. On one core the far end
+// would otherwise stand idle until the whole batch is packed.
+const postsPerTurn = 100
 
 var errBehindRefusal = errors.New("the far end refused an earlier message")
 
@@ -131,6 +136,9 @@ func (s *sink) round(ctx context.Context, batch []bridge.Outbound) (refused bool
 func (s *sink) post(ctx context.Context) error {
 	var failures []error
 	for i := range s.batch {
+		if i%postsPerTurn == postsPerTurn-1 {
+			runtime.Gosched()
+		}
 		if err := s.producer.Post(ctx, &s.batch[i]); err != nil {
 			if failures = append(failures, err); s.publication.ExactlyOnce || !errors.As(err, new(*cmq.Refusal)) {
 				break
