@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -95,6 +96,32 @@ func TestDefaultWindow(t *testing.T) {
 			expect(t, "in flight", len(fast.Messages("x")), want)
 		})
 	}
+	bubble(t, "on credit", func(t *testing.T) {
+		in, fast, stalled := newBroker("in", bridge.Traits{Credited: true}), queues("fast"), queues("stalled")
+		in.count("q", 10_000)
+		stalled.SetDown(true)
+		start(t, route("r", in.at("q"), fast.at("x"), stalled.at("x")))
+		expect(t, "in flight", len(fast.Messages("x")), 3072)
+	})
+}
+
+func TestABatchLeavesHalfOfTheBytesToTheSource(t *testing.T) {
+	bubble(t, "large messages", func(t *testing.T) {
+		in, out := queues("in"), queues("out")
+		for range 8 {
+			in.Publish("q", message.Message{Body: message.Binary(make([]byte, 1<<20))})
+		}
+		var doubted atomic.Bool
+		out.SetJudge(func(*message.Message) (bool, bridge.Outcome, error) {
+			if doubted.CompareAndSwap(false, true) {
+				return true, bridge.Outcome{}, nil // so the first batch comes again, which shows its size
+			}
+			return true, bridge.Outcome{Status: bridge.Accepted}, nil
+		})
+		start(t, route("r", in.at("q"), out.at("x")))
+		later()
+		expect(t, "copies", len(out.Messages("x")), 8+4)
+	})
 }
 
 func TestOrder(t *testing.T) {

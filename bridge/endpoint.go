@@ -50,6 +50,8 @@ type Traits struct {
 	KeepsCCSID bool
 	// DropsBacklog says that the peer discards what a slow reader leaves with it.
 	DropsBacklog bool
+	// Credited says that the peer sends more only after it has heard that earlier messages are settled.
+	Credited bool
 	// Positions says that messages read here have a Position.
 	Positions bool
 	// Commits says that a sink opened for ExactlyOnce is a Committer.

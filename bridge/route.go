@@ -1,7 +1,6 @@
 package bridge
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -73,7 +72,7 @@ type RouteOptions struct {
 	Reports               bool          `yaml:"reports" help:"Make the MQ reports that messages ask for."`
 	LogMessages           bool          `yaml:"log_messages" help:"Log each message when it is received, and when it is stored, forwarded or set aside. The lines hold its ids, and never its body."`
 	AcceptLoss            bool          `yaml:"accept_loss" help:"Start even though a target cannot carry all that the source has."`
-	MaxInFlight           int           `yaml:"max_in_flight" min:"1" max:"32767" help:"The most messages taken from the source and not yet acknowledged. Default: 2048, or 8192 where exactly_once goes by positions and every target commits them."`
+	MaxInFlight           int           `yaml:"max_in_flight" min:"1" max:"32767" help:"The most messages taken from the source and not yet acknowledged. Default: 2048; 3072 from an AMQP broker; 8192 where exactly_once goes by positions and every target commits them."`
 	MaxInFlightBytes      ByteSize      `yaml:"max_in_flight_bytes" help:"The same bound in bytes. One message is always let through."`
 	Convert               Conversion    `yaml:"convert" help:"Conversion of the body."`
 }
@@ -95,6 +94,8 @@ func (o *RouteOptions) promises(d Delivery) (some, all bool) {
 // The defaults of max_in_flight.
 const (
 	usualWindow = 2048
+	// creditedWindow has room for a third batch, which is on its way from a distant source while two are at the bridge.
+	creditedWindow = 3072
 	// committedWindow spreads the cost of a transaction. A crash repeats nothing there, so it may be larger.
 	committedWindow = 8192
 )
@@ -102,10 +103,16 @@ const (
 // window returns how many messages the route may have unacknowledged at its source, or at one of its own queues.
 func (r *Route) window(from Port) int {
 	_, once := r.promises(ExactlyOnce)
-	if once && from.traits.Positions && !slices.ContainsFunc(r.To, func(to Port) bool { return !to.traits.Commits }) {
-		return cmp.Or(r.MaxInFlight, committedWindow)
+	switch {
+	case r.MaxInFlight != 0:
+		return r.MaxInFlight
+	case once && from.traits.Positions && !slices.ContainsFunc(r.To, func(to Port) bool { return !to.traits.Commits }):
+		return committedWindow
+	case from.traits.Credited:
+		return creditedWindow
+	default:
+		return usualWindow
 	}
-	return cmp.Or(r.MaxInFlight, usualWindow)
 }
 
 // Delivery is a route's guarantee.

@@ -141,9 +141,20 @@ func (w *window) takeBy(reader int, deadline time.Time, dst []held) (messages []
 		w.arrival.Wait()
 	}
 	waiting := w.messages[w.taken[reader]:]
-	waiting = waiting[:min(len(waiting), (w.maxMessages+1)/2)]
+	waiting = w.half(waiting)
 	w.taken[reader] += len(waiting)
 	return append(dst, waiting...), !w.closed
+}
+
+// half returns the first messages, up to the one that fills half the window by count or by bytes.
+func (w *window) half(messages []held) []held {
+	bytes := 0
+	for i := range messages {
+		if bytes += messages[i].size; 2*(i+1) >= w.maxMessages || 2*bytes >= w.maxBytes {
+			return messages[:i+1]
+		}
+	}
+	return messages
 }
 
 // pass records that the reader is done with its n oldest messages.

@@ -61,6 +61,7 @@ func New(peer netx.Peer, o Options) (bridge.Endpoint, error) {
 func (e *endpoint) Describe(use bridge.Use, address string) (bridge.Traits, error) {
 	traits, err := describe(use, address)
 	d := e.options.Dialect
+	traits.Credited = use == bridge.Reading
 	traits.Deduplicates = d == artemis || d == serviceBus
 	traits.Filters = d == "auto" || d == artemis || d == generic // OpenSource makes sure
 	return traits, err
