@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"os"
 	"strings"
 	"time"
@@ -69,17 +70,13 @@ func (g *grid) run(ctx context.Context, cells []cell) (outcomes []outcome) {
 
 func (g *grid) runCell(ctx context.Context, c cell) []turn {
 	n := c.messages(g.messages)
-	if c.has(kafka) {
-		// The first turn is slower, whoever takes it: the broker compiles code and fills its page cache.
-		// A failure shows again in the turn that counts.
-		_, _ = measure(ctx, g.lab, g.crossmq, c, n, g.repeats, "")
-	}
-	turns := []turn{g.take(ctx, g.crossmq, c, n)}
+	entries := []entry{{g.crossmq, c, n}}
 	if c.once {
-		usual, b := c, g.crossmq
-		usual.once, b.name, b.role = false, "crossmq, at least once", atLeastOnce
-		turns = append(turns, g.take(ctx, b, usual, n))
+		usual := entries[0]
+		usual.cell.once, usual.name, usual.role = false, "crossmq, at least once", atLeastOnce
+		entries = append(entries, usual)
 	}
+	var unmade []turn
 	for i, p := range g.peers {
 		if !p.runsIn(c, g.peerList) {
 			continue
@@ -90,7 +87,7 @@ func (g *grid) runCell(ctx context.Context, c cell) []turn {
 		}
 		if err != nil {
 			g.failures = append(g.failures, fmt.Errorf("%s: %w", p.key, err))
-			turns = append(turns, summarize(b, nil, err))
+			unmade = append(unmade, summarize(b, nil, err))
 			continue
 		}
 		g.made[i] = b
@@ -98,8 +95,9 @@ func (g *grid) runCell(ctx context.Context, c cell) []turn {
 		if !c.paced {
 			share = max(min(n, 20), n/p.slowness(c))
 		}
-		turns = append(turns, g.take(ctx, b, c.forPeer(b), share))
+		entries = append(entries, entry{b, c.forPeer(b), share})
 	}
+	turns := append(g.alternate(ctx, entries...), unmade...)
 	if g.peerList != "none" && !c.paced {
 		turns = append(turns, g.withNoBridge(ctx, c))
 	}
@@ -115,7 +113,7 @@ func (g *grid) withNoBridge(ctx context.Context, c cell) (slower turn) {
 		direct := cell{name: protocol, from: e, to: e, shape: c.forPeer(bridge{}).shape, live: c.live || i == 1}
 		t, known := g.unbridged[direct]
 		if !known {
-			t = g.take(ctx, bridge{name: "No bridge", role: ceiling}, direct, direct.messages(g.messages))
+			t = g.alternate(ctx, entry{bridge{name: "No bridge", role: ceiling}, direct, direct.messages(g.messages)})[0]
 			g.unbridged[direct] = t
 		}
 		if i == 0 || t.rate < slower.rate {
@@ -125,23 +123,45 @@ func (g *grid) withNoBridge(ctx context.Context, c cell) (slower turn) {
 	return slower
 }
 
-func (g *grid) take(ctx context.Context, b bridge, c cell, n int) turn {
-	if ctx.Err() != nil {
-		return summarize(b, nil, ctx.Err())
+// alternate has the entries take one round each in turn, so that a slow spell of the machine or a broker falls on all.
+func (g *grid) alternate(ctx context.Context, entries ...entry) (turns []turn) {
+	const fullRound = 600 * time.Millisecond
+	most := 2*g.repeats - 1
+	rounds, failures := make([][]result, len(entries)), make([]error, len(entries))
+	next, stop := make([]func() (result, bool), len(entries)), make([]func(), len(entries))
+	for i, e := range entries {
+		profiles := ""
+		if e.role == subject {
+			profiles = g.profiles
+		}
+		next[i], stop[i] = iter.Pull(e.rounds(ctx, g.lab, most, profiles, func(err error) { failures[i] = err }))
 	}
-	start, profiles := time.Now(), ""
-	if b.role == subject {
-		profiles = g.profiles
+	var timed time.Duration
+	// Short rounds stray most, and so does p99, so they get more.
+	strays := func() bool { return entries[0].cell.paced || timed < time.Duration(g.repeats*len(entries))*fullRound }
+	for n := 0; n < g.repeats || n < most && strays(); n++ {
+		for i := range entries {
+			if r, ran := next[i](); ran {
+				rounds[i], timed = append(rounds[i], r), timed+r.elapsed
+			}
+		}
 	}
-	rounds, err := measure(ctx, g.lab, b, c, n, g.repeats, profiles)
-	t := summarize(b, rounds, err)
-	if err == nil && (b.role <= atLeastOnce || b.role == floor || b.role == franzLoop) {
-		t.failure = t.intact(c.shape, n*g.repeats)
+	for i, e := range entries {
+		stop[i]()
+		turns = append(turns, g.conclude(e, rounds[i], failures[i]))
 	}
-	fmt.Fprintf(os.Stderr, "%-26s %-22s %8.1f µs %8.0f/s  (%.1f s)\n", c.name, b.name, t.cost, t.rate, time.Since(start).Seconds())
+	return turns
+}
+
+func (g *grid) conclude(e entry, rounds []result, err error) turn {
+	t := summarize(e.bridge, rounds, err)
+	if err == nil && (e.role <= atLeastOnce || e.role == floor || e.role == franzLoop) {
+		t.failure = t.intact(e.cell.shape, e.n*len(rounds))
+	}
+	fmt.Fprintf(os.Stderr, "%s %-26s %-22s %8.1f µs %8.0f/s  (%d rounds)\n", time.Now().Format(time.TimeOnly), e.cell.name, e.name, t.cost, t.rate, len(rounds))
 	if t.failure != nil {
 		fmt.Fprintln(os.Stderr, t.failure)
-		g.failures = append(g.failures, fmt.Errorf("%s, %s: %s", c.name, b.name, firstLine(t.failure)))
+		g.failures = append(g.failures, fmt.Errorf("%s, %s: %s", e.cell.name, e.name, firstLine(t.failure)))
 	}
 	return t
 }

@@ -38,7 +38,7 @@ func main() {
 	flag.StringVar(&o.cells, "cells", "", "the grid's cells: names such as @mqtt-kafka+tls, patterns with *, default or all")
 	flag.BoolVar(&o.list, "list", false, "print the names of the cells, and run nothing")
 	flag.StringVar(&o.peerList, "peers", "default", "default, all, none, or some of bento,camel,mosquitto,rabbitmq,bare")
-	flag.IntVar(&o.repeats, "repeats", 3, "rounds of each bridge in each cell")
+	flag.IntVar(&o.repeats, "repeats", 3, "the fewest rounds of each bridge in each cell")
 	flag.IntVar(&o.messages, "messages", 20_000, "messages in a plain round; kafka-kafka and cmq-cmq take five times as many")
 	flag.StringVar(&o.profiles, "profile", "", "a `folder` in which perf leaves CELL.perf, a CPU profile of crossmq")
 	flag.StringVar(&o.chart, "chart", "bin/performance.svg", "the chart's `file`; paths start at the top of the checkout")
@@ -112,7 +112,7 @@ func run(ctx context.Context, o options) error {
 	} else if o.peerList != "none" {
 		bridges = append(bridges, bento(batched))
 	}
-	fmt.Printf("%s, %d cores. Medians of %d rounds.\n", runtime.Version(), runtime.NumCPU(), o.repeats)
+	fmt.Printf("%s, %d cores. Medians of %d rounds or more.\n", runtime.Version(), runtime.NumCPU(), o.repeats)
 
 	var failures []error
 	section := func(name string, measure func() error) {

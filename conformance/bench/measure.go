@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
+	"os"
 	"path/filepath"
 	"slices"
 	"sync/atomic"
@@ -25,35 +27,44 @@ func (r result) rate() float64 { return float64(r.messages) / r.elapsed.Seconds(
 // cost is the CPU time of one message, in microseconds.
 func (r result) cost() float64 { return float64(r.cpu.Nanoseconds()) / 1e3 / float64(r.messages) }
 
-// measure starts a bridge, warms it up, and times rounds of n messages. With a folder for profiles, it leaves one there.
-func measure(ctx context.Context, l *lab.Lab, b bridge, c cell, n, rounds int, profiles string) (results []result, err error) {
-	warm := b.warmUp(c)
-	err = withTrial(ctx, l, b, c, warm+rounds*n, func(ctx context.Context, t *trial) (err error) {
-		if err := t.connect(ctx); err != nil {
-			return err
-		}
-		if warm > 0 {
-			if err := t.warmUp(ctx, warm); err != nil {
+// entry is a bridge's part in a cell, in rounds of n messages.
+type entry struct {
+	bridge
+	cell cell
+	n    int
+}
+
+// rounds starts the bridge, warms it up, and times rounds for as long as they are wanted, up to most. Between them the
+// bridge is left idle. With a folder for profiles, it leaves one there. done is given what went wrong, or nil.
+func (e entry) rounds(ctx context.Context, l *lab.Lab, most int, profiles string, done func(error)) iter.Seq[result] {
+	return func(yield func(result) bool) {
+		warm := e.warmUp(e.cell)
+		done(withTrial(ctx, l, e.bridge, e.cell, warm+most*e.n, func(ctx context.Context, t *trial) (err error) {
+			if err := t.connect(ctx); err != nil {
 				return err
 			}
-		}
-		if profiles != "" {
-			stop, startErr := t.profile(ctx, filepath.Join(profiles, c.name+".perf"))
-			if startErr != nil {
-				return startErr
+			if warm > 0 {
+				if err := t.warmUp(ctx, warm); err != nil {
+					return err
+				}
 			}
-			defer func() { err = errors.Join(err, stop()) }()
-		}
-		for i := range rounds {
-			r, err := t.round(ctx, warm+i*n+1, warm+(i+1)*n, c.live)
-			if err != nil {
-				return err
+			if profiles != "" {
+				stop, startErr := t.profile(ctx, filepath.Join(profiles, e.cell.name+".perf"))
+				if startErr != nil {
+					return startErr
+				}
+				defer func() { err = errors.Join(err, stop()) }()
 			}
-			results = append(results, r)
-		}
-		return nil
-	})
-	return results, err
+			for i := range most {
+				r, err := t.round(ctx, warm+i*e.n+1, warm+(i+1)*e.n, e.cell.live)
+				if t.timeout.Stop(); err != nil || !yield(r) {
+					return err
+				}
+				t.timeout.Reset(patience(e.n))
+			}
+			return nil
+		}))
+	}
 }
 
 // warmUp carries n messages, and then gives a compiler up to 10 s to finish what they set off.
@@ -68,13 +79,30 @@ func (t *trial) warmUp(ctx context.Context, n int) error {
 
 func (t *trial) round(ctx context.Context, first, last int, live bool) (result, error) {
 	t.verifier.expect(first, last)
-	if live {
-		return t.drain(ctx, func() error { return t.load(ctx) })
+	release := func() error { return t.load(ctx) }
+	if !live {
+		if err := t.pileUp(ctx); err != nil {
+			return result{}, err
+		}
+		release = t.resume
 	}
-	if err := t.pileUp(ctx); err != nil {
-		return result{}, err
+	if err := t.touchPageCache(2 * (last - first + 1) * t.cell.size); err != nil {
+		return result{}, errors.Join(err, release())
 	}
-	return t.drain(ctx, t.resume)
+	return t.drain(ctx, release)
+}
+
+// touchPageCache uses pages and frees them, for a broker to take next. A virtual machine's host may take idle pages
+// away, and the first write to one of those is ten times slower.
+func (t *trial) touchPageCache(size int) (err error) {
+	file, err := os.Create(filepath.Join(t.dir, "pages"))
+	if err != nil {
+		return err
+	}
+	for block := make([]byte, 1<<20); size > 0 && err == nil; size -= len(block) {
+		_, err = file.Write(block)
+	}
+	return errors.Join(err, os.Remove(file.Name()), file.Close())
 }
 
 // drain calls release, and measures until the round's last message is verified.

@@ -27,6 +27,7 @@ type trial struct {
 	process         // 0 if nothing is measured
 	bridged  bool   // the process is ours, and stands between in and out
 	started  time.Time
+	timeout  *time.Timer // fails the trial
 
 	log     *os.File
 	running sync.WaitGroup
@@ -45,10 +46,9 @@ func withTrial(ctx context.Context, l *lab.Lab, b bridge, c cell, n int, act fun
 		return err
 	}
 	defer t.log.Close()
-	limit := 2*time.Minute + time.Duration(n)*time.Millisecond
-	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("not every message arrived within %v", limit))
-	defer cancel()
 	ctx, fail := context.WithCancelCause(ctx)
+	t.timeout = time.AfterFunc(patience(n), func() { fail(errors.New("not every message arrived in time")) })
+	defer t.timeout.Stop()
 	defer func() {
 		fail(err)
 		t.running.Wait()
@@ -65,6 +65,10 @@ func withTrial(ctx context.Context, l *lab.Lab, b bridge, c cell, n int, act fun
 		return err
 	}
 	return act(ctx, t)
+}
+
+func patience(messages int) time.Duration {
+	return 2*time.Minute + time.Duration(messages)*time.Millisecond
 }
 
 func (t *trial) setUp(ctx context.Context, b bridge) (err error) {

@@ -66,7 +66,7 @@ func fromKafka(j job.Job, out chan<- batch) {
 
 func fetch(conn *kafka.Conn, route, size int, handOn func([]item)) {
 	for {
-		fetched := conn.ReadBatchWith(kafka.ReadBatchConfig{MinBytes: 1, MaxBytes: 1 << 20, MaxWait: 10 * time.Second})
+		fetched := conn.ReadBatchWith(kafka.ReadBatchConfig{MinBytes: 1, MaxBytes: 1 << 20, MaxWait: time.Hour})
 		for err := error(nil); err == nil; {
 			var items []item
 			for err == nil && len(items) < size {
