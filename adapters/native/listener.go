@@ -6,8 +6,8 @@ import (
 	"errors"
 	"io"
 	"net"
-	"slices"
 	"runtime"
+	"slices"
 	"sync"
 	"time"
 
