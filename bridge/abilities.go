@@ -71,6 +71,13 @@ type Server interface {
 	Serve(ctx context.Context) error
 }
 
+// Finisher is a Server that may have last messages for its routes.
+type Finisher interface {
+	// Finish is called when the bridge is told to stop, while the routes still read. It returns once they have settled
+	// those messages, or when ctx ends.
+	Finish(ctx context.Context)
+}
+
 // Replanner is a Server that takes a new plan while it serves.
 type Replanner interface {
 	// Replan is called after the routes that are gone have drained, and before new ones open.

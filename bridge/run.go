@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/crossmq/crossmq/internal/clock"
@@ -64,7 +65,7 @@ type runner struct {
 	consumers   map[*consumer]*job
 	servers     map[*Peer]*job
 	sourceEnded chan struct{}
-	// life ends the outside sources at once, even while a reload keeps Run waiting for a drain.
+	// life ends the outside sources once the listeners have finished, even while a reload keeps Run waiting for a drain.
 	life context.Context
 	quit func()
 }
@@ -75,12 +76,18 @@ func (b *Bridge) Run(ctx context.Context) error {
 	defer close(b.ended)
 	ctx, quit := context.WithCancel(ctx)
 	defer quit()
-	r := &runner{Bridge: b, consumers: map[*consumer]*job{}, servers: map[*Peer]*job{}, sourceEnded: make(chan struct{}, 1), life: ctx, quit: quit}
+	life, endLife := context.WithCancel(context.WithoutCancel(ctx))
+	defer endLife()
+	r := &runner{Bridge: b, consumers: map[*consumer]*job{}, servers: map[*Peer]*job{}, sourceEnded: make(chan struct{}, 1), life: life, quit: quit}
 	stopServers := func() error { return stopJobs(r.servers, func(*Peer) bool { return true }) }
 	if err := r.listen(b.plan.Load()); err != nil {
 		return errors.Join(err, stopServers())
 	}
 	r.start()
+	finishing := context.AfterFunc(ctx, func() {
+		r.finish(life)
+		endLife()
+	})
 	for running := true; running; {
 		select {
 		case reload := <-b.reloads:
@@ -92,6 +99,9 @@ func (b *Bridge) Run(ctx context.Context) error {
 		}
 	}
 
+	if !finishing() {
+		<-life.Done()
+	}
 	// The routes' own queues are read until the sources have drained into them.
 	err := stopJobs(r.consumers, func(c *consumer) bool { return !c.internal() })
 	r.waitForStored(ctx)
@@ -104,6 +114,20 @@ func (b *Bridge) Run(ctx context.Context) error {
 			"substituted", s.Substituted)
 	}
 	return errors.Join(err, stopServers())
+}
+
+// finish gives the listeners' last messages a moment to pass, and no more, since a target may be down.
+func (r *runner) finish(ctx context.Context) {
+	plan := r.plan.Load()
+	ctx, cancel := context.WithTimeout(ctx, min(plan.DrainTimeout, 2*time.Second))
+	defer cancel()
+	var all sync.WaitGroup
+	for _, peer := range plan.peers {
+		if server, ok := peer.Endpoint.(Finisher); ok {
+			all.Go(func() { server.Finish(ctx) })
+		}
+	}
+	all.Wait()
 }
 
 // listen starts the plan's listeners that do not run yet. It tells the others of the plan last, since they then

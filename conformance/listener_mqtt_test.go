@@ -155,6 +155,31 @@ routes:
 	}
 }
 
+func TestMQTTListenerWillAtAStopWithoutADisk(t *testing.T) {
+	l, broker := mqttLab(t)
+	topic := lab.Name("wills")
+	seen := broker.watch(topic, "%p")
+	for _, target := range []string{"mqtt://" + porttest.Addr(t), l.MQTT} {
+		tools := mqttTools{t: t, port: mqttFreePort(t)}
+		p := lab.Run(t, fmt.Sprintf(`name: %s
+endpoints:
+  app: {listen: "mqtt://127.0.0.1:%s"}
+  broker: {connect: %q}
+routes:
+  there: {from: "app:there", to: "broker:%[1]s"}
+  own: {from: "app:hello", to: "app:hello"}
+`, topic, tools.port, target))
+		p.WaitConnected(2)
+		tools.pub("hello", "-r", "-m", "welcome")
+		client := lab.Start(t, exec.CommandContext(t.Context(), l.MosquittoSub, "-h", "127.0.0.1", "-p", tools.port, "-t", "hello",
+			"--will-topic", "there", "--will-payload", "gone"))
+		client.WaitLog("welcome", 1)
+		p.Stop()
+		client.Kill()
+	}
+	mqttExpect(t, seen(1), "gone")
+}
+
 func TestMQTTListenerPaho5ThroughKafka(t *testing.T) {
 	l, _ := mqttLab(t)
 	topic := lab.Name("listener")

@@ -344,7 +344,7 @@ func (p *Publisher) blocked(r *run) bool {
 	if in.stopped || p.cutOff || p.broken || p.unbounded {
 		return false
 	}
-	return p.pending >= MaxPending || p.bytes >= MaxPendingBytes || len(in.heldBack) > 0 && in.heldBack[p.conn.clientID] > 0 ||
+	return in.finished || p.pending >= MaxPending || p.bytes >= MaxPendingBytes || len(in.heldBack) > 0 && in.heldBack[p.conn.clientID] > 0 ||
 		slices.ContainsFunc(r.parts, func(p part) bool { return p.inlet.backlog >= maxBacklog })
 }
 

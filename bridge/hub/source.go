@@ -23,6 +23,7 @@ type intake struct {
 	room     sync.Cond
 	runs     uint64
 	stopped  bool
+	finished bool           // only wills are taken
 	heldBack map[string]int // by client id: old wills that are still on disk
 }
 

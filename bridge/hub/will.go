@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/crossmq/crossmq/internal/access"
+	"github.com/crossmq/crossmq/internal/clock"
 	"github.com/crossmq/crossmq/message"
 )
 
@@ -40,6 +41,7 @@ type registry struct {
 	byClient map[string]*testament
 	underway int
 	stopped  bool
+	finished bool // Finish has seen to every will
 	working  sync.WaitGroup
 }
 
@@ -84,6 +86,9 @@ func (c *Conn) ReleaseWill(delay time.Duration) {
 	h.wills.mu.Lock()
 	defer h.wills.mu.Unlock()
 	t := h.wills.byClient[c.clientID]
+	if t == nil {
+		return // Finish has published it
+	}
 	if t.Delay != delay {
 		t.Delay = delay
 		h.saveWill(t)
@@ -115,14 +120,14 @@ func (h *Hub) schedule(t *testament) {
 
 // execute queues a will for the routes. It waits for no room, and max_connections of them need none.
 func (h *Hub) execute(t *testament) {
-	if h.wills.stopped {
+	if h.wills.stopped || t.publisher != nil {
 		return
 	}
 	ctx, end := context.WithCancel(context.Background())
 	end()
 	absent := &Conn{hub: h, ctx: ctx, identity: t.identity, admitted: true, origin: t.client}
 	p := absent.NewPublisher(func() { h.wills.working.Go(func() { h.review(t) }) })
-	p.unbounded = h.wills.underway < h.setup.MaxConnections
+	p.unbounded = h.wills.finished || h.wills.underway < h.setup.MaxConnections
 	if _, err := p.Attempt([]message.Message{h.protocol.ReadWill(t.Will)}); err != nil {
 		h.log.Warn("a will is lost, since its route is blocked", "client_id", t.client, "topic", t.Address)
 		h.forget(t)
@@ -209,6 +214,37 @@ func (h *Hub) absenteeGate() (*access.Gate, error) {
 	o.JWT, o.AllowAnonymous = access.JWT{}, h.gate.Anonymous()
 	proven := func(_ context.Context, c access.Credentials, _ string) (string, error) { return c.User, nil }
 	return access.New(o, access.Setting{Wildcards: h.protocol.Wildcards, Exit: proven})
+}
+
+// Finish implements bridge.Finisher. Without a disk every session ends with the bridge, so every will is due.
+// Clients' later messages wait, and get no answer.
+func (h *Hub) Finish(ctx context.Context) {
+	r := &h.wills
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.finished = !h.hasDisk() && len(r.byClient)+r.underway > 0; !r.finished {
+		return
+	}
+	h.in.mu.Lock()
+	h.in.finished = true
+	h.in.mu.Unlock()
+	for _, t := range r.byClient {
+		h.execute(t)
+	}
+	for r.underway > 0 && ctx.Err() == nil {
+		r.mu.Unlock()
+		clock.Sleep(ctx, 10*time.Millisecond)
+		r.mu.Lock()
+	}
+	if r.underway > 0 {
+		h.log.Warn("wills may be lost, since their routes have not settled them", "wills", r.underway)
+	}
+}
+
+func (h *Hub) hasDisk() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.journal != nil
 }
 
 // stop leaves the wills that are not settled to the next run or listener, since the routes have stopped.
