@@ -140,12 +140,11 @@ type Protocol struct {
 
 // Hub is one listener. It implements bridge.Endpoint, bridge.Server and bridge.Replanner.
 type Hub struct {
-	setup     Setup
-	protocol  Protocol
-	gate      *access.Gate
-	absentees *access.Gate
-	tls       atomic.Pointer[tls.Config]
-	plan      atomic.Pointer[plan]
+	setup    Setup
+	protocol Protocol
+	gate     *access.Gate
+	tls      atomic.Pointer[tls.Config]
+	plan     atomic.Pointer[plan]
 
 	// Listen sets these.
 	log      *slog.Logger
@@ -202,9 +201,6 @@ func New(s Setup, p Protocol) (*Hub, error) {
 	h.gate, err = access.New(s.Options.Options, access.Setting{
 		Wildcards: p.Wildcards, Local: s.Network == "unix" || access.Loopback(host), Certificates: s.TLS.CA != "", Exit: s.Exit,
 	})
-	if err == nil {
-		h.absentees, err = h.absenteeGate()
-	}
 	if err != nil {
 		return nil, err
 	}

@@ -198,7 +198,7 @@ func (h *Hub) resumeWills() {
 	defer h.wills.mu.Unlock()
 	for _, t := range h.wills.byClient {
 		var err error
-		t.identity, err = h.absentees.Login(context.Background(), access.Credentials{User: t.Login})
+		t.identity, err = h.gate.Recall(t.Login)
 		if _, listed := h.setup.Users[t.Login]; err != nil || t.Listed && !listed || h.protocol.ReadWill == nil {
 			h.log.Warn("a will is dropped, since its client could no longer connect", "client_id", t.client, "topic", t.Address)
 			h.forget(t)
@@ -206,14 +206,6 @@ func (h *Hub) resumeWills() {
 			h.schedule(t)
 		}
 	}
-}
-
-// absenteeGate returns a gate that gives the present rights of a user who logged in earlier. No client reaches it.
-func (h *Hub) absenteeGate() (*access.Gate, error) {
-	o := h.setup.Options.Options
-	o.JWT, o.AllowAnonymous = access.JWT{}, h.gate.Anonymous()
-	proven := func(_ context.Context, c access.Credentials, _ string) (string, error) { return c.User, nil }
-	return access.New(o, access.Setting{Wildcards: h.protocol.Wildcards, Exit: proven})
 }
 
 // Finish implements bridge.Finisher. Without a disk every session ends with the bridge, so every will is due.

@@ -155,6 +155,13 @@ func (g *Gate) conclude(ctx context.Context, c Credentials, name string, expires
 			return nil, fmt.Errorf("security exit: %w", err)
 		}
 	}
+	return g.identify(name, expires)
+}
+
+// Recall returns the present rights of an Identity.Login from earlier. It proves nothing, so a client's claim must never reach it.
+func (g *Gate) Recall(login string) (*Identity, error) { return g.identify(login, time.Time{}) }
+
+func (g *Gate) identify(name string, expires time.Time) (*Identity, error) {
 	switch {
 	case name == "" && !g.open:
 		return nil, denied("anonymous clients are not allowed")
