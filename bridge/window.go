@@ -140,8 +140,7 @@ func (w *window) takeBy(reader int, deadline time.Time, dst []held) (messages []
 	for w.taken[reader] == len(w.messages) && !w.closed && (deadline.IsZero() || time.Until(deadline) > 0) {
 		w.arrival.Wait()
 	}
-	waiting := w.messages[w.taken[reader]:]
-	waiting = w.half(waiting)
+	waiting := w.half(w.messages[w.taken[reader]:])
 	w.taken[reader] += len(waiting)
 	return append(dst, waiting...), !w.closed
 }

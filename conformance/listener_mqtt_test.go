@@ -108,6 +108,21 @@ func TestMQTTListenerWillOfAKilledClient(t *testing.T) {
 	mqttExpect(t, tools.sub("back", "%p %C", 1), "gone text/will")
 }
 
+// runWillBridge listens on the tools' port, and takes what is published on "there" to the target's topic.
+func (c mqttTools) runWillBridge(topic, target, setting string) *lab.Process {
+	p := lab.Run(c.t, fmt.Sprintf(`name: %s
+%s
+endpoints:
+  app: {listen: "mqtt://127.0.0.1:%s"}
+  broker: {connect: %q}
+routes:
+  there: {from: "app:there", to: "broker:%[1]s"}
+  own: {from: "app:hello", to: "app:hello"}
+`, topic, setting, c.port, target))
+	p.WaitConnected(2)
+	return p
+}
+
 func TestMQTTListenerWillsOutliveTheBridge(t *testing.T) {
 	l, broker := mqttLab(t)
 	for name, end := range map[string]func(*lab.Process){"stop": (*lab.Process).Stop, "kill": (*lab.Process).Kill} {
@@ -115,17 +130,7 @@ func TestMQTTListenerWillsOutliveTheBridge(t *testing.T) {
 			t.Parallel()
 			tools, broker, topic, dir := mqttTools{t: t, port: mqttFreePort(t)}, mqttTools{t: t, port: broker.port}, lab.Name("wills"), t.TempDir()
 			start := func(target string) *lab.Process {
-				p := lab.Run(t, fmt.Sprintf(`name: %s
-data_dir: %q
-endpoints:
-  app: {listen: "mqtt://127.0.0.1:%s"}
-  broker: {connect: %q}
-routes:
-  there: {from: "app:there", to: "broker:%[1]s"}
-  own: {from: "app:hello", to: "app:hello"}
-`, topic, dir, tools.port, target))
-				p.WaitConnected(2)
-				return p
+				return tools.runWillBridge(topic, target, fmt.Sprintf("data_dir: %q", dir))
 			}
 			client := func(id string, args ...string) *lab.Process {
 				p := lab.Start(t, exec.CommandContext(t.Context(), l.MosquittoSub, append([]string{"-h", "127.0.0.1", "-p", tools.port,
@@ -161,15 +166,7 @@ func TestMQTTListenerWillAtAStopWithoutADisk(t *testing.T) {
 	seen := broker.watch(topic, "%p")
 	for _, target := range []string{"mqtt://" + porttest.Addr(t), l.MQTT} {
 		tools := mqttTools{t: t, port: mqttFreePort(t)}
-		p := lab.Run(t, fmt.Sprintf(`name: %s
-endpoints:
-  app: {listen: "mqtt://127.0.0.1:%s"}
-  broker: {connect: %q}
-routes:
-  there: {from: "app:there", to: "broker:%[1]s"}
-  own: {from: "app:hello", to: "app:hello"}
-`, topic, tools.port, target))
-		p.WaitConnected(2)
+		p := tools.runWillBridge(topic, target, "")
 		tools.pub("hello", "-r", "-m", "welcome")
 		client := lab.Start(t, exec.CommandContext(t.Context(), l.MosquittoSub, "-h", "127.0.0.1", "-p", tools.port, "-t", "hello",
 			"--will-topic", "there", "--will-payload", "gone"))

@@ -237,7 +237,7 @@ func (p *producer) chooseBatch(ctx context.Context, part *partition) {
 // fill returns how many of the records make a batch, and the most bytes that it takes.
 func (p *producer) fill(part *partition, records []int) (count, size int) {
 	size = batchHeaderLen
-	limit := min(part.topic.batchBytes, max(pieceBytes, p.bytes/maxBehind)) // no smaller than lets one round take all
+	limit := min(part.topic.batchBytes, max(pieceBytes, p.bytes/maxBehind)) // larger pieces, if one round could not take them all
 	for _, i := range records {
 		more := p.records[i].Size() + recordOverhead
 		if count > 0 && (size+more > limit || count == part.most) {
