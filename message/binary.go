@@ -64,21 +64,19 @@ func (m *Message) AppendBinary(dst []byte) ([]byte, error) {
 	return appendNumber(dst, tagPartition, uint64(m.Partition)), nil
 }
 
-func (v *Value) appendBinary(dst []byte, tag uint64, name string) []byte {
+func (v Value) appendBinary(dst []byte, tag uint64, name string) []byte {
 	dst = append(dst, byte(tag), 0) // nearly every length fits this byte
 	start := len(dst)
 	if name != "" {
 		dst = appendDelimited(dst, tagName, name)
 	}
-	dst = appendNumber(dst, tagType, uint64(v.typ))
-	dst = appendNumber(dst, tagNumber, protowire.EncodeZigZag(int64(v.bits)))
+	dst = appendNumber(dst, tagType, uint64(v.Type()))
+	dst = appendNumber(dst, tagNumber, protowire.EncodeZigZag(int64(v.Bits())))
 	if v.data != "" {
 		dst = appendDelimited(dst, tagData, v.data)
 	}
-	if v.items != nil {
-		for i := range *v.items {
-			dst = (*v.items)[i].appendBinary(dst, tagItem, "")
-		}
+	for _, item := range v.Items() {
+		dst = item.appendBinary(dst, tagItem, "")
 	}
 	length := uint64(len(dst) - start)
 	if length < 0x80 {
@@ -121,7 +119,7 @@ func (m *Message) checkShape() error {
 
 func (fs Fields) checkShapes() error {
 	for i := range fs {
-		if v := &fs[i].Value; !v.typ.plain() {
+		if v := fs[i].Value; !v.Type().plain() {
 			if err := v.checkTree(0); err != nil {
 				return fmt.Errorf("field %q: %w", fs[i].Name, err)
 			}
@@ -151,7 +149,7 @@ func (t Type) plain() bool {
 }
 
 // checkTree checks a value that lies within depth others, and all within it.
-func (v *Value) checkTree(depth int) error {
+func (v Value) checkTree(depth int) error {
 	items := v.Items()
 	if err := v.checkShape(len(items), depth); err != nil {
 		return err
@@ -165,8 +163,8 @@ func (v *Value) checkTree(depth int) error {
 }
 
 // checkShape refuses a value that would trip up the code that reads it.
-func (v *Value) checkShape(items, depth int) error {
-	switch t := v.typ; {
+func (v Value) checkShape(items, depth int) error {
+	switch t := v.Type(); {
 	case t > Described:
 		return fmt.Errorf("unknown type %d", uint8(t))
 	case t.Compound() && depth >= MaxDepth:
@@ -175,8 +173,8 @@ func (v *Value) checkShape(items, depth int) error {
 		return fmt.Errorf("%s value of %d bytes", t, len(v.data))
 	case t == Map && items%2 != 0, t == Described && items != 2, !t.Compound() && items != 0:
 		return fmt.Errorf("%s value of %d items", t, items)
-	case t == Array && v.bits > uint64(Described):
-		return fmt.Errorf("an array of unknown type %d", v.bits)
+	case t == Array && v.Bits() > uint64(Described):
+		return fmt.Errorf("an array of unknown type %d", v.Bits())
 	default:
 		return nil
 	}

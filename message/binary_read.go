@@ -126,10 +126,10 @@ func (r *binaryReader) field(f *Field) (err error) {
 		if typ, tag, last := Type(rest[1]), uint64(rest[2]), rest[3:]; uint64(rest[0]) == tagType && typ.plain() {
 			switch n, size := binary.Uvarint(last); {
 			case tag == tagNumber && size == len(last):
-				f.Name, f.Value.typ, f.Value.bits = View(name), typ, uint64(protowire.DecodeZigZag(n))
+				f.Name, f.Value = View(name), Signed(typ, protowire.DecodeZigZag(n))
 				return nil
 			case tag == tagData && size > 0 && n == uint64(len(last)-size):
-				f.Name, f.Value.typ, f.Value.data = View(name), typ, View(last[size:])
+				f.Name, f.Value = View(name), FromData(typ, last[size:])
 				return nil
 			}
 		}
@@ -138,35 +138,42 @@ func (r *binaryReader) field(f *Field) (err error) {
 	return err
 }
 
-// value reads the current field's content into v, which is zero and lies within depth others.
+// value reads the current field's content into v, which lies within depth others.
 func (r *binaryReader) value(v *Value, depth int) (name string, err error) {
 	outer, start, items := r.b, r.at-int(r.number), 0
 	r.b, r.at = r.b[:r.at], start
+	var (
+		t      Type
+		number int64
+		data   string
+	)
 	for r.next() {
 		switch r.tag {
 		case tagName:
 			name = View(r.content())
 		case tagType:
-			v.typ = Type(min(r.number, math.MaxUint8))
+			t = Type(min(r.number, math.MaxUint8))
 		case tagNumber:
-			v.bits = uint64(protowire.DecodeZigZag(r.number))
+			number = protowire.DecodeZigZag(r.number)
 		case tagData:
-			v.data = View(r.content())
+			data = View(r.content())
 		case tagItem:
 			items++
 		}
 	}
-	if err = r.err; err == nil && (items > 0 || !v.typ.plain()) {
+	*v = Signed(t, number)
+	v.data = data
+	if err = r.err; err == nil && (items > 0 || !t.plain()) {
 		if err = v.checkShape(items, depth); err == nil && items > 0 {
-			r.at = start
-			v.items, err = r.items(items, depth+1)
+			r.at, v.word, v.shape = start, uint64(number), &shape{typ: t}
+			v.shape.items, err = r.items(items, depth+1)
 		}
 	}
 	r.b = outer
 	return name, err
 }
 
-func (r *binaryReader) items(count, depth int) (*[]Value, error) {
+func (r *binaryReader) items(count, depth int) ([]Value, error) {
 	items := make([]Value, 0, count)
 	for r.next() {
 		if r.tag == tagItem {
@@ -176,7 +183,7 @@ func (r *binaryReader) items(count, depth int) (*[]Value, error) {
 			}
 		}
 	}
-	return &items, nil
+	return items, nil
 }
 
 // next reads a field. It returns false at the end, and on an error.

@@ -15,20 +15,16 @@ type Field struct {
 type Fields []Field
 
 // Get returns the first value of that name, or the absent value.
-func (fs Fields) Get(name string) Value { return *fs.find(name) }
+func (fs Fields) Get(name string) Value {
+	if i := fs.index(name); i >= 0 {
+		return fs[i].Value
+	}
+	return Value{}
+}
 
 // Equal reports whether two lists have the same fields in the same order.
 func (fs Fields) Equal(other Fields) bool {
 	return slices.EqualFunc(fs, other, func(a, b Field) bool { return a.Name == b.Name && a.Value.Equal(b.Value) })
-}
-
-var absent Value
-
-func (fs Fields) find(name string) *Value {
-	if i := fs.index(name); i >= 0 {
-		return &fs[i].Value
-	}
-	return &absent
 }
 
 // With returns a copy in which the first field of that name has the value, adding the field if there is none.
@@ -62,7 +58,7 @@ func (fs Fields) index(name string) int {
 func (fs Fields) size() int {
 	n := 0
 	for i := range fs {
-		n += len(fs[i].Name) + sizeOf(&fs[i].Value)
+		n += len(fs[i].Name) + sizeOf(fs[i].Value)
 	}
 	return n
 }

@@ -61,13 +61,13 @@ func ValidHeader(name string, v Value) bool {
 	n, _ := v.Int()
 	switch name {
 	case MessageID, CorrelationID:
-		return v.typ == String || v.typ == Bytes || v.typ == ULong || v.typ == UUID
+		return v.Type() == String || v.Type() == Bytes || v.Type() == ULong || v.Type() == UUID
 	case DeliveryMode:
-		return v.typ == Long && (n == NonPersistent || n == Persistent)
+		return v.Type() == Long && (n == NonPersistent || n == Persistent)
 	case Priority:
-		return v.typ == Long && n >= 0 && n <= math.MaxUint8
+		return v.Type() == Long && n >= 0 && n <= math.MaxUint8
 	default:
-		return v.Present() && v.typ == HeaderType(name)
+		return v.Present() && v.Type() == HeaderType(name)
 	}
 }
 

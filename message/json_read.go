@@ -79,14 +79,14 @@ func (r *jsonReader) header(m *Message, name string) error {
 		return fmt.Errorf("not a header field (%s): put it under properties", strings.Join(HeaderNames(), ", "))
 	}
 	v, err := r.value()
-	if err != nil || v.typ == Null {
+	if err != nil || v.Type() == Null {
 		return err
 	}
 	if n, ok := v.Int(); ok && HeaderType(name) == Long {
 		v = LongValue(n)
 	}
 	if !ValidHeader(name, v) {
-		return fmt.Errorf("cannot hold this %s", v.typ)
+		return fmt.Errorf("cannot hold this %s", v.Type())
 	}
 	if m.Headers.Get(name).Present() {
 		return errors.New("given twice")
@@ -147,18 +147,18 @@ func (r *jsonReader) opaqueBody(b *Body) error {
 func (r *jsonReader) textOrBytes() ([]byte, error) {
 	v, err := r.value()
 	switch {
-	case err != nil || v.typ == Null:
+	case err != nil || v.Type() == Null:
 		return nil, err
-	case v.typ == String || v.typ == Bytes:
+	case v.Type() == String || v.Type() == Bytes:
 		return v.Data(), nil
 	default:
-		return nil, fmt.Errorf("expected a string or bytes, found %s", v.typ)
+		return nil, fmt.Errorf("expected a string or bytes, found %s", v.Type())
 	}
 }
 
 func (r *jsonReader) int32() (int32, error) {
 	v, err := r.content(Int)
-	return int32(v.bits), err
+	return int32(v.Bits()), err
 }
 
 func (r *jsonReader) value() (Value, error) {
@@ -252,8 +252,8 @@ func (r *jsonReader) pairs() (Value, error) {
 func (r *jsonReader) array(element Type) (Value, error) {
 	list, err := r.content(List)
 	for i, item := range list.Items() {
-		if item.typ != element {
-			return Value{}, fmt.Errorf("element %d is a %s", i, item.typ)
+		if item.Type() != element {
+			return Value{}, fmt.Errorf("element %d is a %s", i, item.Type())
 		}
 	}
 	return ArrayValue(element, list.Items()...), err
@@ -272,7 +272,7 @@ func (r *jsonReader) list(t Type) (Value, error) {
 	if t == Map && len(items)%2 != 0 || t == Described && len(items) != 2 {
 		return Value{}, fmt.Errorf("a %s cannot have %d elements", t, len(items))
 	}
-	return Value{typ: t, items: &items}, nil
+	return compound(t, items), nil
 }
 
 func (r *jsonReader) object(member func(name string) error) error {

@@ -64,24 +64,24 @@ func appendFields(dst []byte, name string, fields Fields) []byte {
 // AppendJSON appends the value's JSON form.
 func (v Value) AppendJSON(dst []byte) []byte {
 	switch {
-	case v.typ <= Null:
+	case v.Type() <= Null:
 		return append(dst, "null"...)
-	case v.typ == Bool || v.typ == Long || v.typ == String && utf8.ValidString(v.data):
+	case v.Type() == Bool || v.Type() == Long || v.Type() == String && utf8.ValidString(v.data):
 		return v.appendContent(dst)
-	case v.typ == Double && v.finite():
+	case v.Type() == Double && v.finite():
 		text := v.Text()
 		if !strings.ContainsAny(text, ".e") {
 			text += ".0"
 		}
 		return append(dst, text...)
 	default:
-		return append(v.appendContent(appendName(append(dst, '{'), v.typ.String())), '}')
+		return append(v.appendContent(appendName(append(dst, '{'), v.Type().String())), '}')
 	}
 }
 
 // appendContent appends what stands after the type's name in a one-key object.
 func (v Value) appendContent(dst []byte) []byte {
-	switch v.typ {
+	switch v.Type() {
 	case String, Symbol:
 		return appendString(dst, v.data)
 	case Bytes:
@@ -118,7 +118,7 @@ func appendItems(dst []byte, items []Value) []byte {
 // appendMap writes an object if every key can be an object's key, and else keys and values alternately.
 func appendMap(dst []byte, pairs []Value) []byte {
 	for i := 0; i < len(pairs); i += 2 {
-		if pairs[i].typ != String || !utf8.ValidString(pairs[i].data) {
+		if pairs[i].Type() != String || !utf8.ValidString(pairs[i].data) {
 			return appendItems(dst, pairs)
 		}
 	}
@@ -139,7 +139,7 @@ func appendName(dst []byte, name string) []byte {
 // appendString keeps what is not UTF-8, which a JSON string cannot hold, as bytes.
 func appendString(dst []byte, s string) []byte {
 	if !utf8.ValidString(s) {
-		return Value{typ: Bytes, data: s}.AppendJSON(dst)
+		return BytesValue(StringValue(s).Data()).AppendJSON(dst)
 	}
 	return appendQuoted(dst, s)
 }

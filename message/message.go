@@ -63,7 +63,7 @@ func (m *Message) Edit() Message {
 func (m *Message) Size() int {
 	n := len(m.Key) + len(m.Body.Data) + m.Headers.size() + m.Properties.size()
 	if m.Body.Value.Present() {
-		n += sizeOf(&m.Body.Value)
+		n += sizeOf(m.Body.Value)
 	}
 	return n
 }

@@ -13,21 +13,21 @@ import (
 // Text returns the value as a protocol without types shows it: numbers in decimal, decimals in hexadecimal,
 // compound values in the JSON form, and strings and bytes as they are. ParseValue reverses it.
 func (v Value) Text() string {
-	switch v.typ {
+	switch v.Type() {
 	case Bool:
 		return strconv.FormatBool(v.Bool())
 	case Byte, Short, Int, Long, Timestamp:
-		return strconv.FormatInt(int64(v.bits), 10)
+		return strconv.FormatInt(int64(v.Bits()), 10)
 	case UByte, UShort, UInt, ULong:
-		return strconv.FormatUint(v.bits, 10)
+		return strconv.FormatUint(v.Bits(), 10)
 	case Float, Double:
 		// Java's spelling, which Go reads too.
-		return strings.Replace(strings.TrimPrefix(strconv.FormatFloat(v.Float(), 'g', -1, v.typ.bitSize()), "+"), "Inf", "Infinity", 1)
+		return strings.Replace(strings.TrimPrefix(strconv.FormatFloat(v.Float(), 'g', -1, v.Type().bitSize()), "+"), "Inf", "Infinity", 1)
 	case Char:
-		if v.bits > utf8.MaxRune || !utf8.ValidRune(rune(v.bits)) {
-			return fmt.Sprintf("U+%04X", v.bits)
+		if v.Bits() > utf8.MaxRune || !utf8.ValidRune(rune(v.Bits())) {
+			return fmt.Sprintf("U+%04X", v.Bits())
 		}
-		return string(rune(v.bits))
+		return string(rune(v.Bits()))
 	case Decimal32, Decimal64, Decimal128:
 		return hex.EncodeToString(v.Data())
 	case UUID:
@@ -75,7 +75,7 @@ func parseValue(t Type, text string) (Value, bool) {
 		b, err := hex.DecodeString(strings.ReplaceAll(text, "-", ""))
 		return FromData(t, b), err == nil && len(b) == t.Width()
 	case Bytes, String, Symbol:
-		return Value{typ: t, data: text}, true
+		return FromData(t, StringValue(text).Data()), true
 	case List, Map, Array, Described:
 		v, err := parseTree(text, func(r *jsonReader) (Value, error) { return r.content(t) })
 		return v, err == nil

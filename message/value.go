@@ -71,21 +71,35 @@ func (t Type) Width() int {
 
 // Value is an immutable typed value. The zero Value is absent.
 type Value struct {
-	typ   Type
-	bits  uint64
+	// Four words are the most that the compiler keeps in registers, so the type has none of its own.
+	// Where there are no Bits and no Items, word is the type and shape is nil.
+	word  uint64
 	data  string
-	items *[]Value
+	shape *shape
 }
 
+type shape struct {
+	typ   Type
+	items []Value
+}
+
+// scalars has the shape that all values of a type share, if they have no items.
+var scalars = func() (all [math.MaxUint8 + 1]shape) {
+	for t := range all {
+		all[t].typ = Type(t)
+	}
+	return all
+}()
+
 // NullValue returns the null value.
-func NullValue() Value { return Value{typ: Null} }
+func NullValue() Value { return FromBits(Null, 0) }
 
 // BoolValue returns a Bool.
 func BoolValue(b bool) Value {
 	if b {
-		return Value{typ: Bool, bits: 1}
+		return FromBits(Bool, 1)
 	}
-	return Value{typ: Bool}
+	return FromBits(Bool, 0)
 }
 
 // IntValue returns an Int.
@@ -101,7 +115,7 @@ func FloatValue(f float32) Value { return FromBits(Float, uint64(math.Float32bit
 func DoubleValue(f float64) Value { return FromBits(Double, math.Float64bits(f)) }
 
 // StringValue returns a String.
-func StringValue(s string) Value { return Value{typ: String, data: s} }
+func StringValue(s string) Value { return Value{word: uint64(String), data: s} }
 
 // BytesValue returns Bytes that share b, which must not change afterwards.
 func BytesValue(b []byte) Value { return FromData(Bytes, b) }
@@ -115,58 +129,75 @@ func TextOrBytes(b []byte) Value {
 }
 
 // Signed returns a Byte, Short, Int, Long or Timestamp (Unix milliseconds). n must fit the type.
-func Signed(t Type, n int64) Value { return Value{typ: t, bits: uint64(n)} }
+func Signed(t Type, n int64) Value { return FromBits(t, uint64(n)) }
 
 // FromBits is the inverse of Bits. It makes the unsigned types and Char, among others.
-func FromBits(t Type, bits uint64) Value { return Value{typ: t, bits: bits} }
+func FromBits(t Type, bits uint64) Value {
+	if bits == 0 {
+		return Value{word: uint64(t)}
+	}
+	return Value{word: bits, shape: &scalars[t]}
+}
 
 // FromData returns Bytes, a String, a Symbol, a UUID or a decimal (IEEE 754 BID, big-endian).
 // The value shares b, which must not change afterwards.
-func FromData(t Type, b []byte) Value { return Value{typ: t, data: View(b)} }
+func FromData(t Type, b []byte) Value { return Value{word: uint64(t), data: View(b)} }
 
 // ListValue returns a List that owns items.
-func ListValue(items ...Value) Value { return Value{typ: List, items: &items} }
+func ListValue(items ...Value) Value { return compound(List, items) }
 
 // MapValue returns an ordered Map that owns its keys and values, given alternately.
-func MapValue(pairs ...Value) Value { return Value{typ: Map, items: &pairs} }
+func MapValue(pairs ...Value) Value { return compound(Map, pairs) }
 
 // ArrayValue returns an Array that owns items, all of type element.
 func ArrayValue(element Type, items ...Value) Value {
-	return Value{typ: Array, bits: uint64(element), items: &items}
+	return Value{word: uint64(element), shape: &shape{Array, items}}
 }
 
 // DescribedValue returns a value with an AMQP descriptor.
 func DescribedValue(descriptor, value Value) Value {
-	return Value{typ: Described, items: &[]Value{descriptor, value}}
+	return compound(Described, []Value{descriptor, value})
 }
 
+func compound(t Type, items []Value) Value { return Value{shape: &shape{t, items}} }
+
 // Type returns the value's type.
-func (v Value) Type() Type { return v.typ }
+func (v Value) Type() Type {
+	if v.shape == nil {
+		return Type(v.word)
+	}
+	return v.shape.typ
+}
 
 // Present reports whether there is a value, null included.
-func (v Value) Present() bool { return v.typ != Absent }
+func (v Value) Present() bool { return v.Type() != Absent }
 
 // Bool reports whether the value is the boolean true.
-func (v Value) Bool() bool { return v.typ == Bool && v.bits != 0 }
+func (v Value) Bool() bool { return v.Type() == Bool && v.Bits() != 0 }
 
 // Int returns a value of any whole-number type, or a Timestamp, if it fits an int64.
 func (v Value) Int() (n int64, ok bool) {
-	if v.typ >= Byte && v.typ <= UInt || v.typ == Timestamp || v.typ == ULong && v.bits <= math.MaxInt64 {
-		return int64(v.bits), true
+	if t := v.Type(); t >= Byte && t <= UInt || t == Timestamp || t == ULong && v.Bits() <= math.MaxInt64 {
+		return int64(v.Bits()), true
 	}
 	return 0, false
 }
 
 // Float returns a Float or a Double.
 func (v Value) Float() float64 {
-	if v.typ == Float {
-		return float64(math.Float32frombits(uint32(v.bits)))
+	if v.Type() == Float {
+		return float64(math.Float32frombits(uint32(v.Bits())))
 	}
-	return math.Float64frombits(v.bits)
+	return math.Float64frombits(v.Bits())
 }
 
 // Bits returns a number's 64 bits (sign-extended; IEEE 754 for Float and Double), a Char's code point, or a Bool's 0 or 1.
-func (v Value) Bits() uint64 { return v.bits }
+func (v Value) Bits() uint64 {
+	if v.shape == nil {
+		return 0
+	}
+	return v.word
+}
 
 // Str returns the data of the types that FromData makes, and "" for others.
 func (v Value) Str() string { return v.data }
@@ -182,28 +213,26 @@ func (v Value) Data() []byte {
 // Items returns the elements of a List or an Array, a Map's keys and values alternately,
 // or a descriptor and its value. They must not be changed.
 func (v Value) Items() []Value {
-	if v.items == nil {
+	if v.shape == nil {
 		return nil
 	}
-	return *v.items
+	return v.shape.items
 }
 
 // Element returns an Array's element type.
-func (v Value) Element() Type { return Type(v.bits) }
+func (v Value) Element() Type { return Type(v.Bits()) }
 
 // Equal reports whether two values have the same type and content.
 func (v Value) Equal(w Value) bool {
-	return v.typ == w.typ && v.bits == w.bits && v.data == w.data && slices.EqualFunc(v.Items(), w.Items(), Value.Equal)
+	return v.Type() == w.Type() && v.Bits() == w.Bits() && v.data == w.data && slices.EqualFunc(v.Items(), w.Items(), Value.Equal)
 }
 
 // sizeOf is about what the value takes on a wire.
-func sizeOf(v *Value) int {
+func sizeOf(v Value) int {
 	const scalar = 8
 	n := scalar + len(v.data)
-	if v.items != nil {
-		for i := range *v.items {
-			n += sizeOf(&(*v.items)[i])
-		}
+	for _, item := range v.Items() {
+		n += sizeOf(item)
 	}
 	return n
 }

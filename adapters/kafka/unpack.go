@@ -10,7 +10,7 @@ import (
 
 const (
 	maxReceived = 2048 // messages from one Receive
-	fieldCost   = 56   // the bytes of memory that a decoded header takes
+	fieldCost   = 48   // the bytes of memory that a decoded header takes
 )
 
 // unpacker turns a delivery into messages, a bounded number at a time.
