@@ -17,6 +17,10 @@ const (
 	shortRest = 100 * time.Millisecond // for a partition that is moving
 	longRest  = 5 * time.Second        // for one that cannot be read
 
+	// A broker that answers within nearTime keeps up with fetches of nearFetchBytes. More would only wait in memory.
+	nearTime       = 5 * time.Millisecond
+	nearFetchBytes = 1 << 20
+
 	// streamPrefix begins the Position.Stream of a partition.
 	streamPrefix = "kafka:"
 )
@@ -28,6 +32,7 @@ type fetcher struct {
 	positions []*position // in the order that the broker is to serve them
 	maxBytes  int32
 	answered  *atomic.Bool // see watcher
+	near      bool         // the last response came within nearTime
 }
 
 func (f *fetcher) run(ctx context.Context) error {
@@ -122,7 +127,12 @@ func (f *fetcher) request(ctx context.Context) (asked map[int32]*position, parts
 		clock.Sleep(ctx, shortRest)
 		return nil, nil, ctx.Err()
 	}
-	parts, err = f.link.fetch(ctx, f.topic, f.first.Load().id, ready, f.maxBytes, readCommitted)
+	maxBytes := f.maxBytes
+	if f.near {
+		maxBytes = min(maxBytes, nearFetchBytes)
+	}
+	parts, err = f.link.fetch(ctx, f.topic, f.first.Load().id, ready, maxBytes, readCommitted)
+	f.near = time.Since(now) < nearTime
 	return asked, parts, err
 }
 

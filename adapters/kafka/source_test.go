@@ -194,6 +194,21 @@ func TestBusyPartitionStarvesNoOther(t *testing.T) {
 	t.Error("partition 1 is still waiting")
 }
 
+func TestFetchSizeFollowsTheBrokersDistance(t *testing.T) {
+	r := newRig(t, kfake.SeedTopics(1, "t"))
+	var asked, delay atomic.Int64
+	r.fake.ControlKey(int16(kmsg.Fetch), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		r.fake.KeepControl()
+		asked.Store(int64(request.(*kmsg.FetchRequest).MaxBytes))
+		time.Sleep(time.Duration(delay.Load()))
+		return request.ResponseKind(), nil, true
+	})
+	r.open(bridge.Subscription{})
+	r.eventually("a small fetch from a near broker", func() bool { return asked.Load() == nearFetchBytes })
+	delay.Store(int64(2 * nearTime))
+	r.eventually("a full fetch from a distant one", func() bool { return asked.Load() == fetchBytes })
+}
+
 func TestRebalanceWaitsForUnsettledMessages(t *testing.T) {
 	r := newRig(t, kfake.SeedTopics(2, "t"))
 	r.options.SessionTimeout = 3 * time.Second

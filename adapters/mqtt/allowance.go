@@ -16,6 +16,8 @@ const (
 	// longestWait is how long a source waits before it reads more regardless. A fixed share would hold it to that
 	// much for each round trip to the target, and a broker drops what a slow subscriber leaves with it.
 	longestWait = 25 * time.Millisecond
+	// unshared is the room of a source that has no rival.
+	unshared = math.MaxInt
 )
 
 // crowd counts an endpoint's sources that are busy, and those of them that wait for room.
@@ -101,7 +103,7 @@ func (a *allowance) wait(joined bool) (room int) {
 	for ; ; a.changed.Wait() {
 		sharing := int(a.busy.Load())
 		if sharing < 2 || a.stalled {
-			return math.MaxInt
+			return unshared
 		}
 		share := max(a.whole/sharing, leastShare)
 		if a.unsettled < share || a.extra > 0 {

@@ -13,6 +13,7 @@ import (
 	"github.com/eclipse/paho.golang/packets"
 
 	"github.com/crossmq/crossmq/bridge"
+	"github.com/crossmq/crossmq/internal/netx"
 	mapping "github.com/crossmq/crossmq/mapping/mqtt"
 	"github.com/crossmq/crossmq/message"
 )
@@ -32,6 +33,7 @@ type source struct {
 	ready     signal // the subscription is in place, or evidently was already
 	arrived   signal
 	allowance *allowance
+	pace      netx.Pacer // the reader's
 	// Whether a message has come with the identifier of our shared subscription, and one without.
 	viaShare, viaPlain atomic.Bool
 
@@ -108,7 +110,9 @@ func (s *source) handle(batch []packet) error {
 	if err != nil {
 		return err
 	}
-	s.conn.in.share = s.allowance.wait(joined)
+	if s.conn.in.share = s.allowance.wait(joined); s.conn.in.share == unshared {
+		s.letCollect(len(batch), bytes)
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for (len(s.queue) >= s.Window || s.queuedBytes >= s.WindowBytes) && !s.syncing && !s.closing {
@@ -116,6 +120,14 @@ func (s *source) handle(batch []packet) error {
 		s.room.Wait()
 	}
 	return nil
+}
+
+// letCollect pauses in a stream of small reads. A broker that writes each packet by itself would else wake us for each few.
+func (s *source) letCollect(n, bytes int) {
+	const stream, pause = 8, time.Millisecond
+	if !s.AtMostOnce && s.pace.WorthPausing(n, bytes, time.Now()) && n >= stream {
+		netx.Pause(s.conn.socket, pause)
+	}
 }
 
 func (s *source) enqueue(batch []packet) (completions []byte, bytes int, err error) {

@@ -112,7 +112,7 @@ func (c *Conn) Socket() net.Conn { return c.raw }
 func (c *Conn) Unwrap() net.Conn { return c.Conn }
 
 // Pause lets input collect for a while. Only the goroutine that reads may call it.
-func (c *Conn) Pause(d time.Duration) { netx.Pause(netx.BeneathTLS(c.Conn), d) }
+func (c *Conn) Pause(d time.Duration) { netx.Pause(c.Conn, d) }
 
 // Log returns a logger that names the client's address. It allocates.
 func (c *Conn) Log() *slog.Logger { return c.hub.log.With("client", c.raw.RemoteAddr().String()) }

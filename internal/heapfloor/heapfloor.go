@@ -14,11 +14,12 @@ import (
 )
 
 const (
-	// highestFloor leaves a bridge with a full window under 64 MiB.
-	highestFloor = 34 << 20
-	// usualFloor is enough until collections come as often as every hurry.
+	// highestFloor leaves a bridge with a full window of 2,048 messages under 56 MiB.
+	highestFloor = 28 << 20
+	// usualFloor is enough until collections come as often as every hurry, or it is less than roomy times what is live.
 	usualFloor = 21 << 20
 	hurry      = 80 * time.Millisecond
+	roomy      = 2.25
 	// rest is the time between collections at which more room saves nothing worth having.
 	rest = 5 * time.Second
 )
@@ -35,17 +36,19 @@ func Keep() {
 	}
 }
 
-// reading is how many bytes had been allocated at a time.
+// reading is the state of the heap after a collection.
 type reading struct {
-	allocated uint64
-	at        time.Time
+	allocated, live uint64
+	at              time.Time
+	floor           uint64
 }
 
 func pace(last reading) {
 	heap := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/stack:bytes"}, {Name: "/gc/heap/allocs:bytes"}}
 	metrics.Read(heap)
-	now := reading{heap[2].Value.Uint64(), time.Now()}
-	next := percent(floor(now.allocated-last.allocated, now.at.Sub(last.at)), heap[0].Value.Uint64()+heap[1].Value.Uint64())
+	now := reading{allocated: heap[2].Value.Uint64(), live: heap[0].Value.Uint64() + heap[1].Value.Uint64(), at: time.Now()}
+	now.floor = floor(last, now)
+	next := percent(now.floor, now.live)
 	if os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetMemoryLimit(backstop(next))
 	}
@@ -71,9 +74,12 @@ func backstop(percent int) int64 {
 
 func paceAfterCollection(last reading) { runtime.AddCleanup(new([64]byte), pace, last) }
 
-func floor(allocated uint64, elapsed time.Duration) uint64 {
-	rate := float64(allocated) / float64(max(elapsed, 1))
-	return uint64(max(min(rate*float64(rest), usualFloor), min(rate*float64(hurry), highestFloor)))
+// floor sinks slowly while the program is busy. Else each lull would give pages back, to be faulted in again at once.
+func floor(last, now reading) uint64 {
+	const sinking = 0.97
+	rate := float64(now.allocated-last.allocated) / float64(max(now.at.Sub(last.at), 1))
+	wanted := max(usualFloor, rate*float64(hurry), roomy*float64(now.live), sinking*float64(last.floor))
+	return uint64(min(wanted, rate*float64(rest), highestFloor))
 }
 
 func percent(floor, live uint64) int {

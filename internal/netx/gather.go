@@ -13,11 +13,10 @@ func Gathering(conn net.Conn) net.Conn {
 	return conn
 }
 
-// Pause sleeps while a connection's input collects, which costs least on one from Gathering. Only its reader may call it.
+// Pause sleeps while the input of a connection from Gathering collects. Only its reader may call it.
+// It returns at once if the reader may be behind, or if that cannot be told, as on any other connection.
 func Pause(conn net.Conn, d time.Duration) {
-	if g, ok := conn.(interface{ pause(time.Duration) }); ok {
+	if g, ok := BeneathTLS(conn).(interface{ pause(time.Duration) }); ok {
 		g.pause(d)
-	} else {
-		time.Sleep(d)
 	}
 }

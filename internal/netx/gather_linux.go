@@ -29,7 +29,7 @@ const (
 type gathering struct {
 	*socket
 
-	drained  bool // the last read took all there was
+	drained  bool // the last read took all there was, and no pause has followed
 	full     int  // reads in a row that did not
 	streak   int  // busy reads in a row; negative while resting
 	packet   int  // the smallest of them
@@ -49,12 +49,15 @@ func (g *gathering) read(p []byte) (int, error) {
 
 // pause keeps the packets that come meanwhile from each waking Go's poller.
 func (g *gathering) pause(d time.Duration) {
+	if !g.drained { // TLS and WebSocket hand on a record at a time, so a backlog too comes in small reads
+		return
+	}
 	if !g.on {
 		_ = g.raw.Control(func(fd uintptr) { setOption(fd, syscall.SOL_SOCKET, syscall.SO_RCVLOWAT, chunk) })
 	}
 	time.Sleep(d)
 	_ = g.raw.Control(func(fd uintptr) { setOption(fd, syscall.SOL_SOCKET, syscall.SO_RCVLOWAT, 1) })
-	g.on, g.streak = false, min(g.streak, 0)
+	g.drained, g.on, g.streak = false, false, min(g.streak, 0)
 }
 
 func (g *gathering) Read(p []byte) (int, error) {

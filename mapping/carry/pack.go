@@ -2,7 +2,6 @@ package carry
 
 import (
 	"encoding/hex"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -26,15 +25,15 @@ func (p *Packer) Reset() {
 }
 
 // Header adds a header field.
-func (p *Packer) Header(f message.Field) { p.add(f, asHeader) }
+func (p *Packer) Header(f message.Field) { p.add(f.Name, f.Value, asHeader) }
 
 // Property adds a property.
-func (p *Packer) Property(f message.Field) { p.add(f, asProperty) }
+func (p *Packer) Property(f message.Field) { p.add(f.Name, f.Value, asProperty) }
 
 // Key adds the key, unless it is nil.
 func (p *Packer) Key(key []byte) {
 	if key != nil {
-		p.add(message.Field{Name: KeyName, Value: message.TextOrBytes(key)}, asHeader)
+		p.add(KeyName, message.TextOrBytes(key), asHeader)
 	}
 }
 
@@ -43,12 +42,15 @@ func (p *Packer) Note(key, value string) {
 	p.hint = appendEscaped(append(append(append(p.hint, ";@"...), key...), '='), value)
 }
 
-func (p *Packer) add(f message.Field, r role) {
-	if p.lifts(f.Name) == (r == asHeader) {
+func (p *Packer) add(name string, v message.Value, r role) {
+	if p.lifts(name) == (r == asHeader) {
 		r = byName
 	}
-	p.fields = append(p.fields, f)
-	p.entries = append(p.entries, entry{wire: f.Name, name: f.Name, role: r, typ: f.Value.Type()})
+	// They are filled in place: a literal this large is built on the stack, and copying it from there stalls.
+	p.fields, p.entries = append(p.fields, message.Field{}), append(p.entries, entry{})
+	f, e := &p.fields[len(p.fields)-1], &p.entries[len(p.entries)-1]
+	f.Name, f.Value = name, v
+	e.wire, e.name, e.role, e.typ = name, name, r, v.Type()
 }
 
 // Fields returns the list, with names and values that the carrier takes and the hint last if one is needed.
@@ -112,19 +114,19 @@ func (p *Packer) fit(f *message.Field, e *entry) (retyped bool, err error) {
 // nameFields renames what the carrier would refuse or mistake. It reports whether names are left that repeat.
 func (p *Packer) nameFields() (repeated bool) {
 	repeats := hasRepeats(p.fields)
-	if (p.Repeats || !repeats) && !slices.ContainsFunc(p.fields, p.misnamed) {
+	if (p.Repeats || !repeats) && !p.anyMisnamed() {
 		return repeats
 	}
 	// uses counts the fields that were given a name or a variant of it; names that need no change are reserved first.
 	uses := map[string]int{HintName: 1}
 	kept := map[string]bool{}
 	for _, f := range p.fields {
-		if !p.misnamed(f) {
+		if !p.misnamed(f.Name) {
 			uses[f.Name] = 1
 		}
 	}
 	for i, f := range p.fields {
-		if !p.misnamed(f) && (p.Repeats || !kept[f.Name]) {
+		if !p.misnamed(f.Name) && (p.Repeats || !kept[f.Name]) {
 			kept[f.Name] = true
 			continue
 		}
@@ -140,8 +142,17 @@ func (p *Packer) nameFields() (repeated bool) {
 	return repeats && p.Repeats
 }
 
-func (p *Packer) misnamed(f message.Field) bool {
-	return f.Name == HintName || p.Legal != nil && !p.Legal(f.Name)
+func (p *Packer) misnamed(name string) bool {
+	return name == HintName || p.Legal != nil && !p.Legal(name)
+}
+
+func (p *Packer) anyMisnamed() bool {
+	for i := range p.fields {
+		if p.misnamed(p.fields[i].Name) {
+			return true
+		}
+	}
+	return false
 }
 
 // identifier returns a legal name that looks like name.
