@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/crossmq/crossmq/internal/chans"
 	"github.com/crossmq/crossmq/internal/clock"
 )
 
@@ -170,12 +171,7 @@ func (r *runner) start() {
 			if c.tracer = r.Tracer; c.internal() {
 				life = context.Background()
 			}
-			r.consumers[c] = startJob(life, c.run, func() {
-				select {
-				case r.sourceEnded <- struct{}{}:
-				default:
-				}
-			})
+			r.consumers[c] = startJob(life, c.run, func() { chans.Signal(r.sourceEnded) })
 		}
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/cenkalti/backoff/v5"
 
 	"github.com/crossmq/crossmq/cmq/wire"
+	"github.com/crossmq/crossmq/internal/chans"
 	"github.com/crossmq/crossmq/internal/clock"
 )
 
@@ -44,12 +45,7 @@ func newSocket(c *Client, l *link) *socket {
 	return s
 }
 
-func (s *socket) wake() {
-	select {
-	case s.due <- struct{}{}:
-	default:
-	}
-}
+func (s *socket) wake() { chans.Signal(s.due) }
 
 func (s *socket) each(visit func(v *conversation)) {
 	for _, v := range s.conversations {

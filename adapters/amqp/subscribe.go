@@ -1,16 +1,15 @@
 package amqp
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"log/slog"
 
 	goamqp "github.com/Azure/go-amqp"
 
 	"github.com/crossmq/crossmq/bridge"
+	"github.com/crossmq/crossmq/internal/logs"
 	"github.com/crossmq/crossmq/mapping/amqp/wire"
 	"github.com/crossmq/crossmq/message"
 )
@@ -25,7 +24,7 @@ func (e *endpoint) OpenSource(ctx context.Context, sub bridge.Subscription) (bri
 	if sub.Temporary {
 		sub.ID += "." + rand.Text()
 	}
-	sub.Log = cmp.Or(sub.Log, slog.New(slog.DiscardHandler))
+	sub.Log = logs.OrDiscard(sub.Log)
 	s, err := afterPredecessor(ctx, sub.Log, func() (*source, error) {
 		s := &source{node: n, wildcards: n.hasWildcards(), once: sub.Once, returnable: !sub.AtMostOnce}
 		s.frameSize = sourceFrameSize + 2*len(sub.Filter) // the broker repeats the selector in its attach, or in an error

@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/crossmq/crossmq/internal/chans"
 	"github.com/crossmq/crossmq/mapping/amqp/wire"
 	"github.com/crossmq/crossmq/message"
 )
@@ -98,10 +99,7 @@ func (t *tap) catchUp() {
 	wake := t.role.caughtUp()
 	t.mu.Unlock()
 	if wake {
-		select {
-		case t.changed <- struct{}{}:
-		default:
-		}
+		chans.Signal(t.changed)
 	}
 }
 

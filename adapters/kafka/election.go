@@ -17,6 +17,7 @@ import (
 
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/internal/clock"
+	"github.com/crossmq/crossmq/internal/logs"
 )
 
 // An election is a group that shares out one thing: the lead. The coordinator decides who is a member, and in each
@@ -60,7 +61,7 @@ type round struct {
 
 // Elect implements bridge.Elector.
 func (e *endpoint) Elect(ctx context.Context, c bridge.Candidacy) (bridge.Office, error) {
-	c.Log = orDiscard(c.Log)
+	c.Log = logs.OrDiscard(c.Log)
 	el := &election{Candidacy: c, seat: seat{group: c.ID, patience: e.SessionTimeout, cluster: e.newCluster(replicaID(c.ID, c.Instance))}}
 	_, err := el.cluster.layouts(ctx, nil, false) // fails at once if the cluster is away
 	var since time.Time

@@ -11,7 +11,6 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"log/slog"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -126,11 +125,4 @@ func replicaID(id, instance string) string {
 		id += "." + instance
 	}
 	return escapeTopic(id) // group instance ids follow the rules of topic names
-}
-
-func orDiscard(log *slog.Logger) *slog.Logger {
-	if log == nil {
-		return slog.New(slog.DiscardHandler)
-	}
-	return log
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/crossmq/crossmq/internal/chans"
 	"github.com/crossmq/crossmq/internal/clock"
 )
 
@@ -42,7 +43,7 @@ func (f *fetcher) run(ctx context.Context) error {
 		err := retry(ctx, f.link.Timeout, func() error {
 			err := f.fetch(ctx)
 			if err != nil && ctx.Err() == nil {
-				signal(f.stale)
+				chans.Signal(f.stale)
 				f.noteAll(f.positions, err)
 				if failures++; failures == 2 { // one is no more than a connection that was closed
 					f.log.Warn("cannot fetch, and will keep trying", "topic", f.topic, "error", err)
@@ -151,7 +152,7 @@ func (f *fetcher) recover(ctx context.Context, p *position, err error) error {
 	} else {
 		p.restUntil = time.Now().Add(shortRest)
 	}
-	signal(f.stale)
+	chans.Signal(f.stale)
 	return nil
 }
 

@@ -1,6 +1,10 @@
 package kafka
 
-import "sync"
+import (
+	"sync"
+
+	"github.com/crossmq/crossmq/internal/chans"
+)
 
 // mark is the offset that a partition is read from once something is done with.
 type mark struct {
@@ -87,7 +91,7 @@ func (l *ledger) settle(n int) {
 	l.oldest += n
 	if l.recent += n; l.recent >= l.window {
 		l.recent = 0
-		signal(l.overdue)
+		chans.Signal(l.overdue)
 	}
 }
 
@@ -141,12 +145,4 @@ func (l *ledger) committed(marks []mark) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.eachRun(marks, func(a *account, _ int, last mark) { a.committed = last })
-}
-
-// signal wakes the reader of a channel of capacity 1, without waiting.
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/crossmq/crossmq/bridge"
+	"github.com/crossmq/crossmq/internal/logs"
 	"github.com/crossmq/crossmq/message"
 )
 
@@ -51,7 +52,7 @@ func (e *endpoint) OpenSource(ctx context.Context, sub bridge.Subscription) (bri
 	s := &source{deliveries: make(chan delivery), done: make(chan struct{}), lost: make(chan struct{})}
 	s.unpacker = unpacker{topic: sub.Address, maxCount: min(cmp.Or(sub.Window, maxReceived), maxReceived), maxBytes: readAhead}
 	s.feed = feed{
-		cluster: e.newCluster(id), topic: sub.Address, log: orDiscard(sub.Log), readAhead: readAhead, out: s.deliveries, alone: sub.Temporary,
+		cluster: e.newCluster(id), topic: sub.Address, log: logs.OrDiscard(sub.Log), readAhead: readAhead, out: s.deliveries, alone: sub.Temporary,
 		exactlyOnce: sub.ExactlyOnce,
 	}
 	work := s.feed.run

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/eclipse/paho.golang/packets"
+
+	"github.com/crossmq/crossmq/internal/chans"
 )
 
 const (
@@ -57,12 +59,7 @@ type signal chan struct{}
 
 func newSignal() signal { return make(signal, 1) }
 
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}
+func (s signal) raise() { chans.Signal(s) }
 
 func (s signal) lower() {
 	select {

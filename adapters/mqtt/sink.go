@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"math"
 	"slices"
 	"sync"
@@ -14,6 +13,7 @@ import (
 	"github.com/eclipse/paho.golang/packets"
 
 	"github.com/crossmq/crossmq/bridge"
+	"github.com/crossmq/crossmq/internal/logs"
 	mapping "github.com/crossmq/crossmq/mapping/mqtt"
 	"github.com/crossmq/crossmq/message"
 )
@@ -78,7 +78,7 @@ func (e *endpoint) OpenSink(ctx context.Context, p bridge.Publication) (bridge.S
 		return nil, err
 	}
 	if !granted.retain && e.options.Retain == RetainKeep {
-		cmp.Or(p.Log, slog.Default()).Warn("the broker does not keep retained messages, so the flag travels as a user property")
+		logs.OrDiscard(p.Log).Warn("the broker does not keep retained messages, so the flag travels as a user property")
 	}
 	s := &sink{
 		endpoint: e, conn: c, clientID: id, answered: newSignal(), lesson: learned,

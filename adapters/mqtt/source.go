@@ -3,7 +3,6 @@ package mqtt
 import (
 	"cmp"
 	"context"
-	"log/slog"
 	"math"
 	"strings"
 	"sync"
@@ -13,6 +12,7 @@ import (
 	"github.com/eclipse/paho.golang/packets"
 
 	"github.com/crossmq/crossmq/bridge"
+	"github.com/crossmq/crossmq/internal/logs"
 	"github.com/crossmq/crossmq/internal/netx"
 	mapping "github.com/crossmq/crossmq/mapping/mqtt"
 	"github.com/crossmq/crossmq/message"
@@ -78,7 +78,7 @@ func (e *endpoint) OpenSource(ctx context.Context, sub bridge.Subscription) (bri
 	if _, err := e.Describe(bridge.Reading, sub.Address); err != nil {
 		return nil, err
 	}
-	sub.Window, sub.WindowBytes, sub.Log = max(sub.Window, 1), max(sub.WindowBytes, 1), cmp.Or(sub.Log, slog.Default())
+	sub.Window, sub.WindowBytes, sub.Log = max(sub.Window, 1), max(sub.WindowBytes, 1), logs.OrDiscard(sub.Log)
 	s := &source{endpoint: e, Subscription: sub, filters: e.filtersFor(sub), clientID: e.sourceID(sub), ready: newSignal(), arrived: newSignal()}
 	s.room.L, s.decoder.PayloadOnly = &s.mu, !e.v5
 	s.allowance = newAllowance(&e.sources, sub.WindowBytes)

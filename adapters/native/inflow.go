@@ -9,6 +9,7 @@ import (
 
 	"github.com/crossmq/crossmq/bridge/hub"
 	"github.com/crossmq/crossmq/cmq/wire"
+	"github.com/crossmq/crossmq/internal/chans"
 	"github.com/crossmq/crossmq/message"
 )
 
@@ -72,18 +73,11 @@ func (s *session) newInflow(id uint16, request wire.Open) *inflow {
 	in.ctx, in.end = context.WithCancelCause(context.Background())
 	in.publisher = s.conn.NewPublisher(func() {
 		if s.wake(); in.ctx.Err() != nil {
-			signal(in.outcome)
+			chans.Signal(in.outcome)
 		}
 	})
 	s.workers.Go(in.run)
 	return in
-}
-
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }
 
 func (in *inflow) has(mode wire.Mode) bool { return in.request.Mode&mode != 0 }
@@ -178,7 +172,7 @@ func (in *inflow) hear(f wire.Frame) (err error) {
 		in.record()
 	case f.Type == wire.TypeCommit && len(in.held) > 0 && uint64(commit) >= in.received:
 		in.inbox, in.held = append(in.inbox, in.held...), nil
-		signal(in.arrival)
+		chans.Signal(in.arrival)
 	case len(run.Messages) > 0:
 		return in.admit(run)
 	}
@@ -207,7 +201,7 @@ func (in *inflow) admit(run wire.Run) error {
 		in.held = append(in.held, run)
 	} else {
 		in.inbox = append(in.inbox, run)
-		signal(in.arrival)
+		chans.Signal(in.arrival)
 	}
 	return nil
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/crossmq/crossmq/bridge/hub"
 	"github.com/crossmq/crossmq/cmq/wire"
 	"github.com/crossmq/crossmq/internal/access"
+	"github.com/crossmq/crossmq/internal/chans"
 	"github.com/crossmq/crossmq/internal/netx"
 )
 
@@ -110,7 +111,7 @@ func (l *listener) serve(c *hub.Conn) {
 	s.farewell()
 }
 
-func (s *session) wake() { signal(s.due) }
+func (s *session) wake() { chans.Signal(s.due) }
 
 // write keeps its goroutine, unlike a hub.Writer: growing a new stack for each message would show in the latency.
 func (s *session) write() {

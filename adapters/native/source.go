@@ -1,13 +1,12 @@
 package native
 
 import (
-	"cmp"
 	"context"
-	"log/slog"
 	"sync"
 
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/cmq"
+	"github.com/crossmq/crossmq/internal/logs"
 	"github.com/crossmq/crossmq/message"
 )
 
@@ -61,7 +60,7 @@ func (s *source) Receive(ctx context.Context) ([]message.Message, error) {
 		*m, deliveries[i].Message = *deliveries[i].Message, nil
 		if m.Address = message.ParsePlace(m.Address).Name; m.Position.Seq == 0 && s.subscription.ExactlyOnce && !s.warned {
 			s.warned = true
-			cmp.Or(s.subscription.Log, slog.Default()).Warn("messages come without a position, so a crash may repeat them: " +
+			logs.OrDiscard(s.subscription.Log).Warn("messages come without a position, so a crash may repeat them: " +
 				"give the far route store: true, or a source that has positions")
 		}
 	}

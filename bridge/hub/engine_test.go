@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/crossmq/crossmq/bridge"
+	"github.com/crossmq/crossmq/internal/chans"
 	"github.com/crossmq/crossmq/message"
 )
 
@@ -67,7 +68,7 @@ func pump(t testing.TB, r *rig, user, from, to string, n, batchSize, inFlight in
 	consumer = must(receiver.Subscribe(Subscription{Address: to, Window: 2048, Wake: w.Wake}))
 
 	due := make(chan struct{}, 1)
-	p := sender.NewPublisher(func() { signal(due) })
+	p := sender.NewPublisher(func() { chans.Signal(due) })
 	body := message.Binary(make([]byte, 256))
 	var results []Result
 	for sent, accepted := 0, 0; accepted < n; {
@@ -99,8 +100,8 @@ func TestThroughTheEngine(t *testing.T) {
 func TestRejectionReachesThePublisher(t *testing.T) {
 	r := bridged(t, "in", "out")
 	c, due := r.client(""), make(chan struct{}, 1)
-	consumer := must(c.Subscribe(Subscription{Address: "out", Window: 1, Wake: func() { signal(due) }}))
-	p := c.NewPublisher(func() { signal(due) })
+	consumer := must(c.Subscribe(Subscription{Address: "out", Window: 1, Wake: func() { chans.Signal(due) }}))
+	p := c.NewPublisher(func() { chans.Signal(due) })
 	ok(t, p.Publish(texts("in", "1")))
 	await(t, due)
 	equal(t, consumer.words(), "1")

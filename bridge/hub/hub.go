@@ -32,7 +32,6 @@
 package hub
 
 import (
-	"cmp"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -46,6 +45,7 @@ import (
 
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/internal/access"
+	"github.com/crossmq/crossmq/internal/logs"
 	"github.com/crossmq/crossmq/internal/netx"
 	"github.com/crossmq/crossmq/internal/store"
 	"github.com/crossmq/crossmq/message"
@@ -235,7 +235,7 @@ func (h *Hub) Describe(use bridge.Use, address string) (bridge.Traits, error) {
 
 // Listen implements bridge.Server.
 func (h *Hub) Listen(plan bridge.Plan) (err error) {
-	h.log = cmp.Or(plan.Log, slog.New(slog.DiscardHandler))
+	h.log = logs.OrDiscard(plan.Log)
 	if err := h.Replan(plan); err != nil {
 		return err
 	}
@@ -291,11 +291,3 @@ func (h *Hub) replyPlace(reply string) place {
 const temporaryPrefix = "cmq-temp-"
 
 func isTemporary(name string) bool { return strings.HasPrefix(name, temporaryPrefix) }
-
-// signal fills a channel of one place.
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/crossmq/crossmq/message"
 )
@@ -286,43 +285,6 @@ func (p *Publisher) prepare(m *message.Message, stamper *stamper) Result {
 	return Result{Status: Accepted}
 }
 
-// CheckReplies returns why the client may not name one of m's reply addresses, if so. Publish refuses such a message.
-func (c *Conn) CheckReplies(m *message.Message) *message.Fault {
-	fault := c.checkReply(m.Headers.Get(message.ReplyTo).Str())
-	for i := 0; fault == nil && i < len(m.Properties); i++ {
-		if f := &m.Properties[i]; namesReplyQueue(f.Name) {
-			fault = c.checkReply(f.Value.Text())
-		}
-	}
-	return fault
-}
-
-// vet authorises m's reply address and stamps its user id. routed says that routes will see it.
-func (c *Conn) vet(m *message.Message, stamper *stamper, routed bool) *message.Fault {
-	if fault := c.CheckReplies(m); fault != nil {
-		return fault
-	}
-	if prefix := c.hub.setup.TopicPrefix; prefix != "" && routed {
-		if headers, renamed := c.hub.renameReply(m.Headers, func(name string) string { return prefix + name }); renamed {
-			m.Headers, m.Original = headers, message.Original{}
-		}
-	}
-	if !c.identity.Trusted {
-		stamper.stamp(m, c.identity.Name)
-	}
-	return nil
-}
-
-func (c *Conn) checkReply(reply string) *message.Fault {
-	if reply == "" {
-		return nil
-	}
-	if at := c.hub.replyPlace(reply); c.identity.MayPublish(at.name) || c.hub.hasTemporary(at) {
-		return nil
-	}
-	return message.Faultf(message.ReasonNotAuthorized, "not authorised to have replies sent to %.200q", reply)
-}
-
 func (p *Publisher) newRun(answer Result) *run {
 	r := &run{publisher: p, answer: answer}
 	if answer.Status == Unknown {
@@ -365,35 +327,6 @@ func (p *Publisher) waitForRoom(r *run) error {
 		in.room.Wait()
 	}
 	return nil
-}
-
-// watchStall applies Protocol.StallLimit until stop is called. Neither waits for a lock.
-func (c *Conn) watchStall(limit time.Duration) (stop func()) {
-	ctx, stop := context.WithCancel(c.ctx)
-	var check func()
-	check = func() {
-		switch {
-		case ctx.Err() != nil:
-		case c.owesVerdicts():
-			c.End(ErrStalled)
-		default:
-			time.AfterFunc(limit, check)
-		}
-	}
-	first := time.AfterFunc(limit, check)
-	context.AfterFunc(ctx, func() { first.Stop() })
-	return stop
-}
-
-func (c *Conn) owesVerdicts() bool {
-	c.hub.mu.Lock()
-	defer c.hub.mu.Unlock()
-	for consumer := range c.consumers {
-		if consumer.unsettled > 0 {
-			return true
-		}
-	}
-	return false
 }
 
 // Results appends to dst the outcomes that have come since the last call, in the order of publishing and without a

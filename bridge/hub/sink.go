@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/crossmq/crossmq/bridge"
+	"github.com/crossmq/crossmq/internal/chans"
 	"github.com/crossmq/crossmq/message"
 )
 
@@ -150,7 +151,7 @@ func (h *Hub) nextSeq() uint64 {
 func (e *entry) conclude() {
 	e.done = true
 	if o := e.outlet; o != nil && o.batches.len() > 0 && e == &o.batches.items()[0][0] {
-		signal(o.progress)
+		chans.Signal(o.progress)
 	}
 }
 
@@ -222,7 +223,7 @@ func (o *outlet) Close(context.Context) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	o.closed, o.batches = true, fifo[[]entry]{}
-	signal(o.progress)
+	chans.Signal(o.progress)
 	h.waiting = slices.DeleteFunc(h.waiting, func(e *entry) bool { return e.outlet == o })
 	for _, q := range h.queues {
 		q.withdraw()

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/crossmq/crossmq/bridge"
+	"github.com/crossmq/crossmq/internal/chans"
 	"github.com/crossmq/crossmq/message"
 )
 
@@ -55,7 +56,7 @@ func (p *part) weight() int { return p.run.bytes + p.run.n*overhead }
 
 func (in *inlet) add(p *part) {
 	if in.queued.len() == 0 {
-		signal(in.arrival)
+		chans.Signal(in.arrival)
 	}
 	in.queued.push(p)
 	in.backlog += p.weight()
@@ -83,7 +84,7 @@ func (h *Hub) stopIntake() {
 		inlet := r.inlet
 		loseAll(&inlet.received)
 		loseAll(&inlet.queued)
-		signal(inlet.arrival)
+		chans.Signal(inlet.arrival)
 	}
 	in.room.Broadcast()
 }

@@ -1,10 +1,8 @@
 package servers
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"log/slog"
 	"sync"
 	"time"
 
@@ -56,5 +54,3 @@ func each(n int, do func(i int) error) error {
 	running.Wait()
 	return errors.Join(errs...)
 }
-
-func orDiscard(log *slog.Logger) *slog.Logger { return cmp.Or(log, slog.New(slog.DiscardHandler)) }

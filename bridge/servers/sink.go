@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/crossmq/crossmq/bridge"
+	"github.com/crossmq/crossmq/internal/logs"
 	"github.com/crossmq/crossmq/message"
 )
 
@@ -37,7 +38,7 @@ type outlet struct {
 
 // OpenSink connects to the first server that answers, or to all that do in its tier.
 func (l *List) OpenSink(ctx context.Context, p bridge.Publication) (bridge.Sink, error) {
-	s := &sink{List: l, publication: p, log: orDiscard(p.Log), outlets: map[*server]*outlet{}, returned: make(chan *outlet, len(l.servers))}
+	s := &sink{List: l, publication: p, log: logs.OrDiscard(p.Log), outlets: map[*server]*outlet{}, returned: make(chan *outlet, len(l.servers))}
 	var failures error
 	var tried []*outlet
 	for rest := l.candidates(); len(s.active) == 0; {

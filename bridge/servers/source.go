@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/crossmq/crossmq/bridge"
+	"github.com/crossmq/crossmq/internal/logs"
 	"github.com/crossmq/crossmq/message"
 )
 
@@ -54,7 +55,7 @@ func (l *List) OpenSource(ctx context.Context, sub bridge.Subscription) (bridge.
 		return nil, err
 	}
 	sub.ExactlyOnce = false // positions are not passed on
-	s := &source{List: l, subscription: sub, traits: traits, log: orDiscard(sub.Log), arrivals: make(chan arrival), inlets: map[*inlet]bool{}}
+	s := &source{List: l, subscription: sub, traits: traits, log: logs.OrDiscard(sub.Log), arrivals: make(chan arrival), inlets: map[*inlet]bool{}}
 	s.crew, s.lost = newCrew(), make(chan struct{})
 	s.lose = sync.OnceFunc(func() { close(s.lost) })
 	start := s.gather

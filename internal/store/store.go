@@ -22,6 +22,8 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+
+	"github.com/crossmq/crossmq/internal/logs"
 )
 
 // Limits.
@@ -83,7 +85,7 @@ type Store struct {
 // fail the opening: it is logged, and shows in that log's Stats and operations.
 func Open(dir string, o Options) (*Store, error) {
 	s := &Store{
-		dir: filepath.Clean(dir), disk: cmp.Or[FS](o.FS, osFS{}), log: cmp.Or(o.Log, slog.New(slog.DiscardHandler)),
+		dir: filepath.Clean(dir), disk: cmp.Or[FS](o.FS, osFS{}), log: logs.OrDiscard(o.Log),
 		quota: cmp.Or(o.Quota, math.MaxInt64), logs: map[string]*Log{}, tables: map[string]*Table{},
 	}
 	s.segmentSize = min(max(s.quota/16, minSegment), maxSegment)

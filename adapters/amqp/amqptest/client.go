@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/crossmq/crossmq/internal/chans"
 	"github.com/crossmq/crossmq/mapping/amqp/wire"
 	"github.com/crossmq/crossmq/message"
 )
@@ -268,10 +269,7 @@ func (c *client) deliver() {
 		}
 	}
 	if len(c.out) > 0 {
-		select {
-		case c.due <- struct{}{}:
-		default:
-		}
+		chans.Signal(c.due)
 	}
 }
 
