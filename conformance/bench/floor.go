@@ -8,19 +8,21 @@ import (
 	"github.com/crossmq/crossmq/conformance/lab"
 )
 
-// bareLoop is the program in ./bare. One core often takes less CPU, and all cores carry more.
-func bareLoop(name string, as role, env ...string) func(context.Context, *lab.Lab, options) (bridge, error) {
+// bareLoop is the program in ./bare, with a job that starts as kind. One core often takes less CPU, and all cores carry more.
+func bareLoop(name string, as role, kind job.Job, env ...string) func(context.Context, *lab.Lab, options) (bridge, error) {
 	return func(ctx context.Context, _ *lab.Lab, _ options) (bridge, error) {
 		program, err := build(ctx, "conformance", "./bench/bare", "bench-bare")
-		config := func(t *trial) string { return loopConfig(t, as == franzLoop) }
+		config := func(t *trial) string { return loopConfig(t, kind) }
 		return bridge{name: name, role: as, command: []string{program}, env: append(env, "GOGC=400"), converts: true, config: config}, err
 	}
 }
 
-func loopConfig(t *trial, franz bool) string {
+func loopConfig(t *trial, j job.Job) string {
 	c := t.cell
-	j := job.Job{From: t.loopEnd(t.from, t.in), To: t.loopEnd(t.to, t.to.inlet+t.out), Batch: batchSize(c, 1000), Partitions: c.partitions, Franz: franz}
+	j.From, j.To, j.Batch, j.Partitions = t.loopEnd(t.from, t.in), t.loopEnd(t.to, t.to.inlet+t.out), batchSize(c, 1000), c.partitions
 	switch {
+	case j.Once: // a commit takes long
+		j.Batch *= 8
 	case c.delay: // a round trip takes long
 		j.Batch *= 3
 	case c.streams() > 1: // a batch becomes many requests

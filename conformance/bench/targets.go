@@ -142,7 +142,7 @@ func (c cell) unlike() string {
 	case c.store:
 		return "no other stores"
 	case c.once:
-		return "the others deliver at least once"
+		return "the peers deliver at least once"
 	case c.exit:
 		return "Bento's exit is cat, and the loop has none"
 	case c.form != asIs:
@@ -163,7 +163,7 @@ func (o outcome) judgeRate() (nearer comparison, found bool) {
 		if !ran {
 			continue
 		}
-		if other, _ := inOrder.best(slowness, floor, franzLoop, translator, sameKind); rival.role == ceiling && other.rate > rival.rate {
+		if other, _ := inOrder.best(slowness, floor, franzLoop, translator, sameKind, atLeastOnce); rival.role == ceiling && other.rate > rival.rate {
 			rival.name, rival.rate = "No bridge, as "+other.name+" shows", other.rate // our clients were the limit, not the brokers
 		}
 		c := comparison{subject: o.name, measure: rateMeasure, rival: rival.name, ours: o.turns[0].rate, theirs: rival.rate, bound: way.bound, atLeast: true}.judged()

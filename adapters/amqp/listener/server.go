@@ -60,6 +60,8 @@ type connection struct {
 	arrived []message.Message // not yet published
 	runs    []run
 	offset  int64 // bytes read
+	sends   bool  // the client has sent a message
+	ample   bool  // its last grant left a link ampleCredit
 
 	mu             sync.Mutex // guards the rest, with every session, link and transaction
 	out            []byte
@@ -164,16 +166,17 @@ func (c *connection) read(frames *wire.FrameReader) error {
 		if errors.Is(err, os.ErrDeadlineExceeded) {
 			return failf(resourceLimit, "the client was silent for %v (idle_timeout)", c.IdleTimeout)
 		}
-		now, start := time.Now(), c.offset
+		now, start, taken := time.Now(), c.offset, 0
 		c.mu.Lock()
 		for ; err == nil; err = frames.Next(&f) {
+			taken++
 			if err = c.take(&f, now.UnixMilli()); err != nil || !frames.Ready() || len(c.arrived) >= batchSize {
 				break
 			}
 		}
 		c.verdicts.flush()
 		unwritten := len(c.out)
-		streams := len(c.transactions) == 0 && pace.WorthPausing(len(c.arrived), int(c.offset-start), now) && !frames.Ready()
+		streams := len(c.transactions) == 0 && pace.WorthPausing(c.streamed(taken), int(c.offset-start), now) && !frames.Ready()
 		c.mu.Unlock()
 		if unwritten > 0 {
 			c.writer.Wake()
@@ -187,6 +190,15 @@ func (c *connection) read(frames *wire.FrameReader) error {
 			c.client.Pause(pause)
 		}
 	}
+}
+
+// streamed counts what in a read of so many frames may be part of a stream: the messages, or else the outcomes.
+// Outcomes do not count where a pause could hold up a blocking send, a commit or a link's credit.
+func (c *connection) streamed(frames int) int {
+	if c.sends = c.sends || len(c.arrived) > 0; c.sends || c.lastDeclared > 0 || !c.ample {
+		return len(c.arrived)
+	}
+	return frames
 }
 
 func (c *connection) take(f *wire.Frame, now int64) error {

@@ -154,8 +154,25 @@ func fromFranz(j job.Job, handOn func([]item)) {
 
 // toFranz is idempotent, so that five requests may be under way in order. A record keeps its partition.
 func toFranz(j job.Job) send {
-	client := franz(j.To, kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.ProducerLinger(0), kgo.UnknownTopicRetries(-1),
-		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchMaxBytes(5<<20), kgo.MaxBufferedRecords(1<<16))
+	options := []kgo.Opt{
+		kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.ProducerLinger(0), kgo.UnknownTopicRetries(-1),
+		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchMaxBytes(5 << 20), kgo.MaxBufferedRecords(1 << 16),
+	}
+	if !j.Once {
+		return produce(j, franz(j.To, options...))
+	}
+	// A transaction must wait for the broker to close the one before. By default it would ask again only after 20 ms.
+	client := franz(j.To, append(options, kgo.TransactionalID(j.To.Addresses[0]), kgo.ConcurrentTransactionsBackoff(time.Millisecond))...)
+	send := produce(j, client)
+	return func(items []item) func() {
+		check(client.BeginTransaction())
+		send(items)()
+		check(client.EndTransaction(ctx, kgo.TryCommit))
+		return nil
+	}
+}
+
+func produce(j job.Job, client *kgo.Client) send {
 	return func(items []item) func() {
 		var unanswered sync.WaitGroup
 		unanswered.Add(len(items))

@@ -7,6 +7,7 @@ type Job struct {
 	Batch      int  // messages that are worth sending at once
 	Partitions int  // of each Kafka topic
 	Franz      bool // Kafka is read and written by franz-go, not by kafka-go
+	Once       bool // each batch is a Kafka transaction, which takes franz-go
 	// CCSID, if set, is that of the bodies, which become UTF-8 or, with the text of a Copybook, JSON.
 	CCSID    int
 	Copybook string
