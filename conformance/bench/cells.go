@@ -43,6 +43,7 @@ var variations = []variation{
 	{"100routes", func(c *cell) bool { c.routes = 100; return true }},
 	{"64partitions", func(c *cell) bool { c.partitions = 64; return c.from == end{protocol: kafka} }},
 	{"paced", func(c *cell) bool { c.paced, c.live = true, true; return true }},
+	{"live", func(c *cell) bool { fits := !c.live; c.live = true; return fits }},
 	{"delay", func(c *cell) bool { c.delay = true; return !c.tls && (!c.from.listener || !c.to.listener) }},
 	{"tls", func(c *cell) bool { c.tls = true; return !c.delay }}, // see link
 	{"store", func(c *cell) bool { c.store = true; return true }},
