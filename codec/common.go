@@ -30,12 +30,12 @@ func (c *Converter) common(dst, src []byte) (written, read int) {
 	}
 }
 
-// notUTF8 stands in tables.utf8 for a byte that is no character. Its length is more than any eight characters have.
-const notUTF8 = 32 << 24
+// notUTF8 stands in tables.utf8 for a byte that is no character. Its length is more than any 16 characters have.
+const notUTF8 = 64 << 24
 
-// bytesToUTF8 takes eight characters at a time, with no branch for an accent. Each store overwrites the last one's excess.
+// bytesToUTF8 takes 16 characters at a time, with no branch for an accent. Each store overwrites the last one's excess.
 func (t *tables) bytesToUTF8(dst, src []byte) (n, at int) {
-	const step, most, room = 8, 31, 31 + 4
+	const step, most, room = 16, 63, 63 + 4
 	n = t.direct.translate(dst, src)
 	for at = n; at+step <= len(src) && n+room <= len(dst); at += step {
 		s, d, size := (*[step]byte)(src[at:at+step]), (*[room]byte)(dst[n:n+room]), uint32(0)
@@ -44,14 +44,11 @@ func (t *tables) bytesToUTF8(dst, src []byte) (n, at int) {
 			binary.LittleEndian.PutUint32(d[size&most:], char)
 			size += char >> 24
 		}
-		put(s[0])
-		put(s[1])
-		put(s[2])
-		put(s[3])
-		put(s[4])
-		put(s[5])
-		put(s[6])
-		put(s[7])
+		four := func(i int) { put(s[i]); put(s[i+1]); put(s[i+2]); put(s[i+3]) }
+		four(0)
+		four(4)
+		four(8)
+		four(12)
 		if size > most {
 			break
 		}

@@ -149,7 +149,7 @@ func run(ctx context.Context, o options) error {
 	}
 	section("backlog", func() error { return measureBacklog(ctx, l, bridges[0], backlogCell, o.backlog) })
 	section("idle", func() error { return measureIdle(ctx, l, bridges[0]) })
-	section("native", func() error { return compareNative(ctx, o.native, o.repeats) })
+	section("native", func() error { return compareNative(ctx, binary, o.native, o.repeats) })
 	section("requests", func() error { return compareReplies(ctx, l, binary, o.repeats, o.requests) })
 	section("operations", func() error { return measureOperations(ctx, l, bridges, o) })
 	section("commands", func() error { return measureCommands(ctx, l, binary, o.messages) })

@@ -32,11 +32,7 @@ type sender struct {
 }
 
 // compareNative measures crossmq's own protocol beside nats-server, in turns.
-func compareNative(ctx context.Context, n, repeats int) error {
-	crossmq, err := lab.Binary()
-	if err != nil {
-		return err
-	}
+func compareNative(ctx context.Context, crossmq string, n, repeats int) error {
 	nats, err := build(ctx, "conformance", "github.com/nats-io/nats-server/v2", "nats-server")
 	if err != nil {
 		return err
