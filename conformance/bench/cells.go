@@ -105,9 +105,9 @@ func (c cell) messages(n int) int {
 	if c.paced {
 		return min(n, pacedRate+pacedRate/9) // a second, and the tenth that is not timed
 	}
-	const bytesFor = 4 << 10 // each message of a plain round
+	const bytesFor, eachProperty = 4 << 10, 48 // the first for each message of a plain round
 	if c.only(kafka) || c.only(native) {
-		return max(1, min(5*n, 2*n*bytesFor/c.size))
+		return max(1, min(5*n, 2*n*bytesFor/(c.size+eachProperty*c.properties)))
 	}
 	return max(1, min(n, n*bytesFor/c.size))
 }

@@ -92,7 +92,7 @@ func (r relay) measure(ctx context.Context, n int) (figures [4]float64, err erro
 	defer l.close()
 	var waits []float64
 	body := make([]byte, 1024)
-	for start := time.Now(); time.Since(start) < time.Second; {
+	for start := time.Now(); time.Since(start) < time.Second/2; {
 		took, err := l.run(ctx, body, 1)
 		if waits = append(waits, float64(took.Nanoseconds())/1e3); err != nil {
 			return figures, err
