@@ -12,7 +12,6 @@ import (
 	"github.com/eclipse/paho.golang/packets"
 
 	"github.com/crossmq/crossmq/bridge/hub"
-	"github.com/crossmq/crossmq/internal/netx"
 	mapping "github.com/crossmq/crossmq/mapping/mqtt"
 	"github.com/crossmq/crossmq/message"
 )
@@ -89,19 +88,11 @@ func (l *listener) serve(conn *hub.Conn) {
 // read handles packets, starting with these, until the connection fails.
 func (c *client) read(batch []packet) (err error) {
 	const pause = 2 * time.Millisecond
-	var pace netx.Pacer
 	for err == nil {
-		now := time.Now()
-		if err := c.handle(batch, now.UnixMilli()); err != nil {
+		if err := c.handle(batch, time.Now().UnixMilli()); err != nil {
 			return err
 		}
-		bytes := 0
-		for i := range batch {
-			bytes += len(batch[i].body)
-		}
-		if pace.WorthPausing(len(batch), bytes, now) {
-			c.conn.Pause(pause)
-		}
+		c.conn.Streamed(len(batch), pause)
 		batch, err = c.in.next()
 	}
 	return err

@@ -33,7 +33,6 @@ type source struct {
 	ready     signal // the subscription is in place, or evidently was already
 	arrived   signal
 	allowance *allowance
-	pace      netx.Pacer // the reader's
 	// Whether a message has come with the identifier of our shared subscription, and one without.
 	viaShare, viaPlain atomic.Bool
 
@@ -111,7 +110,7 @@ func (s *source) handle(batch []packet) error {
 		return err
 	}
 	if s.conn.in.share = s.allowance.wait(joined); s.conn.in.share == unshared {
-		s.letCollect(len(batch), bytes)
+		s.letCollect(len(batch))
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -123,10 +122,10 @@ func (s *source) handle(batch []packet) error {
 }
 
 // letCollect pauses in a stream of small reads. A broker that writes each packet by itself would else wake us for each few.
-func (s *source) letCollect(n, bytes int) {
+func (s *source) letCollect(packets int) {
 	const stream, pause = 8, time.Millisecond
-	if !s.AtMostOnce && s.pace.WorthPausing(n, bytes, time.Now()) && n >= stream {
-		netx.Pause(s.conn.socket, pause)
+	if !s.AtMostOnce && packets >= stream {
+		netx.Streamed(s.conn.socket, packets, pause)
 	}
 }
 

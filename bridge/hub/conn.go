@@ -111,8 +111,8 @@ func (c *Conn) Socket() net.Conn { return c.raw }
 // Unwrap returns what Read and Write use. Deadlines must still be set through c.
 func (c *Conn) Unwrap() net.Conn { return c.Conn }
 
-// Pause lets input collect for a while. Only the goroutine that reads may call it.
-func (c *Conn) Pause(d time.Duration) { netx.Pause(c.Conn, d) }
+// Streamed is netx.Streamed. Only the goroutine that reads may call it.
+func (c *Conn) Streamed(packets int, pause time.Duration) { netx.Streamed(c.Conn, packets, pause) }
 
 // Log returns a logger that names the client's address. It allocates.
 func (c *Conn) Log() *slog.Logger { return c.hub.log.With("client", c.raw.RemoteAddr().String()) }

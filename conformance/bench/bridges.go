@@ -18,7 +18,7 @@ const (
 	atLeastOnce             // crossmq, beside its own exactly_once
 	translator              // a peer that joins different protocols
 	sameKind                // a peer for one protocol: a broker's own bridge, or beside a listener the broker
-	floor                   // the bare loop
+	floor                   // the bare loop; with transactions it is on franz-go, as kafka-go cannot write them
 	franzLoop               // the same on franz-go, a client that crossmq does not use: it is shown, and not judged against
 	ceiling                 // no bridge
 )

@@ -27,7 +27,7 @@ const covering = `
 
 	mqtt-kafka+100B     amqp-kafka+64KiB     kafka-kafka+4MiB
 	kafka-mqtt+0props   kafka-kafka+64props
-	mqtt-kafka+100routes  kafka-kafka+64partitions
+	mqtt-kafka+100routes  kafka-kafka+64partitions  mqtt-mqtt+live
 	mqtt-kafka+paced    kafka-amqp+paced     amqp-kafka+delay
 	mqtt-kafka+tls      mqtt-kafka+store     kafka-kafka+once
 	kafka-kafka+exit    kafka-kafka+convert  kafka-kafka+copybook

@@ -13,10 +13,10 @@ func Gathering(conn net.Conn) net.Conn {
 	return conn
 }
 
-// Pause sleeps while the input of a connection from Gathering collects. Only its reader may call it.
-// It returns at once if the reader may be behind, or if that cannot be told, as on any other connection.
-func Pause(conn net.Conn, d time.Duration) {
-	if g, ok := BeneathTLS(conn).(interface{ pause(time.Duration) }); ok {
-		g.pause(d)
+// Streamed tells a connection from Gathering that its reader has taken so many packets. If they prove to be part of a
+// stream, the socket's next read waits for pause first. Only the reader may call it. Other connections never wait.
+func Streamed(conn net.Conn, packets int, pause time.Duration) {
+	if g, ok := BeneathTLS(conn).(interface{ streamed(int, time.Duration) }); ok {
+		g.streamed(packets, pause)
 	}
 }

@@ -29,13 +29,18 @@ const (
 type gathering struct {
 	*socket
 
-	drained  bool // the last read took all there was, and no pause has followed
+	drained  bool // the last read took all there was
 	full     int  // reads in a row that did not
 	streak   int  // busy reads in a row; negative while resting
 	packet   int  // the smallest of them
 	on       bool // the socket's low-water mark is raised
 	gathered int  // bytes read since the last nap
 	poor     int
+
+	// TLS and WebSocket hand on one read in many parts, so the pacer is asked only when they want more.
+	pacer          pacer
+	packets, bytes int           // of the last read
+	mayPause       time.Duration // for so long
 }
 
 func gather(conn *net.TCPConn) net.Conn { return &gathering{socket: newSocket(conn, acknowledge)} }
@@ -47,26 +52,31 @@ func (g *gathering) read(p []byte) (int, error) {
 	return g.stream.Read(p)
 }
 
+func (g *gathering) streamed(packets int, pause time.Duration) {
+	g.packets, g.mayPause = g.packets+packets, pause
+}
+
 // pause keeps the packets that come meanwhile from each waking Go's poller.
 func (g *gathering) pause(d time.Duration) {
-	if !g.drained { // TLS and WebSocket hand on a record at a time, so a backlog too comes in small reads
-		return
-	}
 	if !g.on {
 		_ = g.raw.Control(func(fd uintptr) { setOption(fd, syscall.SOL_SOCKET, syscall.SO_RCVLOWAT, chunk) })
 	}
 	time.Sleep(d)
 	_ = g.raw.Control(func(fd uintptr) { setOption(fd, syscall.SOL_SOCKET, syscall.SO_RCVLOWAT, 1) })
-	g.drained, g.on, g.streak = false, false, min(g.streak, 0)
+	g.on, g.streak = false, min(g.streak, 0)
 }
 
 func (g *gathering) Read(p []byte) (int, error) {
+	if g.mayPause > 0 && g.pacer.worthPausing(g.packets, g.drained && g.bytes < fullRead, time.Now()) {
+		g.pause(g.mayPause)
+	}
 	if g.streak == busyReads || g.on {
 		_ = g.raw.Control(g.prepare) // the read meets the same failure
 	}
 	start := time.Now()
 	n, err := g.read(p)
 	g.drained, g.gathered = n < len(p), g.gathered+n
+	g.packets, g.bytes, g.mayPause = 0, n, 0
 	if g.full++; g.drained {
 		g.full = 0
 	}

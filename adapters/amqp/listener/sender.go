@@ -11,12 +11,8 @@ import (
 	"github.com/crossmq/crossmq/message"
 )
 
-const (
-	// turnSize is about what a link sends before the next one has its turn.
-	turnSize = writeSize / 2
-	// ampleCredit, with the deliveries that have no verdict yet, keeps a client busy through a pause in reading.
-	ampleCredit = 256
-)
+// turnSize is about what a link sends before the next one has its turn.
+const turnSize = writeSize / 2
 
 // sender is a link that the client receives on.
 type sender struct {
@@ -56,7 +52,6 @@ func (out *sender) flow() {
 func (out *sender) takeFlow(f *wire.Frame) {
 	if f.Fields[wire.FlowCredit].Present() {
 		out.credit = wire.Allowance(f.Uint(wire.FlowDeliveryCount), f.Uint(wire.FlowCredit), out.deliveryCount)
-		out.conn.ample = int64(out.credit)+int64(out.owed) >= ampleCredit
 		out.tellCredit()
 	}
 	if out.drain = f.Fields[wire.FlowDrain].Bool(); out.drain {

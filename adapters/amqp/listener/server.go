@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"github.com/crossmq/crossmq/bridge/hub"
-	"github.com/crossmq/crossmq/internal/netx"
 	mapping "github.com/crossmq/crossmq/mapping/amqp"
 	"github.com/crossmq/crossmq/mapping/amqp/wire"
 	"github.com/crossmq/crossmq/message"
@@ -44,6 +43,9 @@ type Server struct {
 	lingering lingerers
 }
 
+// plenty is how many unsettled deliveries keep a client busy through a pause in reading.
+const plenty = 256
+
 // connection is a client that has been admitted.
 type connection struct {
 	*Server
@@ -56,12 +58,12 @@ type connection struct {
 	due   []*job
 
 	// The reader's own.
-	decoder mapping.Decoder
-	arrived []message.Message // not yet published
-	runs    []run
-	offset  int64 // bytes read
-	sends   bool  // the client has sent a message
-	ample   bool  // its last grant left a link ampleCredit
+	decoder  mapping.Decoder
+	arrived  []message.Message // not yet published
+	runs     []run
+	offset   int64 // bytes read
+	sends    bool  // the client has sent a message
+	outcomes int   // of this read, that came while the client had plenty more in hand
 
 	mu             sync.Mutex // guards the rest, with every session, link and transaction
 	out            []byte
@@ -156,27 +158,23 @@ func (c *connection) beat(interval time.Duration) (timer *time.Timer) {
 // read handles frames until the connection is over, and says why it is.
 func (c *connection) read(frames *wire.FrameReader) error {
 	const pause = time.Millisecond
-	var (
-		f    wire.Frame
-		pace netx.Pacer
-	)
+	var f wire.Frame
 	for {
 		_ = c.client.SetReadDeadline(time.Now().Add(c.IdleTimeout))
 		err := frames.Next(&f)
 		if errors.Is(err, os.ErrDeadlineExceeded) {
 			return failf(resourceLimit, "the client was silent for %v (idle_timeout)", c.IdleTimeout)
 		}
-		now, start, taken := time.Now(), c.offset, 0
+		now := time.Now().UnixMilli()
 		c.mu.Lock()
 		for ; err == nil; err = frames.Next(&f) {
-			taken++
-			if err = c.take(&f, now.UnixMilli()); err != nil || !frames.Ready() || len(c.arrived) >= batchSize {
+			if err = c.take(&f, now); err != nil || !frames.Ready() || len(c.arrived) >= batchSize {
 				break
 			}
 		}
 		c.verdicts.flush()
 		unwritten := len(c.out)
-		streams := len(c.transactions) == 0 && pace.WorthPausing(c.streamed(taken), int(c.offset-start), now) && !frames.Ready()
+		streamed := c.streamed()
 		c.mu.Unlock()
 		if unwritten > 0 {
 			c.writer.Wake()
@@ -186,19 +184,24 @@ func (c *connection) read(frames *wire.FrameReader) error {
 		}
 		if unwritten > writeSize {
 			c.flush()
-		} else if streams {
-			c.client.Pause(pause)
+		} else if streamed > 0 {
+			c.client.Streamed(streamed, pause)
 		}
 	}
 }
 
-// streamed counts what in a read of so many frames may be part of a stream: the messages, or else the outcomes.
-// Outcomes do not count where a pause could hold up a blocking send, a commit or a link's credit.
-func (c *connection) streamed(frames int) int {
-	if c.sends = c.sends || len(c.arrived) > 0; c.sends || c.lastDeclared > 0 || !c.ample {
+// streamed counts what in this read may be part of a stream: the messages, or else the outcomes.
+// Outcomes do not count on a connection where a pause could hold up a blocking send or a commit.
+func (c *connection) streamed() int {
+	outcomes := c.outcomes
+	c.outcomes, c.sends = 0, c.sends || len(c.arrived) > 0
+	switch {
+	case len(c.transactions) > 0:
+		return 0
+	case c.sends || c.lastDeclared > 0:
 		return len(c.arrived)
 	}
-	return frames
+	return outcomes
 }
 
 func (c *connection) take(f *wire.Frame, now int64) error {
@@ -222,6 +225,8 @@ func (c *connection) take(f *wire.Frame, now int64) error {
 		return nil
 	case f.Kind == wire.Open || f.Kind == wire.Begin:
 		return failf(notAllowed, "a second %v", f.Kind)
+	case f.Kind == wire.Disposition && s.live >= plenty:
+		c.outcomes++
 	}
 	if err := s.take(f, now); err != nil {
 		return s.fail(f, err)

@@ -6,20 +6,19 @@ import (
 	"github.com/crossmq/crossmq/message"
 )
 
-func TestOutcomesAreAStreamOnlyWhereNothingWaitsForThem(t *testing.T) {
-	const frames = 50
+func TestOutcomesAreAStreamOnlyFromAClientThatJustReceives(t *testing.T) {
+	const outcomes = 50
 	c := &connection{}
 	expect := func(client string, want int) {
 		t.Helper()
-		if got := c.streamed(frames); got != want {
-			t.Errorf("%s: %d of its frames count, want %d", client, got, want)
+		c.outcomes = outcomes
+		if got := c.streamed(); got != want || c.outcomes != 0 {
+			t.Errorf("a client %s: %d packets count, want %d; %d are left for the next read", client, got, want, c.outcomes)
 		}
 	}
-	expect("with little credit", 0)
-	c.ample = true
-	expect("with ample credit", frames)
+	expect("that receives", outcomes)
 	c.lastDeclared = 1
-	expect("with transactions", 0)
+	expect("between transactions", 0)
 	c.lastDeclared, c.arrived = 0, make([]message.Message, 2)
 	expect("that sends", 2)
 	c.arrived = nil

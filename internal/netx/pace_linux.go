@@ -14,9 +14,9 @@ const (
 	sameToTell = 8
 )
 
-// Pacer lets a busy client's packets collect between reads: each read costs a dozen system calls by the time its
+// pacer lets a busy client's packets collect between reads: each read costs a dozen system calls by the time its
 // messages are delivered and answered, however few they are. It leaves alone a client that seems to be waiting for us.
-type Pacer struct {
+type pacer struct {
 	widest        int // the most packets that the client has sent without waiting
 	window        int // what its pauses have shown it to keep in flight
 	last          time.Time
@@ -24,9 +24,10 @@ type Pacer struct {
 	brought, same int // by the last pause, and how many pauses in a row brought that
 }
 
-// WorthPausing takes the packets and bytes of a read, and reports whether to pause before the next.
-func (p *Pacer) WorthPausing(n, bytes int, now time.Time) bool {
-	small, since := bytes < fullRead, now.Sub(p.last)
+// worthPausing takes the packets of a read, and reports whether to pause before the next. A small read took all
+// that there was, and less than fullRead.
+func (p *pacer) worthPausing(n int, small bool, now time.Time) bool {
+	since := now.Sub(p.last)
 	if p.paused && small {
 		if p.same++; n != p.brought {
 			p.brought, p.same = n, 1
