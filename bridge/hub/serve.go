@@ -118,10 +118,11 @@ func (h *Hub) enter(raw net.Conn) *Conn {
 		return nil
 	}
 	c := &Conn{Conn: raw, raw: raw, hub: h, host: host, left: make(chan struct{})}
+	config := h.TLS()
 	if h.protocol.Gather {
-		c.Conn = netx.Gathering(raw)
+		c.Conn = netx.Gathering(raw, config != nil)
 	}
-	if config := h.TLS(); config != nil {
+	if config != nil {
 		c.Conn = tls.Server(c.Conn, config)
 	}
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())

@@ -6,11 +6,16 @@ import (
 )
 
 // Gathering gives an accepted TCP connection the reads of DialGathering. It returns any other connection as it is.
-func Gathering(conn net.Conn) net.Conn {
-	if tcp, ok := conn.(*net.TCPConn); ok {
+// secured says that TLS will read from it.
+func Gathering(conn net.Conn, secured bool) net.Conn {
+	switch tcp, ok := conn.(*net.TCPConn); {
+	case !ok:
+		return conn
+	case secured:
+		return gatherAhead(tcp)
+	default:
 		return gather(tcp)
 	}
-	return conn
 }
 
 // Streamed tells a connection from Gathering that its reader has taken so many packets. If they prove to be part of a

@@ -43,7 +43,11 @@ type gathering struct {
 	mayPause       time.Duration // for so long
 }
 
-func gather(conn *net.TCPConn) net.Conn { return &gathering{socket: newSocket(conn, acknowledge)} }
+func gather(conn *net.TCPConn) net.Conn { return newGathering(conn) }
+
+func newGathering(conn *net.TCPConn) *gathering {
+	return &gathering{socket: newSocket(conn, acknowledge)}
+}
 
 func (g *gathering) read(p []byte) (int, error) {
 	if g.full >= floodReads {
@@ -67,12 +71,24 @@ func (g *gathering) pause(d time.Duration) {
 }
 
 func (g *gathering) Read(p []byte) (int, error) {
-	if g.mayPause > 0 && g.pacer.worthPausing(g.packets, g.drained && g.bytes < fullRead, time.Now()) {
+	g.letCollect()
+	return g.take(p)
+}
+
+// letCollect waits a moment if the stream is busy, and reports whether much may have come.
+func (g *gathering) letCollect() bool {
+	pause := g.mayPause > 0 && g.pacer.worthPausing(g.packets, g.drained && g.bytes < fullRead, time.Now())
+	if pause {
 		g.pause(g.mayPause)
 	}
 	if g.streak == busyReads || g.on {
 		_ = g.raw.Control(g.prepare) // the read meets the same failure
 	}
+	return pause || g.on || g.full > 0
+}
+
+// take reads the socket, and notes how busy it is.
+func (g *gathering) take(p []byte) (int, error) {
 	start := time.Now()
 	n, err := g.read(p)
 	g.drained, g.gathered = n < len(p), g.gathered+n

@@ -18,7 +18,18 @@ import (
 func TestEveryBurstIsDelivered(t *testing.T) {
 	t.Run("gathering", func(t *testing.T) { deliverBursts(t, netx.Peer{}.DialGathering) })
 	t.Run("light", func(t *testing.T) { deliverBursts(t, netx.Peer{}.DialLight) })
+	t.Run("beneath TLS", func(t *testing.T) {
+		deliverBursts(t, func(ctx context.Context, address string) (net.Conn, error) {
+			conn, err := netx.Peer{}.Dial(ctx, address)
+			return sipping{netx.Gathering(conn, true)}, err
+		})
+	})
 }
+
+// sipping asks for less than has come.
+type sipping struct{ net.Conn }
+
+func (s sipping) Read(p []byte) (int, error) { return s.Conn.Read(p[:min(len(p), 7)]) }
 
 func deliverBursts(t *testing.T, dial func(context.Context, string) (net.Conn, error)) {
 	r := rand.New(rand.NewPCG(1, 2))
