@@ -166,7 +166,11 @@ func (r *packetReader) next() ([]packet, error) {
 		}
 		if have := len(r.unread); have == cap(r.unread) {
 			// Grow with what has arrived, not with what the length claims.
-			r.unread = append(make([]byte, 0, have+max(r.chunk(), min(missing, 3*have))), r.unread...)
+			more := max(r.chunk(), min(missing, 3*have))
+			if have+missing >= readChunk/4 { // the next is probably as large, and what is read of it would have to move
+				more = min(more, missing+idleChunk)
+			}
+			r.unread = append(make([]byte, 0, have+more), r.unread...)
 		}
 		room := r.unread[len(r.unread):cap(r.unread)]
 		n, err := r.from.Read(room[:min(len(room), max(missing, cmp.Or(r.share, len(room))))])
