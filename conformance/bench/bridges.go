@@ -65,7 +65,7 @@ func crossmqConfig(t *trial) string {
 		config += "exits:\n  edit: {command: [./edit], data: property}\n"
 		route += ", exits: [edit]"
 	}
-	route += map[form]string{ebcdicText: ", convert: {from_ccsid: 37}", record: ", convert: {from_ccsid: 37, copybook: record.cpy, to: json}"}[c.form]
+	route += map[form]string{ebcdicText: ", convert: {from_ccsid: 37, ccsid: 1208}", record: ", convert: {from_ccsid: 37, copybook: record.cpy, to: json}"}[c.form]
 	config += fmt.Sprintf("endpoints:\n  source: %s\n  target: %s\nroutes:\n", t.endpoint(t.from), t.endpoint(t.to))
 	targets, name := c.addresses(t.to.inlet+t.out), c.addresses("route")
 	for i, source := range c.addresses(t.in) {

@@ -129,7 +129,10 @@ func (c kafkaClient) loadWith(ctx context.Context, topic string, first, last int
 	if err != nil {
 		return err
 	}
-	return errors.Join(producer.Flush(ctx), outcome.Err())
+	if err := producer.Flush(ctx); err != nil {
+		return err // the outcome of a request that was sent to a dead listener would never come
+	}
+	return outcome.Err()
 }
 
 func (c kafkaClient) watch(ctx context.Context, topic string, v *verifier, subscribed func()) error {
