@@ -3,6 +3,8 @@ package carry_test
 import (
 	"math/rand/v2"
 	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"unicode/utf8"
@@ -92,6 +94,23 @@ func TestWireForms(t *testing.T) {
 		fields, _, err := pack(c.carrier, &m)
 		if got := string((&message.Message{Properties: fields}).AppendJSON(nil)); err != nil || got != `{"properties":`+c.want+`}` {
 			t.Errorf("%s\n got %s, %v\nwant %s", c.in, got, err, c.want)
+		}
+	}
+}
+
+func TestARepeatedNameIsFoundAmongAnyNumber(t *testing.T) {
+	for count := 1; count < 300; count++ {
+		var m message.Message
+		for i := range count {
+			m.Properties = append(m.Properties, message.Field{Name: "p" + strconv.Itoa(i), Value: message.StringValue("v")})
+		}
+		if fields, _, err := pack(typed, &m); err != nil || !slices.EqualFunc(fields[:count], m.Properties, func(a, b message.Field) bool { return a.Name == b.Name }) {
+			t.Fatalf("%d different names became %v, %v", count, fields, err)
+		}
+		twin := m.Properties[count/2]
+		m.Properties = append(m.Properties, twin)
+		if fields, _, err := pack(typed, &m); err != nil || fields[count].Name != twin.Name+"_2" {
+			t.Fatalf("%s twice among %d became %v, %v", twin.Name, count, fields, err)
 		}
 	}
 }

@@ -2,6 +2,8 @@ package carry
 
 import (
 	"encoding/hex"
+	"hash/maphash"
+	"math/bits"
 	"strconv"
 	"strings"
 
@@ -17,6 +19,7 @@ type Packer struct {
 	entries  []entry
 	hint     []byte
 	lastHint string
+	slots    []int32 // of hasRepeats: each is 0, or one more than a field's index
 }
 
 // Reset starts the next message.
@@ -113,7 +116,7 @@ func (p *Packer) fit(f *message.Field, e *entry) (retyped bool, err error) {
 
 // nameFields renames what the carrier would refuse or mistake. It reports whether names are left that repeat.
 func (p *Packer) nameFields() (repeated bool) {
-	repeats := hasRepeats(p.fields)
+	repeats := p.hasRepeats()
 	if (p.Repeats || !repeats) && !p.anyMisnamed() {
 		return repeats
 	}
@@ -179,21 +182,21 @@ func standsIn(wire string) bool {
 	return !strings.EqualFold(wire[:min(len(wire), len(reserved))], reserved) && strings.Map(identifierRune, wire) == wire
 }
 
-func hasRepeats(fields message.Fields) bool {
-	const few = 24 // below this, comparing all pairs beats a map
-	if len(fields) > few {
-		seen := make(map[string]struct{}, len(fields))
-		for _, f := range fields {
-			seen[f.Name] = struct{}{}
-		}
-		return len(seen) < len(fields)
-	}
-	for i := range fields {
-		for j := range i {
-			if fields[i].Name == fields[j].Name {
+var nameSeed = maphash.MakeSeed()
+
+// hasRepeats looks each name up in a table that is at most half full. Unlike a map, it is cheap to use again.
+func (p *Packer) hasRepeats() bool {
+	size := uint64(2) << bits.Len(uint(len(p.fields)))
+	p.slots = append(p.slots[:0], make([]int32, size)...)
+	for i := range p.fields {
+		name := p.fields[i].Name
+		at := maphash.String(nameSeed, name) & (size - 1)
+		for ; p.slots[at] != 0; at = (at + 1) & (size - 1) {
+			if p.fields[p.slots[at]-1].Name == name {
 				return true
 			}
 		}
+		p.slots[at] = int32(i + 1)
 	}
 	return false
 }
