@@ -138,6 +138,39 @@ func TestBadMessagesAreRejectedAndAbortedOnesDropped(t *testing.T) {
 	r.equal(condition(f.Fields[wire.DetachError]), "amqp:decode-error")
 }
 
+// The memory of frames, and that in which they are joined, is reused while the messages wait.
+func TestMessagesInInterleavedFramesStayWhole(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	p := r.peer(10)
+	for handle := range uint32(2) {
+		p.attach(sending(handle, wire.Target.List(text("in"))))
+	}
+	var want []string
+	for i, size := range slices.Repeat([]int{300_000, 10, 70_000, 1000}, 3) {
+		pair := []string{strings.Repeat(string(rune('a'+i)), size), strings.Repeat(string(rune('A'+i)), size)}
+		parts := [][]byte{body(text(pair[0])), body(text(pair[1]))}
+		for len(parts[0]) > 0 {
+			for handle, rest := range parts {
+				n := min(len(rest), 16_000)
+				must(p.Write(wire.AppendTransfer(nil, uint32(handle), p.nextID+uint32(handle), true, n < len(rest), rest[:n])))
+				parts[handle] = rest[n:]
+			}
+		}
+		p.nextID, want = p.nextID+2, append(want, pair...)
+	}
+	receiver := must(r.session().NewReceiver(r.ctx, "out", &goamqp.ReceiverOptions{Credit: 100}))
+	var got []string
+	for range want {
+		m := must(receiver.Receive(r.ctx, nil))
+		got = append(got, m.Value.(string))
+		r.equal(receiver.AcceptMessage(r.ctx, m), nil)
+	}
+	slices.Sort(got)
+	slices.Sort(want)
+	r.equal(slices.Equal(got, want), true)
+}
+
 func TestWindowAndDrain(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)

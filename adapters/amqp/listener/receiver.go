@@ -15,6 +15,8 @@ const (
 	linkCredit = 8192
 	// partialMessages bounds the deliveries that a connection has sent in part, counted in messages of the largest size.
 	partialMessages = 4
+	// maxStaging is the largest buffer for a message in several frames that is kept for the next.
+	maxStaging = 8 << 20
 )
 
 // receiver is a link that the client sends on.
@@ -38,7 +40,7 @@ type receiver struct {
 	current received
 	txn     *transaction
 	refusal error
-	data    []byte
+	data    *[]byte // its frames so far, if it has several
 }
 
 type received struct {
@@ -91,9 +93,11 @@ func (r *receiver) takeTransfer(f *wire.Frame, now int64) error {
 	if r.refusal != nil {
 		r.dropData()
 	} else if more || r.data != nil {
-		r.data, c.partialBytes = append(r.data, data...), c.partialBytes+len(data)
-		if data = r.data; c.partialBytes/partialMessages > c.MaxMessageSize {
-			return failf(resourceLimit, "unfinished messages take more than %d times max_message_size", partialMessages)
+		if err := r.gather(data); err != nil {
+			return err
+		}
+		if !more {
+			data = bytes.Clone(*r.data)
 		}
 	}
 	if more && !aborted {
@@ -137,8 +141,30 @@ func (r *receiver) begin(f *wire.Frame) error {
 	return nil
 }
 
+// gather copies one frame's part of a message.
+func (r *receiver) gather(part []byte) error {
+	c := r.conn
+	if r.data == nil && c.partialBytes == 0 && len(part) > 0 { // so a connection holds one used buffer at most
+		r.data, _ = c.staging.Get().(*[]byte)
+	}
+	if r.data == nil {
+		r.data = new([]byte)
+	}
+	*r.data, c.partialBytes = append(*r.data, part...), c.partialBytes+len(part)
+	if c.frames.Release(); c.partialBytes/partialMessages > c.MaxMessageSize {
+		return failf(resourceLimit, "unfinished messages take more than %d times max_message_size", partialMessages)
+	}
+	return nil
+}
+
 func (r *receiver) dropData() {
-	r.conn.partialBytes -= len(r.data)
+	if r.data == nil {
+		return
+	}
+	r.conn.partialBytes -= len(*r.data)
+	if *r.data = (*r.data)[:0]; cap(*r.data) <= maxStaging {
+		r.conn.staging.Put(r.data)
+	}
 	r.data = nil
 }
 

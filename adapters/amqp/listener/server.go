@@ -38,7 +38,8 @@ type Server struct {
 	// Check says why a client's address is none.
 	Check func(address string) error
 
-	buffers   sync.Pool // of *[]byte
+	buffers   sync.Pool // of *[]byte, to write
+	staging   sync.Pool // of *[]byte, for a message in several frames
 	named     namedLinks
 	lingering lingerers
 }
@@ -58,6 +59,7 @@ type connection struct {
 	due   []*job
 
 	// The reader's own.
+	frames   *wire.FrameReader
 	decoder  mapping.Decoder
 	arrived  []message.Message // not yet published
 	runs     []run
@@ -128,7 +130,7 @@ func (s *Server) Serve(client *hub.Conn) {
 		return
 	}
 	c := &connection{
-		Server: s, client: client, terms: h.terms,
+		Server: s, client: client, terms: h.terms, frames: &h.frames,
 		sessions: map[uint16]*session{}, transactions: map[string]*transaction{}, encoder: mapping.NewEncoder(s.Profile),
 		decoder: mapping.Decoder{Vetted: true},
 	}
@@ -136,7 +138,7 @@ func (s *Server) Serve(client *hub.Conn) {
 	if h.peerIdleTimeout > 0 {
 		defer c.beat(h.peerIdleTimeout / 2).Stop()
 	}
-	client.End(c.read(&h.frames))
+	client.End(c.read())
 	c.writer.Stop()
 	c.flush() // the last outcomes
 	c.close(context.Cause(client.Context()))
@@ -156,19 +158,19 @@ func (c *connection) beat(interval time.Duration) (timer *time.Timer) {
 }
 
 // read handles frames until the connection is over, and says why it is.
-func (c *connection) read(frames *wire.FrameReader) error {
+func (c *connection) read() error {
 	const pause = time.Millisecond
 	var f wire.Frame
 	for {
 		_ = c.client.SetReadDeadline(time.Now().Add(c.IdleTimeout))
-		err := frames.Next(&f)
+		err := c.frames.Next(&f)
 		if errors.Is(err, os.ErrDeadlineExceeded) {
 			return failf(resourceLimit, "the client was silent for %v (idle_timeout)", c.IdleTimeout)
 		}
 		now := time.Now().UnixMilli()
 		c.mu.Lock()
-		for ; err == nil; err = frames.Next(&f) {
-			if err = c.take(&f, now); err != nil || !frames.Ready() || len(c.arrived) >= batchSize {
+		for ; err == nil; err = c.frames.Next(&f) {
+			if err = c.take(&f, now); err != nil || !c.frames.Ready() || len(c.arrived) >= batchSize {
 				break
 			}
 		}
