@@ -114,7 +114,8 @@ func (s *source) handle(batch []packet) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for (len(s.queue) >= s.Window || s.queuedBytes >= s.WindowBytes) && !s.syncing && !s.closing {
+	// The engine holds a window of bytes already, and what it last received.
+	for (len(s.queue) >= s.Window || s.queuedBytes > s.WindowBytes/4) && !s.syncing && !s.closing {
 		s.ready.raise() // a resumed session's backlog may come before the SUBACK
 		s.room.Wait()
 	}
