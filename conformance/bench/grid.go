@@ -92,7 +92,7 @@ func (g *grid) runCell(ctx context.Context, c cell) []turn {
 		}
 		g.made[i] = b
 		share := n
-		if !c.paced {
+		if !c.paced && (c.routes == 1 || b.role != translator) { // with many routes, memory follows the backlog
 			share = max(min(n, 20), n/p.slowness(c))
 		}
 		entries = append(entries, entry{b, c.forPeer(b), share})
