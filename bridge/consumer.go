@@ -33,6 +33,7 @@ type consumer struct {
 	complained time.Time
 	plan       atomic.Pointer[blueprint] // the bridge's present one
 	binding    atomic.Pointer[binding]   // nil between connections
+	share      atomic.Int64              // see Subscription.Share
 	// askedExit is when the receive exits were asked, until they answer.
 	askedExit atomic.Pointer[time.Time]
 	signal
@@ -129,6 +130,7 @@ func (c *consumer) connect(ctx, tenure context.Context) (bound bool, err error) 
 	opening, cancel := context.WithTimeout(ctx, openTimeout)
 	defer cancel()
 	subscription := c.subscription
+	subscription.Share = &c.share
 	if c.overrun != Wait {
 		subscription.Window *= 2 // the source must go on delivering when the window is full
 	}
@@ -216,6 +218,16 @@ func (c *consumer) receive(ctx context.Context, source Source, w *window) error 
 			messages = messages[len(batch):]
 			clear(batch)
 		}
+		if c.overrun == Wait {
+			c.keepToShare(w)
+		}
 	}
 	return ctx.Err()
+}
+
+// keepToShare waits while the source is further ahead of its lanes than its share. That stays as it is meanwhile.
+func (c *consumer) keepToShare(w *window) {
+	share := c.plan.Load().crowd.share(c, w.isAhead(leastShare))
+	c.share.Store(int64(share))
+	w.waitWhileAhead(share)
 }

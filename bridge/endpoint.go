@@ -7,8 +7,11 @@
 package bridge
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
+	"math"
+	"sync/atomic"
 
 	"github.com/crossmq/crossmq/message"
 )
@@ -85,6 +88,8 @@ type Subscription struct {
 	// Window messages, and stops reading ahead at about WindowBytes where its protocol allows.
 	Window      int
 	WindowBytes int
+	// Share is what ReadAhead returns, unless it is nil or holds 0.
+	Share *atomic.Int64
 	// AtMostOnce says that a message that Receive has returned must never come again, even after a crash.
 	AtMostOnce bool
 	// Filter is a JMS selector for the peer to apply, or "".
@@ -96,6 +101,14 @@ type Subscription struct {
 	// Once says that the reader leaves after Window messages, so that more should not be asked for.
 	Once bool
 	Log  *slog.Logger
+}
+
+// ReadAhead returns how many bytes are worth holding for Receive now. That falls while many sources have backlogs.
+func (s Subscription) ReadAhead() int {
+	if s.Share == nil {
+		return math.MaxInt32
+	}
+	return int(cmp.Or(s.Share.Load(), math.MaxInt32))
 }
 
 // Source is one connection's stream of messages. Receive and Settle may run at the same time, each on one goroutine.

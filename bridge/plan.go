@@ -20,6 +20,7 @@ type blueprint struct {
 	routes     []*Route
 	consumers  []*consumer
 	readers    readers
+	crowd      crowd
 	monitors   map[string]*monitor
 	neighbours map[string][]*Port // for each route, the sources on the broker that it reads
 	log        *slog.Logger

@@ -41,6 +41,7 @@ type window struct {
 	bytes    int
 	// For each reader, how many of messages it has been given, and how many it is done with.
 	taken, passed []int
+	unseenBytes   int // of the messages that no reader has been given
 	closed        bool
 }
 
@@ -100,7 +101,7 @@ func (w *window) addOrDrop(messages []held) (dropped int) {
 	}
 	end := first
 	for ; w.overrun == KeepNewest && end < len(w.messages)-1 && (len(w.messages)-(end-first) > w.maxMessages || w.bytes > w.maxBytes); end++ {
-		w.bytes -= w.messages[end].size
+		w.bytes, w.unseenBytes = w.bytes-w.messages[end].size, w.unseenBytes-w.messages[end].size
 	}
 	w.messages = slices.Delete(w.messages, first, end)
 	if dropped += end - first; dropped > 0 {
@@ -119,7 +120,24 @@ func (w *window) push(m held) {
 		clear(w.messages)
 		w.messages = w.array[:n]
 	}
-	w.messages, w.bytes = append(w.messages, m), w.bytes+m.size
+	w.messages, w.bytes, w.unseenBytes = append(w.messages, m), w.bytes+m.size, w.unseenBytes+m.size
+}
+
+// isAhead reports whether that many bytes wait for every reader, behind earlier messages.
+func (w *window) isAhead(bytes int) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.unseenBytes >= bytes && slices.Max(w.taken) > 0
+}
+
+// waitWhileAhead returns when fewer bytes than that wait for the foremost reader. So one that needs later messages
+// before it can pass any, such as a lane with a held key, still gets the whole window.
+func (w *window) waitWhileAhead(bytes int) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for w.unseenBytes >= bytes && !w.closed {
+		w.room.Wait()
+	}
 }
 
 func (w *window) full() bool { return len(w.messages) >= w.maxMessages || w.bytes >= w.maxBytes }
@@ -141,7 +159,11 @@ func (w *window) takeBy(reader int, deadline time.Time, dst []held) (messages []
 		w.arrival.Wait()
 	}
 	waiting := w.half(w.messages[w.taken[reader]:])
-	w.taken[reader] += len(waiting)
+	seen := slices.Max(w.taken)
+	for w.taken[reader] += len(waiting); seen < w.taken[reader]; seen++ {
+		w.unseenBytes -= w.messages[seen].size
+	}
+	w.room.Signal()
 	return append(dst, waiting...), !w.closed
 }
 

@@ -232,6 +232,22 @@ func TestPrefetchIsBounded(t *testing.T) {
 	equal(t, drain(once), 0)
 }
 
+func TestASourceReadsAheadAsFarAsItsShare(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, amqptest.Config{})
+	want := slices.Insert(slices.Repeat([]string{strings.Repeat("x", 10<<10)}, 300), 100, strings.Repeat("y", 1<<20))
+	r.fill("q", want...)
+	var share atomic.Int64
+	share.Store(128 << 10)
+	s := r.source(bridge.Subscription{Address: "q", Window: 1000, WindowBytes: 64 << 20, Share: &share})
+	time.Sleep(100 * time.Millisecond) // for the broker to send all that it may
+	got := take(t, s, 1, false)
+	if len(got) > 13 {
+		t.Errorf("%d messages of 10 KiB in a share of 128 KiB", len(got))
+	}
+	equal(t, append(got, take(t, s, len(want)-len(got), false)...), want) // more comes unsettled, and so does one above the share
+}
+
 func TestAtMostOnceNeverComesAgain(t *testing.T) {
 	r := newRig(t, amqptest.Config{})
 	r.fill("Q", numbers(5)...)

@@ -2,6 +2,7 @@ package amqp
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,6 +32,7 @@ type source struct {
 	durable   bool // it asks for a subscription that outlives it
 	once      bool
 	byteLimit int
+	readAhead func() int
 
 	// Receive's own.
 	decoder mapping.Decoder
@@ -51,6 +53,7 @@ type source struct {
 	parts         *[][]byte // of partial, if it is under way. The first is a copy of up to maxStaged bytes.
 	staging       sync.Pool // of parts, so that a source which has no more use for them keeps none
 	arrived       []arrival // not yet received
+	arrivedBytes  int
 	unsettled     []delivery
 	bytes         int // of unsettled
 	out           []byte
@@ -151,7 +154,7 @@ func (s *source) takeTransfer(f *wire.Frame) error {
 	}
 	s.unsettled, s.bytes = append(s.unsettled, s.partial), s.bytes+s.partial.size
 	if !s.leaving {
-		s.arrived = append(s.arrived, arrival{data, s.partial.format})
+		s.arrived, s.arrivedBytes = append(s.arrived, arrival{data, s.partial.format}), s.arrivedBytes+len(data)
 	}
 	return nil
 }
@@ -189,7 +192,7 @@ func (s *source) caughtUp() bool {
 
 // grant lets the broker send more once a fifth of what there is room for has been used, and writes what is due.
 func (s *source) grant() {
-	credit, frames := s.window-len(s.unsettled), min(max(s.byteLimit-s.bytes, 0)/s.frameSize, math.MaxInt32)
+	credit, frames := s.window-len(s.unsettled), s.frameRoom()
 	if s.window > 0 && (4*credit > 5*s.credit || frames > max(s.frameCredit+s.frameCredit/4, 0)) {
 		s.credit, s.frameCredit = credit, frames
 		s.appendGrant()
@@ -198,6 +201,15 @@ func (s *source) grant() {
 		_ = s.write(s.out) // a failure shows in Receive
 		s.out = s.out[:0]
 	}
+}
+
+// frameRoom is how many frames the window has room for if they are full, and are worth reading ahead if messages are like the last.
+func (s *source) frameRoom() int {
+	worthwhile := 0
+	if room := s.readAhead() - s.arrivedBytes; room > 0 {
+		worthwhile = 1 + (room-1)/min(cmp.Or(s.partial.size, s.frameSize), s.frameSize)
+	}
+	return min(max(s.byteLimit-s.bytes, 0)/s.frameSize, worthwhile, math.MaxInt32)
 }
 
 func (s *source) appendGrant() {
@@ -209,7 +221,10 @@ func (s *source) Receive(ctx context.Context) ([]message.Message, error) {
 		failure := s.failure()
 		s.mu.Lock()
 		arrived := s.arrived
-		s.arrived, s.spare = s.spare, arrived[:0]
+		s.arrived, s.spare, s.arrivedBytes = s.spare, arrived[:0], 0
+		if len(arrived) > 0 {
+			s.grant()
+		}
 		s.mu.Unlock()
 		if len(arrived) > 0 {
 			return s.decode(arrived), nil

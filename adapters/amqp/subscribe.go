@@ -26,7 +26,7 @@ func (e *endpoint) OpenSource(ctx context.Context, sub bridge.Subscription) (bri
 	}
 	sub.Log = logs.OrDiscard(sub.Log)
 	s, err := afterPredecessor(ctx, sub.Log, func() (*source, error) {
-		s := &source{node: n, wildcards: n.hasWildcards(), once: sub.Once, returnable: !sub.AtMostOnce}
+		s := &source{node: n, wildcards: n.hasWildcards(), once: sub.Once, returnable: !sub.AtMostOnce, readAhead: sub.ReadAhead}
 		s.frameSize = sourceFrameSize + 2*len(sub.Filter) // the broker repeats the selector in its attach, or in an error
 		s.byteLimit = max(sub.WindowBytes, minWindowBytes, s.frameSize)
 		s.durable = n.topic && !sub.Temporary

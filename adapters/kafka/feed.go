@@ -49,7 +49,7 @@ type feed struct {
 	cluster   *cluster
 	topic     string
 	log       *slog.Logger
-	readAhead int
+	readAhead func() int
 	out       chan<- delivery
 
 	// exactlyOnce says that a topic made anew must be told from the old one.
@@ -151,7 +151,7 @@ func (f *feed) fetchUntilMoved(ctx context.Context, current layout) (next layout
 	moved := errors.New("moved")
 	tasks, ctx := errgroup.WithContext(ctx)
 	for address, positions := range led {
-		fetcher := fetcher{feed: f, positions: positions, maxBytes: int32(max(f.readAhead/len(led), minFetchBytes))}
+		fetcher := fetcher{feed: f, positions: positions, brokers: len(led)}
 		fetcher.link = &link{endpoint: f.cluster.endpoint, address: address, clientID: f.cluster.clientID}
 		watcher := newWatcher(f, address, positions)
 		fetcher.answered = &watcher.fresh

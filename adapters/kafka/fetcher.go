@@ -30,10 +30,11 @@ const (
 type fetcher struct {
 	*feed
 	link      *link
-	positions []*position // in the order that the broker is to serve them
-	maxBytes  int32
+	positions []*position  // in the order that the broker is to serve them
+	brokers   int          // that share the feed's reading ahead
 	answered  *atomic.Bool // see watcher
 	near      bool         // the last response came within nearTime
+	brought   int          // the bytes of records in it
 }
 
 func (f *fetcher) run(ctx context.Context) error {
@@ -128,13 +129,21 @@ func (f *fetcher) request(ctx context.Context) (asked map[int32]*position, parts
 		clock.Sleep(ctx, shortRest)
 		return nil, nil, ctx.Err()
 	}
-	maxBytes := f.maxBytes
-	if f.near {
-		maxBytes = min(maxBytes, nearFetchBytes)
+	parts, err = f.link.fetch(ctx, f.topic, f.first.Load().id, ready, f.maxBytes(), readCommitted)
+	f.near, f.brought = time.Since(now) < nearTime, 0
+	for _, part := range parts {
+		f.brought += len(part.batches)
 	}
-	parts, err = f.link.fetch(ctx, f.topic, f.first.Load().id, ready, maxBytes, readCommitted)
-	f.near = time.Since(now) < nearTime
 	return asked, parts, err
+}
+
+// maxBytes grows step by step after a lull, so that routes whose backlogs begin together learn of one another first.
+func (f *fetcher) maxBytes() int32 {
+	size := min(f.readAhead()/f.brokers, minFetchBytes+4*f.brought)
+	if f.near {
+		size = min(size, nearFetchBytes)
+	}
+	return int32(max(size, minFetchBytes))
 }
 
 // recover deals with one partition's error, or returns it.

@@ -48,9 +48,10 @@ func (e *endpoint) OpenSource(ctx context.Context, sub bridge.Subscription) (bri
 		group += "." + sub.Instance
 	}
 	id := replicaID(sub.ID, sub.Instance)
-	readAhead := min(cmp.Or(sub.WindowBytes, fetchBytes), fetchBytes)
+	maxBytes := min(cmp.Or(sub.WindowBytes, fetchBytes), fetchBytes)
+	readAhead := func() int { return min(sub.ReadAhead(), maxBytes) }
 	s := &source{deliveries: make(chan delivery), done: make(chan struct{}), lost: make(chan struct{})}
-	s.unpacker = unpacker{topic: sub.Address, maxCount: min(cmp.Or(sub.Window, maxReceived), maxReceived), maxBytes: readAhead}
+	s.unpacker = unpacker{topic: sub.Address, maxCount: min(cmp.Or(sub.Window, maxReceived), maxReceived), maxBytes: maxBytes}
 	s.feed = feed{
 		cluster: e.newCluster(id), topic: sub.Address, log: logs.OrDiscard(sub.Log), readAhead: readAhead, out: s.deliveries, alone: sub.Temporary,
 		exactlyOnce: sub.ExactlyOnce,

@@ -194,19 +194,42 @@ func TestBusyPartitionStarvesNoOther(t *testing.T) {
 	t.Error("partition 1 is still waiting")
 }
 
-func TestFetchSizeFollowsTheBrokersDistance(t *testing.T) {
+func TestFetchSizeFollowsTheBacklogTheDistanceAndTheShare(t *testing.T) {
 	r := newRig(t, kfake.SeedTopics(1, "t"))
-	var asked, delay atomic.Int64
+	var asked, delay, share atomic.Int64
+	var offset int64
+	var busy atomic.Bool
 	r.fake.ControlKey(int16(kmsg.Fetch), func(request kmsg.Request) (kmsg.Response, error, bool) {
 		r.fake.KeepControl()
-		asked.Store(int64(request.(*kmsg.FetchRequest).MaxBytes))
+		fetch := request.(*kmsg.FetchRequest)
+		asked.Store(int64(fetch.MaxBytes))
 		time.Sleep(time.Duration(delay.Load()))
-		return request.ResponseKind(), nil, true
+		response := fetch.ResponseKind().(*kmsg.FetchResponse)
+		if busy.Load() && len(fetch.Topics) > 0 {
+			part := kmsg.NewFetchResponseTopicPartition()
+			part.RecordBatches = batchOf(t, uncompressed, offset, strings.Repeat("x", int(fetch.MaxBytes)/3))
+			response.Topics = []kmsg.FetchResponseTopic{{Topic: "t", TopicID: fetch.Topics[0].TopicID, Partitions: []kmsg.FetchResponseTopicPartition{part}}}
+			offset++
+		}
+		return response, nil, true
 	})
-	r.open(bridge.Subscription{})
-	r.eventually("a small fetch from a near broker", func() bool { return asked.Load() == nearFetchBytes })
+	s := r.open(bridge.Subscription{Share: &share, Temporary: true})
+	asks := func(what string, size int64) {
+		t.Helper()
+		r.eventually(what, func() bool {
+			if busy.Load() {
+				s.Settle(len(r.receive(s, 1)))
+			}
+			return asked.Load() == size
+		})
+	}
+	asks("the least fetch while nothing comes", minFetchBytes)
+	busy.Store(true)
+	asks("a small fetch from a near broker", nearFetchBytes)
 	delay.Store(int64(2 * nearTime))
-	r.eventually("a full fetch from a distant one", func() bool { return asked.Load() == fetchBytes })
+	asks("a full fetch from a distant one", fetchBytes)
+	share.Store(200 << 10)
+	asks("a fetch of the source's share", 200<<10)
 }
 
 func TestRebalanceWaitsForUnsettledMessages(t *testing.T) {
