@@ -66,12 +66,12 @@ func peers() []peer {
 		{"mosquitto", listener(mqtt), false, by(1), labBroker("Mosquitto", lab.Mosquitto)},
 		{"rabbitmq", func(c cell) bool { return c.only(amqp1) && !listener(amqp1)(c) && !c.tls }, true, by(4), shovel},
 		{"rabbitmq", listener(amqp1), false, by(1), labBroker("RabbitMQ", lab.RabbitMQ)},
-		{"bare", func(c cell) bool { return !c.listens() && !c.paced && !c.once }, false, by(1), bareLoop("Bare loop", floor, job.Job{})},
-		{"bare", func(c cell) bool { return !c.listens() && c.once }, false, by(1), bareLoop("Bare loop, in transactions", floor, job.Job{Franz: true, Once: true})},
-		{"bare", func(c cell) bool { return !c.listens() && c.once }, false, by(2), bareLoop("Bare loop, in transactions, one core", floor, job.Job{Franz: true, Once: true}, "GOMAXPROCS=1")},
+		{"bare", func(c cell) bool { return !c.paced && !c.once }, false, by(1), bareLoop("Bare loop", floor, job.Job{})},
+		{"bare", func(c cell) bool { return c.once }, false, by(1), bareLoop("Bare loop, in transactions", floor, job.Job{Franz: true, Once: true})},
+		{"bare", func(c cell) bool { return c.once }, false, by(2), bareLoop("Bare loop, in transactions, one core", floor, job.Job{Franz: true, Once: true}, "GOMAXPROCS=1")},
 		// Making a hundred topics takes longer than the rounds.
-		{"bare", func(c cell) bool { return !c.listens() && c.routes == 1 && !c.once }, false, halfUnlessDelayed, bareLoop("Bare loop, one core", floor, job.Job{}, "GOMAXPROCS=1")},
-		{"bare", func(c cell) bool { return !c.listens() && c.has(kafka) && !c.paced }, true, halfUnlessDelayed, bareLoop("Loop on franz-go", franzLoop, job.Job{Franz: true})},
+		{"bare", func(c cell) bool { return c.routes == 1 && !c.once }, false, halfUnlessDelayed, bareLoop("Bare loop, one core", floor, job.Job{}, "GOMAXPROCS=1")},
+		{"bare", func(c cell) bool { return c.has(kafka) && !c.paced }, true, halfUnlessDelayed, bareLoop("Loop on franz-go", franzLoop, job.Job{Franz: true})},
 	}
 }
 
