@@ -158,8 +158,17 @@ func (s *sink) pump() error {
 
 func (s *sink) more() bool { return len(s.awaited) < len(s.batch) && !s.refused }
 
+// sinkBuffers serve all sinks, since few of a hundred write at once.
+var sinkBuffers = sync.Pool{New: func() any { return new([]byte) }}
+
 // fill writes as many messages as the window takes, after any PUBREL that is due.
 func (s *sink) fill() error {
+	buffer, _ := sinkBuffers.Get().(*[]byte)
+	s.out = append((*buffer)[:0], s.out...)
+	defer func() {
+		*buffer, s.out = s.out, nil
+		sinkBuffers.Put(buffer)
+	}()
 	now := time.Now().UnixMilli()
 	for s.more() && s.inFlight < s.window && (s.suspects == 0 || s.inFlight == 0) {
 		o := &s.batch[len(s.awaited)]
