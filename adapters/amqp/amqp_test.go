@@ -157,11 +157,11 @@ func TestMessagesFlowInOrderPastEveryWindow(t *testing.T) {
 func TestMessagesOutlastTheFramesThatFollowThem(t *testing.T) {
 	r := newRig(t, amqptest.Config{})
 	var want []string
-	for i, size := range slices.Repeat([]int{10, sourceFrameSize, 300_000, 1000, 70_000, 2 * maxStaged, 200_000}, 3) {
+	for i, size := range slices.Repeat([]int{10, sourceFrameSize, 300_000, 1000, 70_000, maxStaged + 300_000, 200_000}, 3) {
 		want = append(want, strings.Repeat(string(rune('a'+i)), size))
 	}
 	r.fill("q", want...)
-	s := r.source(bridge.Subscription{Address: "q", Window: 100, WindowBytes: 8 << 20})
+	s := r.source(bridge.Subscription{Address: "q", Window: 100, WindowBytes: 4 * maxStaged})
 	var got []message.Message
 	for len(got) < len(want) {
 		got = append(got, must(s.Receive(t.Context()))...)
@@ -174,7 +174,7 @@ func TestMessagesOutlastTheFramesThatFollowThem(t *testing.T) {
 }
 
 func TestASourceKeepsNothingOfALargeMessage(t *testing.T) {
-	const sources = 20
+	const sources, size = 20, 512 << 10
 	r := newRig(t, amqptest.Config{})
 	liveBytes := func() int {
 		var stats runtime.MemStats
@@ -186,13 +186,13 @@ func TestASourceKeepsNothingOfALargeMessage(t *testing.T) {
 	var all []bridge.Source
 	before := liveBytes()
 	for _, queue := range numbers(sources) {
-		r.fill(queue, strings.Repeat("x", maxStaged))
+		r.fill(queue, strings.Repeat("x", size))
 		s := must(r.OpenSource(t.Context(), bridge.Subscription{Address: queue, ID: "in", Window: 1}))
 		take(t, s, 1, true)
 		all = append(all, s)
 	}
 	r.Close()
-	if kept := (liveBytes() - before) / sources; kept >= maxStaged*3/4 { // its frames are read into 128 KiB
+	if kept := (liveBytes() - before) / sources; kept >= size*3/4 { // its frames are read into 128 KiB
 		t.Errorf("a source keeps %d bytes", kept)
 	}
 	runtime.KeepAlive(all)

@@ -33,11 +33,12 @@ func violation(format string, args ...any) error {
 // in order: each waits for a batch's outcome or writes a response.
 type session struct {
 	*listener
-	conn  *hub.Conn
-	in    *bufio.Reader
-	out   *bufio.Writer
-	steps chan func() error
-	tally *tally
+	conn      *hub.Conn
+	in        *bufio.Reader
+	out       *bufio.Writer
+	steps     chan func() error
+	tally     *tally
+	lastFrame int // its size
 }
 
 // request is a request whose body is not decoded yet.
@@ -133,7 +134,7 @@ func (s *session) peekKey() (kmsg.Key, error) {
 	return key, nil
 }
 
-// readFrame returns a new buffer, which grows only as its bytes arrive.
+// readFrame returns a new buffer, which grows only as its bytes, or those of the last, have arrived.
 func (s *session) readFrame(limit int) ([]byte, error) {
 	const firstStep, growth = 128 << 10, 8
 	header, err := s.in.Peek(4)
@@ -147,11 +148,12 @@ func (s *session) readFrame(limit int) ([]byte, error) {
 	_, err = s.in.Discard(4)
 	var frame []byte
 	for have := 0; have < int(size) && err == nil; have = len(frame) {
-		larger := make([]byte, min(int(size), max(firstStep, growth*have)))
+		larger := make([]byte, min(int(size), max(firstStep, growth*max(have, s.lastFrame))))
 		copy(larger, frame)
 		frame = larger
 		_, err = io.ReadFull(s.in, frame[have:])
 	}
+	s.lastFrame = len(frame)
 	return frame, err
 }
 

@@ -148,6 +148,7 @@ type packetReader struct {
 	limit  int                // if set, the longest packet
 	share  int                // if set, the most that is worth reading at once
 	recent int                // about twice the size of a read
+	last   int                // the size of the last packet
 	unread []byte             // its spare capacity takes the next read
 	batch  []packet
 }
@@ -166,7 +167,7 @@ func (r *packetReader) next() ([]packet, error) {
 		}
 		if have := len(r.unread); have == cap(r.unread) {
 			// Grow with what has arrived, not with what the length claims.
-			more := max(r.chunk(), min(missing, 3*have))
+			more := max(r.chunk(), min(missing, 3*max(have, r.last)))
 			if have+missing >= readChunk/4 { // the next is probably as large, and what is read of it would have to move
 				more = min(more, missing+idleChunk)
 			}
@@ -213,7 +214,7 @@ func (r *packetReader) cut() (missing int, err error) {
 				return 0, err
 			}
 		}
-		r.batch, r.unread = append(r.batch, p), r.unread[end:]
+		r.batch, r.unread, r.last = append(r.batch, p), r.unread[end:], end
 	}
 	return 0, nil
 }
