@@ -24,9 +24,6 @@ const (
 	maxStaged = 8 << 20
 )
 
-// staging has parts for every source, so that one which has no more use for them keeps none.
-var staging sync.Pool
-
 // source reads one link. Its credit bounds the messages that are unsettled, and the session's window their bytes.
 type source struct {
 	connection
@@ -54,6 +51,7 @@ type source struct {
 	unseen        int    // of the first window, if so
 	partial       delivery
 	parts         *[][]byte // of partial, if it is under way. The first is a copy of up to maxStaged bytes.
+	staging       sync.Pool // of parts, so that a source which has no more use for them keeps none
 	arrived       []arrival // not yet received
 	arrivedBytes  int
 	unsettled     []delivery
@@ -164,7 +162,7 @@ func (s *source) takeTransfer(f *wire.Frame) error {
 // gather keeps one frame's part of a message.
 func (s *source) gather(part []byte) {
 	if s.parts == nil {
-		if s.parts, _ = staging.Get().(*[][]byte); s.parts == nil {
+		if s.parts, _ = s.staging.Get().(*[][]byte); s.parts == nil {
 			s.parts = &[][]byte{nil}
 		}
 	}
@@ -182,7 +180,7 @@ func (s *source) assemble() []byte {
 	data := bytes.Join(parts, nil)
 	clear(parts[1:])
 	*s.parts = append(parts[:0], parts[0][:0])
-	staging.Put(s.parts)
+	s.staging.Put(s.parts)
 	s.parts = nil
 	return data
 }

@@ -38,8 +38,7 @@ type Server struct {
 	// Check says why a client's address is none.
 	Check func(address string) error
 
-	buffers   sync.Pool // of *[]byte, to write
-	staging   sync.Pool // of *[]byte, for a message in several frames
+	buffers   sync.Pool // of *[]byte
 	named     namedLinks
 	lingering lingerers
 }
@@ -71,8 +70,9 @@ type connection struct {
 	out            []byte
 	sessions       map[uint16]*session
 	links          int
-	warned         bool // of a session's failure, which a client can repeat at no cost
-	partialBytes   int  // of deliveries that have come in part
+	warned         bool      // of a session's failure, which a client can repeat at no cost
+	partialBytes   int       // of deliveries that have come in part
+	staging        sync.Pool // of *[]byte, for those. With one pool for all, a client that stalls would pin another's.
 	transactions   map[string]*transaction
 	lastDeclared   uint64
 	held, heldSize int // messages in transactions
