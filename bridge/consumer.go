@@ -218,7 +218,7 @@ func (c *consumer) receive(ctx context.Context, source Source, w *window) error 
 			messages = messages[len(batch):]
 			clear(batch)
 		}
-		if c.overrun == Wait {
+		if c.overrun == Wait && !c.from.traits.DropsBacklog {
 			c.keepToShare(w)
 		}
 	}

@@ -80,6 +80,13 @@ func TestBacklogsShareTheReadingAhead(t *testing.T) {
 			expect(t, "settled", s.settled.Load(), backlogLength)
 		}
 	})
+	bubble(t, "but not one whose broker drops a backlog", func(t *testing.T) {
+		routes, sources := backlogs(64, stalled().at("x"))
+		sources[0].Endpoint = newBroker("impatient", bridge.Traits{DropsBacklog: true}).Broker
+		start(t, routes...)
+		later()
+		expect(t, "read", sources[0].delivered.Load(), fullWindow)
+	})
 	bubble(t, "a target that works gets the whole window beside one that does not", func(t *testing.T) {
 		working := queues("working")
 		routes, _ := backlogs(64, stalled().at("x"))
