@@ -77,7 +77,9 @@ func fetch(conn *kafka.Conn, route, size int, handOn func([]item)) {
 			}
 			handOn(items)
 		}
-		check(fetched.Close())
+		if err := fetched.Close(); !errors.Is(err, kafka.RequestTimedOut) { // which is how kafka-go reports an empty fetch
+			check(err)
+		}
 	}
 }
 
