@@ -47,7 +47,10 @@ var variations = []variation{
 	{"delay", func(c *cell) bool { c.delay = true; return !c.tls && (!c.from.listener || !c.to.listener) }},
 	{"tls", func(c *cell) bool { c.tls = true; return !c.delay }}, // see link
 	{"store", func(c *cell) bool { c.store = true; return true }},
-	{"once", func(c *cell) bool { c.once, c.ids = true, true; return c.to.protocol == kafka }},
+	{"once", func(c *cell) bool {
+		c.once, c.ids, c.keyed = true, true, c.from.protocol != native && c.from != end{protocol: kafka}
+		return c.to.protocol == kafka
+	}},
 	{"exit", func(c *cell) bool { c.exit = true; return true }},
 	{"convert", func(c *cell) bool { c.form = ebcdicText; return true }},
 	{"copybook", func(c *cell) bool { c.form = record; return true }},
@@ -70,6 +73,8 @@ type cell struct {
 	from, to end
 	shape
 	delay, tls, store, once, exit bool
+	// keyed is exactly once from a source that has no positions.
+	keyed bool
 	// live messages are sent while the bridge runs. Otherwise they wait at the broker until it resumes.
 	live bool
 }

@@ -99,7 +99,7 @@ func (o outcome) judge() (all []comparison) {
 	add(against(memoryMeasure, func(t turn) float64 { return t.peakMiB }, 1, translator))
 	usual, found := against(onceMeasure, func(t turn) float64 { return t.rate }, 0.8, atLeastOnce)
 	usual.atLeast = true
-	add(usual.judged(), found)
+	add(o.besideLoop(usual.judged()), found)
 	return all
 }
 

@@ -71,6 +71,9 @@ func TestVerdicts(t *testing.T) {
 		{"mqtt-kafka", memoryMeasure, []turn{{peakMiB: 55}, disorderly, peer}, missed},
 		{"mqtt-kafka+paced", p99Measure, []turn{{p99: 2.1}, peer}, missed},
 		{"kafka-kafka+once", onceMeasure, []turn{{rate: 79}, {role: atLeastOnce, rate: 100}}, missed},
+		{"kafka-kafka+once", onceMeasure, []turn{{rate: 79}, {role: atLeastOnce, rate: 100}, {role: floor, rate: 80}}, missed},
+		{"mqtt-kafka+once", onceMeasure, []turn{{rate: 50}, {role: atLeastOnce, rate: 100}, {role: floor, rate: 70}}, nearEnough},
+		{"mqtt-kafka+once", onceMeasure, []turn{{rate: 48}, {role: atLeastOnce, rate: 100}, {role: floor, rate: 70}}, missed},
 		{"mqtt-kafka", "Delivery", []turn{{failure: errors.New("no")}, peer}, missed},
 	} {
 		c, err := parseCell(test.cell)

@@ -89,9 +89,13 @@ func main() {
 			settle()
 		}
 	}()
-	convert := converter(j)
+	convert, ready := converter(j), read
+	if j.Keyed {
+		ready = make(chan batch, underWay)
+		go storeOnce(j, read, ready)
+	}
 	for {
-		items, acknowledge := gather(read, j.Batch)
+		items, acknowledge := gather(ready, j.Batch)
 		convert(items)
 		if wait := send(items); wait == nil {
 			acknowledge()
