@@ -85,7 +85,7 @@ func TestBounds(t *testing.T) {
 }
 
 func TestDefaultWindow(t *testing.T) {
-	for delivery, want := range map[bridge.Delivery]int{bridge.AtLeastOnce: 2048, bridge.ExactlyOnce: 8192} {
+	for delivery, want := range map[bridge.Delivery]int{bridge.AtLeastOnce: 2000, bridge.ExactlyOnce: 8192} {
 		bubble(t, string(delivery), func(t *testing.T) {
 			in, fast, stalled := logs("in"), logs("fast"), logs("stalled")
 			in.count("q", 10_000)

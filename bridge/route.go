@@ -72,7 +72,7 @@ type RouteOptions struct {
 	Reports               bool          `yaml:"reports" help:"Make the MQ reports that messages ask for."`
 	LogMessages           bool          `yaml:"log_messages" help:"Log each message when it is received, and when it is stored, forwarded or set aside. The lines hold its ids, and never its body."`
 	AcceptLoss            bool          `yaml:"accept_loss" help:"Start even though a target cannot carry all that the source has."`
-	MaxInFlight           int           `yaml:"max_in_flight" min:"1" max:"32767" help:"The most messages taken from the source and not yet acknowledged. Default: 2048; 3072 from an AMQP broker; 8192 where exactly_once goes by positions and every target commits them."`
+	MaxInFlight           int           `yaml:"max_in_flight" min:"1" max:"32767" help:"The most messages taken from the source and not yet acknowledged. Default: 2000; 3072 from an AMQP broker; 8192 where exactly_once goes by positions and every target commits them."`
 	MaxInFlightBytes      ByteSize      `yaml:"max_in_flight_bytes" help:"The same bound in bytes. One message is always let through."`
 	Convert               Conversion    `yaml:"convert" help:"Conversion of the body."`
 }
@@ -93,7 +93,8 @@ func (o *RouteOptions) promises(d Delivery) (some, all bool) {
 
 // The defaults of max_in_flight.
 const (
-	usualWindow = 2048
+	// usualWindow makes batches of 1,000. Brokers' own limits are round, and a few messages more would cost a round trip.
+	usualWindow = 2000
 	// creditedWindow has room for a third batch, which is on its way from a distant source while two are at the bridge.
 	creditedWindow = 3072
 	// committedWindow spreads the cost of a transaction. A crash repeats nothing there, so it may be larger.

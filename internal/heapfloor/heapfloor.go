@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// highestFloor leaves a bridge with a full window of 2,048 messages under 56 MiB.
+	// highestFloor leaves a bridge with a full window of 2,000 messages under 56 MiB.
 	highestFloor = 28 << 20
 	// usualFloor is enough until collections come as often as every hurry, or it is less than roomy times what is live.
 	usualFloor = 21 << 20
