@@ -16,6 +16,7 @@ import (
 	"github.com/segmentio/kafka-go/protocol"
 
 	"github.com/crossmq/crossmq/internal/clock"
+	"github.com/crossmq/crossmq/internal/grow"
 )
 
 const (
@@ -256,7 +257,7 @@ func (l *link) read(ctx context.Context, limit int, wait time.Duration) ([]byte,
 func (l *link) readFrame(size int) (frame []byte, err error) {
 	for n := 0; len(frame) < size && err == nil; frame = frame[:len(frame)+n] {
 		if len(frame) == cap(frame) {
-			frame = enlarge(frame, size)
+			frame = grow.Towards(frame, size, trustedLength)
 		}
 		if l.reader.Buffered() == 0 {
 			_ = l.conn.SetDeadline(time.Now().Add(l.silence))
@@ -264,14 +265,6 @@ func (l *link) readFrame(size int) (frame []byte, err error) {
 		n, err = l.reader.Read(frame[len(frame):cap(frame)])
 	}
 	return frame, err
-}
-
-// enlarge returns a copy of b with room for the size that a peer claims, or for a step towards it.
-func enlarge(b []byte, claimed int) []byte {
-	if step := max(trustedLength, 4*len(b)); claimed > 2*step {
-		claimed = step
-	}
-	return append(make([]byte, 0, claimed), b...)
 }
 
 // transferTime allows a slow network a second for each MiB.

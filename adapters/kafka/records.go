@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/crossmq/crossmq/internal/grow"
 	"github.com/crossmq/crossmq/message"
 )
 
@@ -97,7 +98,7 @@ func (r *recordReader) cause(otherwise error) error {
 func (r *recordReader) fill(n int) {
 	for len(r.data) < n && r.err == nil {
 		if len(r.room) == cap(r.room) {
-			r.room = enlarge(r.data, max(n, inflateStep))
+			r.room = grow.Towards(r.data, max(n, inflateStep), trustedLength)
 		}
 		var read int
 		start := len(r.room) - len(r.data)

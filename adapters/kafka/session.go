@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/crossmq/crossmq/bridge/hub"
+	"github.com/crossmq/crossmq/internal/grow"
 )
 
 const (
@@ -136,7 +137,7 @@ func (s *session) peekKey() (kmsg.Key, error) {
 
 // readFrame returns a new buffer, which grows only as its bytes, or those of the last, have arrived.
 func (s *session) readFrame(limit int) ([]byte, error) {
-	const firstStep, growth = 128 << 10, 8
+	const firstStep = 64 << 10
 	header, err := s.in.Peek(4)
 	if err != nil {
 		return nil, err
@@ -148,9 +149,8 @@ func (s *session) readFrame(limit int) ([]byte, error) {
 	_, err = s.in.Discard(4)
 	var frame []byte
 	for have := 0; have < int(size) && err == nil; have = len(frame) {
-		larger := make([]byte, min(int(size), max(firstStep, growth*max(have, s.lastFrame))))
-		copy(larger, frame)
-		frame = larger
+		frame = grow.Towards(frame, int(size), max(firstStep, 4*s.lastFrame))
+		frame = frame[:cap(frame)]
 		_, err = io.ReadFull(s.in, frame[have:])
 	}
 	s.lastFrame = len(frame)

@@ -78,6 +78,7 @@ type Reader struct {
 	from        io.Reader
 	buf         []byte // what is unread; its spare capacity takes the next read
 	allocated   int    // the size of the memory that buf points into
+	spare       []byte // that memory, if it holds a segment and nothing else
 	limit       int
 	ahead       int
 	patience    time.Duration
@@ -99,7 +100,7 @@ func (r *Reader) Begin(ctx context.Context, t Terms, exit Exit) {
 	}
 }
 
-// Next waits for a frame. Its payload is never overwritten. A bad frame is an *Error.
+// Next waits for a frame. A segment's payload is valid until the next call, and any other's for good. A bad frame is an *Error.
 func (r *Reader) Next() (Frame, error) {
 	if err := r.fill(HeaderSize); err != nil {
 		return Frame{}, err
@@ -109,6 +110,9 @@ func (r *Reader) Next() (Frame, error) {
 		return Frame{}, Errorf(BadFrame, "the frame's length is %d, and the limit is %d", length, r.limit)
 	}
 	size := HeaderSize + int(length)
+	if cap(r.buf) < size && size > 2*r.ahead && Type(r.buf[4]) == TypeSegment && r.exit == nil {
+		r.moveToSpare(size)
+	}
 	if err := r.fill(size); err != nil {
 		return Frame{}, err
 	}
@@ -146,12 +150,20 @@ func (r *Reader) unwrap(f Frame, raw []byte) (_ Frame, err error) {
 	return parse(raw)
 }
 
+// moveToSpare makes room for a large segment and the next header, where the last one was if it can.
+func (r *Reader) moveToSpare(size int) {
+	if r.allocated = size + HeaderSize; cap(r.spare) < r.allocated {
+		r.spare = make([]byte, r.allocated)
+	}
+	r.buf = append(r.spare[:0:r.allocated], r.buf...)
+}
+
 func (r *Reader) fill(n int) error {
 	if cap(r.buf) < n {
 		if r.allocated = n + r.ahead; n > 2*r.ahead {
 			r.allocated = n + HeaderSize // the next is probably as large, and what is read of it would have to move
 		}
-		r.buf = append(make([]byte, 0, r.allocated), r.buf...)
+		r.buf, r.spare = append(make([]byte, 0, r.allocated), r.buf...), nil
 	}
 	for len(r.buf) < n {
 		r.renewDeadline()

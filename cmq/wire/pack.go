@@ -129,7 +129,11 @@ func (p *Packer) Add(r *Record) (size int, fault *message.Fault) {
 
 // encode returns the MQ form in two parts. The first is valid until the next call, and the second for good.
 func (p *Packer) encode(m *message.Message) (form, body []byte, err error) {
-	if len(m.Body.Data) >= largeBody && verbatim(m) && m.Original.Format != string(mq.MQ) {
+	switch arrived := m.Original.Format == string(mq.MQ); {
+	case len(m.Body.Data) < largeBody:
+	case arrived && p.Lend && !expires(m):
+		return nil, m.Original.Data, nil
+	case !arrived && verbatim(m):
 		head := m.Edit()
 		if body, head.Body.Data = m.Body.Data, m.Body.Data[:0]; !p.Lend {
 			body = bytes.Clone(body)

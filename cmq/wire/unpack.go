@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/crossmq/crossmq/internal/grow"
 	"github.com/crossmq/crossmq/mapping/mq"
 	"github.com/crossmq/crossmq/message"
 )
@@ -37,9 +38,10 @@ type Unpacker struct {
 	MaxMessageSize int
 
 	// The last message of waiting lacks so many bytes, and has these.
-	waiting  Run
-	missing  int
-	segments [][]byte
+	waiting Run
+	missing int
+	partial []byte
+	joined  int // the size of the last one that came in segments
 
 	last lastHead
 }
@@ -62,17 +64,16 @@ func (u *Unpacker) Add(f Frame) (Run, error) {
 	case len(f.Payload) == 0 || len(f.Payload) > u.missing:
 		return Run{}, Errorf(BadFrame, "a segment has %d bytes, and its message lacks %d", len(f.Payload), u.missing)
 	}
-	if last := &u.segments[len(u.segments)-1]; len(f.Payload) < largeBody {
-		*last = append(*last, f.Payload...) // keeping each small one would pin the buffer that it came in
-	} else {
-		u.segments = append(u.segments, f.Payload[:len(f.Payload):len(f.Payload)])
+	if len(u.partial)+len(f.Payload) > cap(u.partial) {
+		u.partial = grow.Towards(u.partial, len(u.partial)+u.missing, max(2*MaxPayload, u.joined))
 	}
+	u.partial = append(u.partial, f.Payload...)
 	if u.missing -= len(f.Payload); u.Partial() {
 		return Run{}, nil
 	}
 	run := u.waiting
-	u.decode(&run.Messages[len(run.Messages)-1], slices.Concat(u.segments...), time.Now())
-	u.waiting, u.segments = Run{}, nil
+	u.decode(&run.Messages[len(run.Messages)-1], u.partial, time.Now())
+	u.waiting, u.partial, u.joined = Run{}, nil, len(u.partial)
 	return run, nil
 }
 
@@ -161,7 +162,7 @@ func (u *Unpacker) fill(run *Run, c *coder) {
 		}
 		switch {
 		case len(data) < p.length:
-			u.missing, u.segments = p.length-len(data), [][]byte{data}
+			u.missing, u.partial = p.length-len(data), slices.Clip(data)
 		case p.flags&alike == 0:
 			if u.decode(m, data, now); len(data)-len(m.Body.Data) <= maxModelHead && m.Fault == nil && flat(&m.Body) {
 				model = m

@@ -66,7 +66,7 @@ func randomRecords(r *rand.Rand, n int) (records []Record) {
 
 func packed(t testing.TB, records []Record, c Compression) (*tape, *Reader) {
 	conn, reader, writer := ends(c)
-	p := Packer{Address: "a", MaxMessageSize: 1 << 20}
+	p := Packer{Address: "a", MaxMessageSize: 1 << 20, Lend: true}
 	for i := range records {
 		if _, fault := p.Add(&records[i]); fault != nil {
 			t.Fatal(fault)
@@ -240,4 +240,28 @@ func TestASmallFramePinsNoLargeOne(t *testing.T) {
 		t.Errorf("%d frames of 500 bytes hold %d bytes", len(kept), grown)
 	}
 	runtime.KeepAlive(kept)
+}
+
+func TestMessagesOutlastLaterSegmentsOverTwoHops(t *testing.T) {
+	records := randomRecords(rand.New(rand.NewPCG(7, 7)), 400)
+	relayed := slices.Clone(records)
+	for range 2 { // the second lends the forms that arrived
+		_, reader := packed(t, relayed, NoCompression)
+		u := Unpacker{Address: "a", MaxMessageSize: 1 << 20}
+		for n := 0; n < len(relayed); {
+			f, readErr := reader.Next()
+			run, err := u.Add(f)
+			if err := errors.Join(readErr, err); err != nil {
+				t.Fatal(err)
+			}
+			for i := range run.Messages {
+				relayed[n].Message, n = &run.Messages[i], n+1
+			}
+		}
+		for i, r := range relayed {
+			if r.Message.Address = records[i].Message.Address; messagetest.Canonical(r.Message) != messagetest.Canonical(records[i].Message) {
+				t.Fatalf("message %d has changed", r.Number)
+			}
+		}
+	}
 }
