@@ -102,11 +102,13 @@ func (s *sink) Send(ctx context.Context, batch []bridge.Outbound) error {
 // send writes one message, or sets its outcome. An error is the connection's.
 func (s *sink) send(ctx context.Context, o *bridge.Outbound, now int64) error {
 	l, err := s.linkTo(ctx, o.Address)
+	var payload wire.Payload
 	if err == nil {
-		s.encoded, err = s.encoder.Append(s.encoded[:0], o.Message, mapping.Hop{Address: l.address, Now: now, Key: o.Key})
+		payload, err = s.encoder.Lend(s.encoded[:0], o.Message, mapping.Hop{Address: l.address, Now: now, Key: o.Key})
+		s.encoded = payload.Head
 	}
-	if err == nil && uint64(len(s.encoded)) > l.maxSize {
-		err = message.Faultf(message.ReasonTooBig, "the message takes %d bytes in AMQP, and the broker takes %d", len(s.encoded), l.maxSize)
+	if err == nil && uint64(payload.Len()) > l.maxSize {
+		err = message.Faultf(message.ReasonTooBig, "the message takes %d bytes in AMQP, and the broker takes %d", payload.Len(), l.maxSize)
 	}
 	if err == nil {
 		err = s.takeCredit(l, &o.Outcome)
@@ -117,7 +119,7 @@ func (s *sink) send(ctx context.Context, o *bridge.Outbound, now int64) error {
 		}
 		return s.failure()
 	}
-	if err := s.writeFrames(l); err != nil || s.suspects == 0 {
+	if err := s.writeFrames(l, payload); err != nil || s.suspects == 0 {
 		return err
 	}
 	s.suspects--
@@ -149,18 +151,17 @@ func (s *sink) takeCredit(l *link, outcome *bridge.Outcome) error {
 }
 
 // writeFrames cuts the delivery that was begun last into frames, as the session's window allows.
-func (s *sink) writeFrames(l *link) error {
+func (s *sink) writeFrames(l *link, rest wire.Payload) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	id := s.firstID + uint32(len(s.sent)-1)
-	for rest := s.encoded; len(rest) > 0; {
+	for rest.Len() > 0 {
 		if !s.hasRoom() {
 			if err := s.await(s.hasRoom, nil); err != nil {
 				return err
 			}
 		}
-		n := min(len(rest), s.peerFrameSize-wire.TransferOverhead)
-		s.out, rest = wire.AppendTransfer(s.out, l.handle, id, false, n < len(rest), rest[:n]), rest[n:]
+		s.out = rest.AppendFrame(s.out, l.handle, id, false, s.peerFrameSize)
 		s.nextOutgoing++
 		if len(s.out) >= flushSize {
 			if err := s.flush(); err != nil {

@@ -35,9 +35,15 @@ func NewEncoder(p Profile) *Encoder {
 
 // Append appends m as it is sent on one hop. An error is a *message.Fault.
 func (e *Encoder) Append(dst []byte, m *message.Message, hop Hop) ([]byte, error) {
+	p, err := e.Lend(dst, m, hop)
+	return append(p.Head, p.Tail...), err
+}
+
+// Lend is Append without a copy of the body: the Head is appended to dst, and the Tail points into m.
+func (e *Encoder) Lend(dst []byte, m *message.Message, hop Hop) (wire.Payload, error) {
 	if m.Original.Format != Format || hop.Key != [16]byte{} || !e.reuse(m, hop.Address) {
 		if err := e.build(m, hop); err != nil {
-			return dst, err
+			return wire.Payload{Head: dst}, err
 		}
 	}
 	if count := &e.header[deliveryCountField]; hop.Failures > 0 {
@@ -46,11 +52,11 @@ func (e *Encoder) Append(dst []byte, m *message.Message, hop Hop) ([]byte, error
 	if ttl, expires := m.Remaining(hop.Now, 1, math.MaxUint32); expires {
 		e.header[ttlField] = wire.UInt(uint32(ttl))
 	}
-	start := len(dst)
-	if dst = e.append(dst); len(dst)-start > largeSize {
+	p := e.append(dst)
+	if p.Len()-len(dst) > largeSize {
 		*e = *NewEncoder(e.profile)
 	}
-	return dst, nil
+	return p, nil
 }
 
 // reuse takes the sections from the bytes that m arrived in, and reports whether the target takes them.

@@ -178,17 +178,18 @@ func typed(fields []message.Value, types []message.Type) bool {
 }
 
 // append writes the sections, with bare in place of its parts if it is set.
-func (s *sections) append(dst []byte) []byte {
+func (s *sections) append(dst []byte) (p wire.Payload) {
 	dst = wire.Header.AppendList(dst, s.header[:]...)
 	dst = wire.MessageAnnotations.AppendMap(dst, message.Symbol, s.annotations)
-	if s.bare != nil {
-		dst = append(dst, s.bare...)
-	} else {
+	if p.Head, p.Tail = dst, s.bare; s.bare == nil {
 		if s.properties != [propertyFields]message.Value{} {
 			dst = wire.Properties.AppendList(dst, s.properties[:]...)
 		}
 		dst = wire.ApplicationProperties.AppendMap(dst, message.String, s.application)
-		dst = wire.Append(s.body.kind.Append(dst), s.body.value)
+		p = wire.AppendLending(s.body.kind.Append(dst), s.body.value)
 	}
-	return wire.Footer.AppendMap(dst, message.Symbol, s.footer)
+	if len(s.footer) > 0 {
+		return wire.Payload{Head: wire.Footer.AppendMap(append(p.Head, p.Tail...), message.Symbol, s.footer)}
+	}
+	return p
 }

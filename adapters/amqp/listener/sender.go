@@ -33,8 +33,8 @@ type sender struct {
 
 	deliveryCount, credit uint32
 	drain, starved        bool
-	id                    uint32 // of the delivery that is under way
-	rest                  []byte // what is yet to go of it
+	id                    uint32       // of the delivery that is under way
+	rest                  wire.Payload // what is yet to go of it
 }
 
 // sent is a delivery of ours. It has no sender once it is settled.
@@ -76,16 +76,16 @@ func (out *sender) pump() {
 		out.detach(failf(stolen, "another connection has attached this link"))
 		return
 	}
-	if out.rest = out.transfer(out.rest); s.room() == 0 {
+	if out.transfer(); s.room() == 0 {
 		if !out.starved {
 			out.starved, s.starved = true, append(s.starved, out)
 		}
 		return
 	}
-	if out.rest == nil {
+	if out.rest.Len() == 0 {
 		c.deliveries = out.consumer.Take(c.deliveries, s.room(), turnSize)
 	}
-	if len(c.deliveries) > 0 || out.rest != nil {
+	if len(c.deliveries) > 0 || out.rest.Len() > 0 {
 		out.send(c.deliveries)
 		c.deliveries = emptied(c.deliveries)
 		out.wake()
@@ -100,7 +100,7 @@ func (out *sender) pump() {
 func (out *sender) send(deliveries []hub.Delivery) {
 	c, s, now := out.conn, out.session, time.Now().UnixMilli()
 	for i, d := range deliveries {
-		if out.rest != nil || s.room() == 0 {
+		if out.rest.Len() > 0 || s.room() == 0 {
 			c.verdicts.flush()
 			out.consumer.Settle(d.Tag, deliveries[len(deliveries)-1].Tag, hub.Release)
 			out.tellCredit()
@@ -119,13 +119,14 @@ func (out *sender) send(deliveries []hub.Delivery) {
 		} else {
 			s.unsettled, s.live = append(s.unsettled, sent{id: s.lastID, tag: d.Tag, sender: out}), s.live+1
 		}
-		if out.rest = out.transfer(c.encoded); out.rest != nil || cap(c.encoded) > turnSize {
+		if out.transfer(); out.rest.Len() > 0 || cap(c.encoded) > turnSize {
 			c.encoded = nil
 		}
 	}
 	c.verdicts.flush()
 }
 
+// encode makes d the delivery that is under way.
 func (out *sender) encode(d *hub.Delivery, now int64) *message.Fault {
 	c, m := out.conn, d.Message
 	if out.wild && !m.Headers.Get(message.Destination).Present() { // or the client could not tell the topic
@@ -133,29 +134,26 @@ func (out *sender) encode(d *hub.Delivery, now int64) *message.Fault {
 		edited.Headers = m.Headers.With(message.Destination, message.StringValue("topic://"+d.Address))
 		m = &edited
 	}
-	var err error
-	if c.encoded, err = c.encoder.Append(c.encoded[:0], m, mapping.Hop{Now: now, Failures: d.Failures}); err != nil {
+	payload, err := c.encoder.Lend(c.encoded[:0], m, mapping.Hop{Now: now, Failures: d.Failures})
+	if c.encoded = payload.Head; err != nil {
 		return message.AsFault(err, message.ReasonFormat)
 	}
-	if uint64(len(c.encoded)) > out.maxSize {
-		return message.Faultf(message.ReasonTooBig, "the message takes %d bytes in AMQP, and the client takes %d", len(c.encoded), out.maxSize)
+	if uint64(payload.Len()) > out.maxSize {
+		return message.Faultf(message.ReasonTooBig, "the message takes %d bytes in AMQP, and the client takes %d", payload.Len(), out.maxSize)
 	}
+	out.rest = payload
 	return nil
 }
 
-// transfer writes as much of a delivery as the window and the buffer allow, and returns the rest or nil.
-func (out *sender) transfer(data []byte) []byte {
+// transfer writes as much of the delivery that is under way as the window and the buffer allow.
+func (out *sender) transfer() {
 	c, s := out.conn, out.session
-	for len(data) > 0 {
-		if s.room() == 0 || len(c.out) >= 2*writeSize {
-			return data
-		}
-		start, n := len(c.out), min(len(data), c.peerFrameSize-wire.TransferOverhead)
-		c.out, data = wire.AppendTransfer(c.out, out.handle, out.id, out.presettled, n < len(data), data[:n]), data[n:]
+	for out.rest.Len() > 0 && s.room() > 0 && len(c.out) < 2*writeSize {
+		start := len(c.out)
+		c.out = out.rest.AppendFrame(c.out, out.handle, out.id, out.presettled, c.peerFrameSize)
 		wire.SetChannel(c.out[start:], s.channel)
 		s.nextOutgoing++
 	}
-	return nil
 }
 
 func (out *sender) stop() {
@@ -175,5 +173,5 @@ func (out *sender) stop() {
 	out.conn.verdicts.flush()
 	out.consumer.Close()
 	out.conn.named.remove(out)
-	out.rest = nil
+	out.rest = wire.Payload{}
 }

@@ -242,6 +242,24 @@ func AppendTransfer(dst []byte, handle, id uint32, settled, more bool, payload [
 	return dst
 }
 
+// Payload is an encoded message, or what is yet to be sent of one: Head and then Tail.
+type Payload struct{ Head, Tail []byte }
+
+// Len is the number of bytes.
+func (p *Payload) Len() int { return len(p.Head) + len(p.Tail) }
+
+// AppendFrame moves as much of the payload as fits a frame of that size to a transfer at the end of dst.
+func (p *Payload) AppendFrame(dst []byte, handle, id uint32, settled bool, frameSize int) []byte {
+	n := min(p.Len(), frameSize-TransferOverhead)
+	start, ofHead := len(dst), min(n, len(p.Head))
+	dst = append(AppendTransfer(dst, handle, id, settled, n < p.Len(), p.Head[:ofHead]), p.Tail[:n-ofHead]...)
+	binary.BigEndian.PutUint32(dst[start:], uint32(len(dst)-start))
+	if p.Head, p.Tail = p.Head[ofHead:], p.Tail[n-ofHead:]; p.Len() == 0 {
+		*p = Payload{}
+	}
+	return dst
+}
+
 // AppendSettlement appends a disposition that settles deliveries first to last. receiver is the role of its writer.
 func AppendSettlement(dst []byte, receiver bool, first, last uint32, state message.Value) []byte {
 	return AppendFrame(dst, Disposition, nil, message.BoolValue(receiver), UInt(first), UInt(last), message.BoolValue(true), state)

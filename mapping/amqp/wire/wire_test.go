@@ -126,3 +126,21 @@ func FuzzFrames(f *testing.F) {
 		}
 	})
 }
+
+func TestAPayloadIsCutIntoTheSameFramesWhereverItsHeadEnds(t *testing.T) {
+	const room = 100
+	whole := bytes.Repeat([]byte("0123456"), 40)
+	var want []byte
+	for at := 0; at < len(whole); at += room {
+		want = AppendTransfer(want, 1, 2, false, at+room < len(whole), whole[at:min(at+room, len(whole))])
+	}
+	for head := range len(whole) + 1 {
+		var got []byte
+		for p := (Payload{whole[:head], whole[head:]}); p.Len() > 0; {
+			got = p.AppendFrame(got, 1, 2, false, room+TransferOverhead)
+		}
+		if !bytes.Equal(got, want) {
+			t.Fatalf("with a head of %d bytes: %x", head, got)
+		}
+	}
+}

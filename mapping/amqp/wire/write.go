@@ -86,6 +86,14 @@ func Append(dst []byte, v message.Value) []byte {
 	return appendContent(append(dst, code), code, v)
 }
 
+// AppendLending is Append that leaves out the data of a long binary or string, and returns it.
+func AppendLending(dst []byte, v message.Value) Payload {
+	if t := v.Type(); t != message.Bytes && t != message.String || len(v.Str()) <= math.MaxUint8 {
+		return Payload{Head: Append(dst, v)}
+	}
+	return Payload{binary.BigEndian.AppendUint32(append(dst, wideCodes[v.Type()]), uint32(len(v.Str()))), v.Data()}
+}
+
 func unsignedCode(n uint64, zero, small, wide byte) byte {
 	switch {
 	case n == 0:
