@@ -19,6 +19,7 @@ import (
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/internal/messagetest"
 	"github.com/crossmq/crossmq/internal/netx"
+	"github.com/crossmq/crossmq/mapping/amqp/wire"
 	"github.com/crossmq/crossmq/message"
 )
 
@@ -157,11 +158,11 @@ func TestMessagesFlowInOrderPastEveryWindow(t *testing.T) {
 func TestMessagesOutlastTheFramesThatFollowThem(t *testing.T) {
 	r := newRig(t, amqptest.Config{})
 	var want []string
-	for i, size := range slices.Repeat([]int{10, sourceFrameSize, 300_000, 1000, 70_000, maxStaged + 300_000, 200_000}, 3) {
+	for i, size := range slices.Repeat([]int{10, sourceFrameSize, 300_000, 1000, 70_000, wire.PartSize + 300_000, 200_000}, 3) {
 		want = append(want, strings.Repeat(string(rune('a'+i)), size))
 	}
 	r.fill("q", want...)
-	s := r.source(bridge.Subscription{Address: "q", Window: 100, WindowBytes: 4 * maxStaged})
+	s := r.source(bridge.Subscription{Address: "q", Window: 100, WindowBytes: 4 * wire.PartSize})
 	var got []message.Message
 	for len(got) < len(want) {
 		got = append(got, must(s.Receive(t.Context()))...)

@@ -1,14 +1,12 @@
 package amqp
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math"
 	"strings"
-	"sync"
 	"time"
 
 	mapping "github.com/crossmq/crossmq/mapping/amqp"
@@ -20,8 +18,6 @@ const (
 	minWindowBytes = 256 << 10
 	// maxMessageSize ends a delivery that never would. The endpoint's own limit applies to whole messages.
 	maxMessageSize = 1 << 30
-	// maxStaged is how much of a message in several frames waits for its last one in memory that is reused.
-	maxStaged = 8 << 20
 )
 
 // source reads one link. Its credit bounds the messages that are unsettled, and the session's window their bytes.
@@ -50,8 +46,8 @@ type source struct {
 	returnable    bool   // messages can be given back
 	unseen        int    // of the first window, if so
 	partial       delivery
-	parts         *[][]byte // of partial, if it is under way. The first is a copy of up to maxStaged bytes.
-	staging       sync.Pool // of parts, so that a source which has no more use for them keeps none
+	staged        *wire.Staged // of partial, if it is under way
+	staging       wire.Staging
 	arrived       []arrival // not yet received
 	arrivedBytes  int
 	unsettled     []delivery
@@ -104,7 +100,7 @@ func (s *source) take(f *wire.Frame) error {
 		if f.Fields[wire.FlowHandle].Present() && !s.has(f.Uint(wire.FlowHandle)) {
 			return unattached(f, wire.FlowHandle)
 		}
-		if n := min(f.Skipped(s.deliveryCount), s.credit); n > 0 && s.parts == nil && !s.leaving {
+		if n := min(f.Skipped(s.deliveryCount), s.credit); n > 0 && s.staged == nil && !s.leaving {
 			s.deliveryCount, s.credit = s.deliveryCount+uint32(n), s.credit-n
 		}
 		s.stopped = s.stopped || s.leaving && f.Fields[wire.FlowHandle].Present() && f.Uint(wire.FlowCredit) == 0
@@ -126,9 +122,9 @@ func (s *source) takeTransfer(f *wire.Frame) error {
 	}
 	s.frameCredit--
 	switch id := f.UintOr(wire.TransferID, s.partial.id); {
-	case s.parts != nil && id != s.partial.id: // 2.7.5
+	case s.staged != nil && id != s.partial.id: // 2.7.5
 		return fmt.Errorf("the broker began delivery %d in the middle of delivery %d", id, s.partial.id)
-	case s.parts != nil:
+	case s.staged != nil:
 	case !f.Fields[wire.TransferID].Present():
 		return errors.New("the broker sent a message without a delivery-id")
 	default:
@@ -140,11 +136,17 @@ func (s *source) takeTransfer(f *wire.Frame) error {
 		return fmt.Errorf("the broker is sending a message of more than %d bytes", maxMessageSize)
 	}
 	data, more, aborted := f.Payload, f.Fields[wire.TransferMore].Bool(), f.Fields[wire.TransferAborted].Bool()
-	if more || s.parts != nil {
-		if s.gather(data); more && !aborted {
+	if more && s.staged == nil {
+		s.staged = s.staging.Get()
+	}
+	if s.staged != nil {
+		s.staged.Add(data)
+		if s.frames.Release(); more && !aborted {
 			return nil
 		}
-		data = s.assemble()
+		data = s.staged.Join()
+		s.staging.Put(s.staged)
+		s.staged = nil
 	}
 	s.deliveryCount++
 	s.credit--
@@ -157,32 +159,6 @@ func (s *source) takeTransfer(f *wire.Frame) error {
 		s.arrived, s.arrivedBytes = append(s.arrived, arrival{data, s.partial.format}), s.arrivedBytes+len(data)
 	}
 	return nil
-}
-
-// gather keeps one frame's part of a message.
-func (s *source) gather(part []byte) {
-	if s.parts == nil {
-		if s.parts, _ = s.staging.Get().(*[][]byte); s.parts == nil {
-			s.parts = &[][]byte{nil}
-		}
-	}
-	if parts := *s.parts; s.partial.size <= maxStaged {
-		parts[0] = append(parts[0], part...)
-		s.frames.Release()
-	} else if len(part) > 0 {
-		*s.parts = append(parts, part)
-	}
-}
-
-// assemble returns the message that was gathered, in memory of its own.
-func (s *source) assemble() []byte {
-	parts := *s.parts
-	data := bytes.Join(parts, nil)
-	clear(parts[1:])
-	*s.parts = append(parts[:0], parts[0][:0])
-	s.staging.Put(s.parts)
-	s.parts = nil
-	return data
 }
 
 func (s *source) caughtUp() bool {

@@ -15,8 +15,6 @@ const (
 	linkCredit = 8192
 	// partialMessages bounds the deliveries that a connection has sent in part, counted in messages of the largest size.
 	partialMessages = 4
-	// maxStaging is the largest buffer for a message in several frames that is kept for the next.
-	maxStaging = 8 << 20
 )
 
 // receiver is a link that the client sends on.
@@ -40,7 +38,7 @@ type receiver struct {
 	current received
 	txn     *transaction
 	refusal error
-	data    *[]byte // its frames so far, if it has several
+	data    *wire.Staged // its frames so far, if it has several
 }
 
 type received struct {
@@ -97,7 +95,7 @@ func (r *receiver) takeTransfer(f *wire.Frame, now int64) error {
 			return err
 		}
 		if !more {
-			data = bytes.Clone(*r.data)
+			data = r.data.Join()
 		}
 	}
 	if more && !aborted {
@@ -145,12 +143,13 @@ func (r *receiver) begin(f *wire.Frame) error {
 func (r *receiver) gather(part []byte) error {
 	c := r.conn
 	if r.data == nil && c.partialBytes == 0 && len(part) > 0 { // so a connection holds one used buffer at most
-		r.data, _ = c.staging.Get().(*[]byte)
+		r.data = c.staging.Get()
 	}
 	if r.data == nil {
-		r.data = new([]byte)
+		r.data = new(wire.Staged)
 	}
-	*r.data, c.partialBytes = append(*r.data, part...), c.partialBytes+len(part)
+	r.data.Add(part)
+	c.partialBytes += len(part)
 	if c.frames.Release(); c.partialBytes/partialMessages > c.MaxMessageSize {
 		return failf(resourceLimit, "unfinished messages take more than %d times max_message_size", partialMessages)
 	}
@@ -161,10 +160,8 @@ func (r *receiver) dropData() {
 	if r.data == nil {
 		return
 	}
-	r.conn.partialBytes -= len(*r.data)
-	if *r.data = (*r.data)[:0]; cap(*r.data) <= maxStaging {
-		r.conn.staging.Put(r.data)
-	}
+	r.conn.partialBytes -= r.data.Len()
+	r.conn.staging.Put(r.data)
 	r.data = nil
 }
 

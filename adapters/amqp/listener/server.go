@@ -70,9 +70,9 @@ type connection struct {
 	out            []byte
 	sessions       map[uint16]*session
 	links          int
-	warned         bool      // of a session's failure, which a client can repeat at no cost
-	partialBytes   int       // of deliveries that have come in part
-	staging        sync.Pool // of *[]byte, for those. With one pool for all, a client that stalls would pin another's.
+	warned         bool         // of a session's failure, which a client can repeat at no cost
+	partialBytes   int          // of deliveries that have come in part
+	staging        wire.Staging // for those
 	transactions   map[string]*transaction
 	lastDeclared   uint64
 	held, heldSize int // messages in transactions

@@ -144,3 +144,24 @@ func TestAPayloadIsCutIntoTheSameFramesWhereverItsHeadEnds(t *testing.T) {
 		}
 	}
 }
+
+func TestStagedMessagesOfAnySizeStayWholeWhenTheirMemoryServesAgain(t *testing.T) {
+	var staging Staging
+	var sent, joined [][]byte
+	for i, size := range []int{PartSize + 1, 10, 0, 2*PartSize + 70_000, PartSize} {
+		whole, staged := bytes.Repeat([]byte{byte(i), 1, 2, 3, 4, 5, 6}, size/7+1)[:size], staging.Get()
+		for at := 0; at < size; at += 65_000 {
+			staged.Add(whole[at:min(at+65_000, size)])
+		}
+		if staged.Len() != size {
+			t.Errorf("%d bytes count as %d", size, staged.Len())
+		}
+		sent, joined = append(sent, whole), append(joined, staged.Join())
+		staging.Put(staged)
+	}
+	for i := range sent {
+		if !bytes.Equal(joined[i], sent[i]) {
+			t.Errorf("the message of %d bytes has changed", len(sent[i]))
+		}
+	}
+}
