@@ -74,10 +74,11 @@ type server struct {
 	Exit
 	host io.Writer
 
-	call            wire.Call
-	out, form, data []byte
-	message         Message
-	decoded         message.Message // lends its lists to each message in turn
+	call      wire.Call
+	out, data wire.Buffer
+	form      []byte
+	message   Message
+	decoded   message.Message // lends its lists to each message in turn
 }
 
 func (s *server) answer(frame []byte) error {
@@ -85,7 +86,7 @@ func (s *server) answer(frame []byte) error {
 	if err := s.call.Parse(frame); err != nil {
 		return err
 	}
-	out, begun := wire.BeginAnswer(s.out, s.call.ID), time.Now()
+	out, begun := wire.BeginAnswer(s.out.Take(), s.call.ID), time.Now()
 	for i := range s.call.Items {
 		result := wire.Result{Action: wire.Pass}
 		if err := s.decide(&s.call.Items[i], &result); err != nil {
@@ -108,7 +109,8 @@ func (s *server) answer(frame []byte) error {
 		}
 	}
 	clear(s.call.Items)
-	s.out, s.form, s.data, s.message = wire.Reuse(out), wire.Reuse(s.form), wire.Reuse(s.data), Message{}
+	s.out.Keep(out)
+	s.form, s.message = wire.Reuse(s.form), Message{}
 	return nil
 }
 
@@ -167,8 +169,7 @@ func (s *server) lend(data []byte) []byte {
 	if len(data) == 0 {
 		return data[:0:0]
 	}
-	s.data = append(s.data[:0], data...)
-	return s.data
+	return s.data.Keep(append(s.data.Take(), data...))
 }
 
 func (s *server) edit(item *wire.Item, result *wire.Result) error {

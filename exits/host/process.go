@@ -37,7 +37,7 @@ type process struct {
 	kinds  uint64
 
 	calls  uint64
-	out    []byte
+	out    wire.Buffer
 	answer wire.Answer
 	store  store
 }
@@ -170,11 +170,11 @@ func (p *process) call(ctx context.Context, u use, tasks []*task, timeout time.D
 
 func (p *process) exchange(u use, tasks []*task, timeout time.Duration, take func(*wire.Result)) error {
 	p.calls++
-	frame := wire.BeginCall(p.out, p.calls, u.kind, u.route)
+	frame := wire.BeginCall(p.out.Take(), p.calls, u.kind, u.route)
 	for _, t := range tasks {
 		frame = t.Append(frame)
 	}
-	p.out = wire.Reuse(frame)
+	p.out.Keep(frame)
 	defer p.store.account(len(frame))
 	if err := p.conn.SetDeadline(time.Now().Add(timeout)); err != nil {
 		return err

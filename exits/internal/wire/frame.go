@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"slices"
+	"weak"
 
 	"github.com/crossmq/crossmq/internal/rawio"
 )
@@ -38,6 +39,28 @@ func Reuse(buf []byte) []byte {
 	return buf[:0]
 }
 
+// Buffer is memory that serves again. What is too big to keep does so only until the next collection.
+type Buffer struct {
+	usual []byte
+	large weak.Pointer[[]byte]
+}
+
+// Take returns the memory, empty.
+func (b *Buffer) Take() []byte {
+	if large := b.large.Value(); large != nil {
+		return *large
+	}
+	return b.usual
+}
+
+// Keep notes what the memory has grown to, and returns that.
+func (b *Buffer) Keep(grown []byte) []byte {
+	if b.usual = Reuse(grown); b.usual == nil {
+		b.large = weak.Make(new(grown[:0]))
+	}
+	return grown
+}
+
 func beginFrame(buf []byte) []byte { return append(buf[:0], make([]byte, prefix)...) }
 
 // Write completes a frame that BeginCall or BeginAnswer started, and writes it.
@@ -60,7 +83,7 @@ func checkSize(size int64) error {
 // Reader reads frames.
 type Reader struct {
 	in  *bufio.Reader
-	buf []byte
+	buf Buffer
 }
 
 // NewReader returns a reader of r.
@@ -78,7 +101,7 @@ func (r *Reader) Next() ([]byte, error) {
 		return nil, err
 	}
 	_, _ = r.in.Discard(prefix) // they are buffered
-	frame := r.buf
+	frame := r.buf.Take()
 	for len(frame) < int(size) {
 		have := len(frame)
 		step := min(int(size)-have, max(5*FullFrame/4, 3*have))
@@ -87,8 +110,7 @@ func (r *Reader) Next() ([]byte, error) {
 			return nil, err
 		}
 	}
-	r.buf = Reuse(frame)
-	return frame, nil
+	return r.buf.Keep(frame), nil
 }
 
 // Copier makes lasting copies of a frame's parts from one allocation, which is far cheaper than one for each.

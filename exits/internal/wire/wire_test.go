@@ -5,6 +5,8 @@ import (
 	"io"
 	"math/rand/v2"
 	"reflect"
+	"runtime"
+	"runtime/debug"
 	"strings"
 	"testing"
 
@@ -90,4 +92,17 @@ func FuzzFrames(f *testing.F) {
 			t.Errorf("%+v became %+v: %v", first, second, err)
 		}
 	})
+}
+
+func TestALargeBufferServesAgainUntilACollection(t *testing.T) {
+	defer debug.SetGCPercent(debug.SetGCPercent(-1))
+	var b Buffer
+	large := b.Keep(make([]byte, 5<<20))
+	if again := b.Take(); len(again) != 0 || cap(again) != cap(large) {
+		t.Errorf("it came back with %d of %d bytes", len(again), cap(again))
+	}
+	runtime.GC()
+	if kept := cap(b.Take()); kept != 0 {
+		t.Errorf("%d bytes are still kept", kept)
+	}
 }
