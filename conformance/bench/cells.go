@@ -98,7 +98,7 @@ func (c cell) only(protocol string) bool {
 
 // forPeer is the job less what a peer lacks. A broker, whose cost is not counted, stands in for each listener.
 func (c cell) forPeer(b bridge) cell {
-	c.from.listener, c.to.listener, c.store, c.once = false, false, false, false
+	c.from.listener, c.to.listener, c.store, c.once = false, false, c.store && b.role == floor, false
 	if !b.converts {
 		c.form = asIs
 	}

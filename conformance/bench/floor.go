@@ -20,7 +20,9 @@ func bareLoop(name string, as role, kind job.Job, env ...string) func(context.Co
 func loopConfig(t *trial, j job.Job) string {
 	c := t.cell
 	j.From, j.To, j.Batch, j.Partitions = t.loopEnd(t.from, t.in), t.loopEnd(t.to, t.to.inlet+t.out), batchSize(c, 1000), c.partitions
-	switch j.Keyed = j.Once && c.keyed; {
+	j.Keyed = j.Once && c.keyed
+	j.Store = j.Keyed || c.store
+	switch {
 	case j.Once: // a commit takes long
 		j.Batch *= 8
 	case c.delay: // a round trip takes long

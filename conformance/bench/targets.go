@@ -140,7 +140,7 @@ func (c comparison) noting(note string) comparison {
 func (c cell) unlike() string {
 	switch {
 	case c.store:
-		return "no other stores"
+		return "the peers do not store"
 	case c.once:
 		return "the peers deliver at least once"
 	case c.exit:

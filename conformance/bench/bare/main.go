@@ -90,9 +90,9 @@ func main() {
 		}
 	}()
 	convert, ready := converter(j), read
-	if j.Keyed {
+	if j.Store {
 		ready = make(chan batch, underWay)
-		go storeOnce(j, read, ready)
+		go store(j, read, ready)
 	}
 	for {
 		items, acknowledge := gather(ready, j.Batch)

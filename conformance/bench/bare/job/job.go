@@ -8,6 +8,7 @@ type Job struct {
 	Partitions int  // of each Kafka topic
 	Franz      bool // Kafka is read and written by franz-go, not by kafka-go
 	Once       bool // each batch is a Kafka transaction, which takes franz-go
+	Store      bool // each batch is synced to a file
 	Keyed      bool // the source has no positions, so repeats are told by a key that is stored with each message
 	// CCSID, if set, is that of the bodies, which become UTF-8 or, with the text of a Copybook, JSON.
 	CCSID    int
