@@ -99,7 +99,7 @@ func (s *server) answer(frame []byte) error {
 		out = result.Append(out)
 		last := result.Last() || i == len(s.call.Items)-1
 		if last || len(out) >= wire.FullFrame || time.Since(begun) >= progress {
-			if err := wire.Write(s.host, out); err != nil {
+			if err := wire.Write(s.host, s.out.Keep(out)); err != nil {
 				return err
 			}
 			out, begun = wire.BeginAnswer(out, s.call.ID), time.Now()
@@ -109,7 +109,6 @@ func (s *server) answer(frame []byte) error {
 		}
 	}
 	clear(s.call.Items)
-	s.out.Keep(out)
 	s.form, s.message = wire.Reuse(s.form), Message{}
 	return nil
 }

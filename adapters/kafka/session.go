@@ -149,7 +149,7 @@ func (s *session) readFrame(limit int) ([]byte, error) {
 	_, err = s.in.Discard(4)
 	var frame []byte
 	for have := 0; have < int(size) && err == nil; have = len(frame) {
-		frame = grow.Towards(frame, int(size), max(firstStep, 4*s.lastFrame))
+		frame = grow.Towards(frame, int(size), min(max(firstStep, 4*s.lastFrame), trustedLength))
 		frame = frame[:cap(frame)]
 		_, err = io.ReadFull(s.in, frame[have:])
 	}

@@ -141,6 +141,9 @@ func (r reason) Error() string {
 
 var errTooLarge = errors.New("the packet is too large")
 
+// trustedLength is the most that one packet vouches for the length of the next.
+const trustedLength = 2 << 20
+
 // packetReader cuts a stream into packets. It never reuses the bytes, so messages can keep views of them.
 type packetReader struct {
 	from   io.Reader
@@ -148,7 +151,7 @@ type packetReader struct {
 	limit  int                // if set, the longest packet
 	share  int                // if set, the most that is worth reading at once
 	recent int                // about twice the size of a read
-	last   int                // the size of the last packet
+	last   int                // the size of the last packet, up to trustedLength
 	unread []byte             // its spare capacity takes the next read
 	batch  []packet
 }
@@ -214,7 +217,7 @@ func (r *packetReader) cut() (missing int, err error) {
 				return 0, err
 			}
 		}
-		r.batch, r.unread, r.last = append(r.batch, p), r.unread[end:], end
+		r.batch, r.unread, r.last = append(r.batch, p), r.unread[end:], min(end, trustedLength)
 	}
 	return 0, nil
 }

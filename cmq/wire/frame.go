@@ -78,7 +78,7 @@ type Reader struct {
 	from        io.Reader
 	buf         []byte // what is unread; its spare capacity takes the next read
 	allocated   int    // the size of the memory that buf points into
-	spare       []byte // that memory, if it holds a segment and nothing else
+	spare       []byte // that memory, if it holds a segment and no other frame's payload
 	limit       int
 	ahead       int
 	patience    time.Duration

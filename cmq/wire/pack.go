@@ -63,7 +63,7 @@ type Packer struct {
 	// Address is the conversation's.
 	Address        string
 	MaxMessageSize int
-	// Lend lets chunks point into large bodies.
+	// Lend lets chunks point into large bodies, and into the MQ forms that those arrived in.
 	Lend bool
 	// Chunks is what has been packed. Its owner removes from the front, and calls Seal before it touches the last.
 	Chunks []Chunk

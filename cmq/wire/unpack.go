@@ -64,8 +64,9 @@ func (u *Unpacker) Add(f Frame) (Run, error) {
 	case len(f.Payload) == 0 || len(f.Payload) > u.missing:
 		return Run{}, Errorf(BadFrame, "a segment has %d bytes, and its message lacks %d", len(f.Payload), u.missing)
 	}
-	if len(u.partial)+len(f.Payload) > cap(u.partial) {
-		u.partial = grow.Towards(u.partial, len(u.partial)+u.missing, max(2*MaxPayload, u.joined))
+	if arrived := len(u.partial) + len(f.Payload); arrived > cap(u.partial) {
+		likely := min(u.joined, 16*arrived) // two full frames vouch for a few MiB, if the last message was as large
+		u.partial = grow.Towards(u.partial, len(u.partial)+u.missing, max(arrived, likely))
 	}
 	u.partial = append(u.partial, f.Payload...)
 	if u.missing -= len(f.Payload); u.Partial() {

@@ -3,6 +3,7 @@ package wire
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
 	"math/rand/v2"
 	"net"
@@ -261,6 +262,21 @@ func TestMessagesOutlastLaterSegmentsOverTwoHops(t *testing.T) {
 		for i, r := range relayed {
 			if r.Message.Address = records[i].Message.Address; messagetest.Canonical(r.Message) != messagetest.Canonical(records[i].Message) {
 				t.Fatalf("message %d has changed", r.Number)
+			}
+		}
+	}
+}
+
+func TestRoomForAMessageFollowsWhatHasArrivedOfIt(t *testing.T) {
+	for _, before := range []int{0, 100 << 20} {
+		u := Unpacker{MaxMessageSize: 200 << 20, joined: before}
+		claim := binary.BigEndian.AppendUint32([]byte{0, 0, 0, 0, 0, 0, 0, 1, 0}, 200<<20)
+		if _, err := u.Add(Frame{Type: TypeData, Payload: claim}); err != nil {
+			t.Fatal(err)
+		}
+		for _, size := range []int{1, 1, 100, 5000, MaxPayload, 1, MaxPayload} {
+			if _, err := u.Add(Frame{Type: TypeSegment, Payload: make([]byte, size)}); err != nil || cap(u.partial) > 32*len(u.partial) {
+				t.Fatalf("%d bytes have room for %d: %v", len(u.partial), cap(u.partial), err)
 			}
 		}
 	}

@@ -39,7 +39,7 @@ func Reuse(buf []byte) []byte {
 	return buf[:0]
 }
 
-// Buffer is memory that serves again. What is too big to keep does so only until the next collection.
+// Buffer is memory that serves again. What is too big to keep does so until the next collection or small message.
 type Buffer struct {
 	usual []byte
 	large weak.Pointer[[]byte]
@@ -55,7 +55,7 @@ func (b *Buffer) Take() []byte {
 
 // Keep notes what the memory has grown to, and returns that.
 func (b *Buffer) Keep(grown []byte) []byte {
-	if b.usual = Reuse(grown); b.usual == nil {
+	if b.usual, b.large = Reuse(grown), (weak.Pointer[[]byte]{}); b.usual == nil && len(grown) > cap(grown)/8 {
 		b.large = weak.Make(new(grown[:0]))
 	}
 	return grown

@@ -106,3 +106,13 @@ func TestALargeBufferServesAgainUntilACollection(t *testing.T) {
 		t.Errorf("%d bytes are still kept", kept)
 	}
 }
+
+func TestSmallMessagesKeepNoLargeBuffer(t *testing.T) {
+	var b Buffer
+	large := b.Keep(make([]byte, 5<<20))
+	b.Keep(append(b.Take(), "small"...))
+	if kept := cap(b.Take()); kept != 0 {
+		t.Errorf("%d bytes are still kept", kept)
+	}
+	runtime.KeepAlive(large)
+}
