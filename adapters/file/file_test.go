@@ -120,6 +120,27 @@ func TestResumesOnlyWhatIsUnchanged(t *testing.T) {
 	}
 }
 
+func TestAHalfWrittenLastLineComesAgainAlone(t *testing.T) {
+	for settled, want := range []string{"abcd", "bcd", "cd", "cd"} {
+		f := newFolder(t)
+		f.save("in", linesOf("ab")+`{"text":`)
+		first := f.read("in", settled)
+		f.save("in", linesOf("abcd"))
+		second := f.read("in", len(want))
+		f.expect(second, want)
+		if kept := second[0].Position.Stream == first[0].Position.Stream; kept != (settled < 2) || second[len(want)-1].Position.Seq != 4 {
+			t.Errorf("with %d settled: %v, then %v", settled, first[0].Position, second[0].Position)
+		}
+		f.expect(f.read("in", 0), "")
+	}
+	f := newFolder(t)
+	f.save("in", linesOf("ab")+`{"text":`)
+	f.read("in", 3)
+	f.expect(f.read("in", 0), "")
+	f.save("in", linesOf("aXc"))
+	f.expect(f.read("in", 0), "aXc")
+}
+
 func TestABadLineIsAFaultyMessage(t *testing.T) {
 	f := newFolder(t)
 	f.save("in", linesOf("a")+"{oops\n"+linesOf("b"))

@@ -29,6 +29,8 @@ type position struct {
 	Read   uint64 `json:"read"`
 	Digest string `json:"digest"`
 	Done   uint64 `json:"done"`
+	// Sound is set if the last of those could not be read, and so may have been half written. It covers the others.
+	Sound string `json:"sound,omitempty"`
 }
 
 type source struct {
@@ -41,6 +43,7 @@ type source struct {
 	next   reader // nil until the first Receive
 	count  uint64 // of the messages that next has returned
 	digest hash.Hash
+	sound  string // the digest before the last message, if that has a fault
 	saved  position
 	done   atomic.Uint64
 }
@@ -76,7 +79,7 @@ func (s *source) load() error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return os.MkdirAll(filepath.Dir(s.path), 0o700)
 	}
-	if err == nil && (json.Unmarshal(text, &s.saved) != nil || s.saved.Stream == "" || s.saved.Done > s.saved.Read) {
+	if err == nil && (json.Unmarshal(text, &s.saved) != nil || s.saved.Stream == "" || s.saved.Done > s.saved.Read || s.saved.Sound != "" && s.saved.Read == 0) {
 		return fmt.Errorf("%s is damaged: remove it to read %s from its start", s.path, s.Address)
 	}
 	s.done.Store(s.saved.Done)
@@ -100,6 +103,9 @@ func (s *source) save() error {
 func (s *source) read() (message.Message, error) {
 	m, identity, err := s.next()
 	if err == nil {
+		if s.sound = ""; m.Fault != nil {
+			s.sound = s.sum()
+		}
 		s.digest.Write(binary.BigEndian.AppendUint64(nil, uint64(len(identity))))
 		s.digest.Write(identity)
 		s.count++
@@ -128,6 +134,12 @@ func (s *source) resume(ctx context.Context) error {
 	if err := s.seek(ctx, s.saved.Read); err != nil {
 		return err
 	}
+	if s.sum() != s.saved.Digest && s.saved.Sound != "" {
+		s.forgetLast()
+		if err := s.seek(ctx, s.saved.Read); err != nil {
+			return err
+		}
+	}
 	switch {
 	case s.saved.Stream != "" && s.sum() == s.saved.Digest:
 		s.Log.Info("resuming a file; remove the position to read it again", "file", s.Address, "after_messages", s.saved.Done, "position", s.path)
@@ -135,7 +147,7 @@ func (s *source) resume(ctx context.Context) error {
 		s.Log.Warn("the file has changed since it was last read, so it is read from its start", "file", s.Address)
 		fallthrough
 	default:
-		s.saved = position{Stream: "file-" + rand.Text()}
+		s.saved = position{Stream: newStream()}
 		s.done.Store(0)
 	}
 	if s.count == s.saved.Done {
@@ -143,6 +155,18 @@ func (s *source) resume(ctx context.Context) error {
 	}
 	return s.seek(ctx, s.saved.Done)
 }
+
+// forgetLast takes back a message that could not be read, so that it may come again as it is now.
+func (s *source) forgetLast() {
+	p := &s.saved
+	p.Read, p.Digest, p.Sound = p.Read-1, p.Sound, ""
+	if p.Done >= p.Read { // no earlier one comes again, and its dead letter may have used its number
+		p.Done, p.Stream = p.Read, newStream()
+	}
+	s.done.Store(p.Done)
+}
+
+func newStream() string { return "file-" + rand.Text() }
 
 // Receive implements bridge.Source.
 func (s *source) Receive(ctx context.Context) ([]message.Message, error) {
@@ -167,7 +191,7 @@ func (s *source) Receive(ctx context.Context) ([]message.Message, error) {
 		batch, size = append(batch, m), size+m.Size()
 	}
 	if s.count > s.saved.Read {
-		s.saved.Read, s.saved.Digest = s.count, s.sum()
+		s.saved.Read, s.saved.Digest, s.saved.Sound = s.count, s.sum(), s.sound
 	}
 	if err := s.save(); err != nil {
 		s.path = "" // Close must not record as read what was never handed out
