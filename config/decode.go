@@ -170,10 +170,13 @@ func (d decoder) text(name string, node *yaml.Node) (string, error) {
 	return text, nil
 }
 
+var truths = map[string]string{"true": "true", "yes": "true", "on": "true", "false": "false", "no": "false", "off": "false"}
+
 func (s setting) parse(text string) error {
 	if enum := s.tag.Get("enum"); enum != "" {
 		choices := strings.Split(enum, ",")
-		i := slices.IndexFunc(choices, func(choice string) bool { return strings.EqualFold(choice, text) })
+		truth := truths[strings.ToLower(text)]
+		i := slices.IndexFunc(choices, func(choice string) bool { return strings.EqualFold(choice, text) || choice == truth })
 		if i < 0 {
 			return fmt.Errorf("%.40q is not one of %s%s", text, strings.Join(choices, ", "), suggest(text, choices))
 		}
@@ -185,15 +188,11 @@ func (s setting) parse(text string) error {
 	case *time.Duration:
 		var err error
 		if *target, err = time.ParseDuration(text); err != nil || *target < 0 {
-			return fmt.Errorf("%.40q is not a duration such as 500ms or 30s", text)
+			return fmt.Errorf("%.40q is not a duration such as 500ms, 30s or 24h", text)
 		}
 	case *bool:
-		switch strings.ToLower(text) {
-		case "true", "yes", "on":
-			*target = true
-		case "false", "no", "off":
-			*target = false
-		default:
+		truth, known := truths[strings.ToLower(text)]
+		if *target = truth == "true"; !known {
 			return fmt.Errorf("%.40q is neither true nor false", text)
 		}
 	case *float64:
