@@ -35,6 +35,7 @@ func (b *blueprint) check(r *Route) (setting string, err error) {
 	if setting, err := r.Edits.check(&r.From); err != nil {
 		return setting, err
 	}
+	r.Convert.chosen = r.Edits.Set
 	if err := r.Convert.Load(); err != nil {
 		return "convert", err
 	}

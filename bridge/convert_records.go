@@ -5,7 +5,9 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
+	"strings"
 	"sync"
 
 	"github.com/crossmq/crossmq/codec"
@@ -27,7 +29,9 @@ type Records struct {
 	BlankNumbers string            `yaml:"blank_numbers" enum:"error,as_null" help:"What a zoned or packed number of blanks or low values is: an error (the default), or JSON's null."`
 	ASCIISigns   string            `yaml:"ascii_signs" enum:"zone,letter" help:"How the sign of a zoned number is written in ASCII: p to y for minus (the default), or the letters that converted EBCDIC has."`
 
-	layout *copybook.Layout
+	layout  *copybook.Layout
+	allText bool
+	chosen  []Assignment // by the route, whose labels stay
 }
 
 // Encoding is an MQ encoding that codec supports.
@@ -67,6 +71,7 @@ func (c *Conversion) Load() (err error) {
 	if c.layout, err = copybook.Load(c.Copybook, o); err != nil {
 		return err
 	}
+	c.allText = c.layout.IsText()
 	known := c.CCSID
 	if c.To == "json" {
 		known = c.FromCCSID
@@ -110,7 +115,26 @@ func (c Conversion) applyLayout(m *message.Message) (*message.Message, int, *mes
 		return nil, 0, conversionFault(err)
 	}
 	c.CCSID = CCSID(cmp.Or(body.CCSID, message.UTF8))
-	return c.labelled(withBody(m, body), false), substituted, nil
+	converted := withBody(m, body)
+	if c.To == "record" {
+		c.unlabelText(converted)
+	}
+	return c.labelled(converted, false), substituted, nil
+}
+
+// unlabelText takes off a record what described its JSON. A queue manager converts MQSTR as text, packed numbers and all.
+func (c Conversion) unlabelText(m *message.Message) {
+	inherited := func(name string) bool {
+		return !slices.ContainsFunc(c.chosen, func(a Assignment) bool { return a.Name == name })
+	}
+	if strings.Contains(strings.ToLower(m.Headers.Get(message.ContentType).Text()), "json") && inherited(message.ContentType) {
+		m.Headers = m.Headers.Without(message.ContentType)
+	}
+	for _, name := range [...]string{formatProperty, "JMS_IBM_MQMD_Format"} {
+		if strings.TrimSpace(m.Properties.Get(name).Text()) == "MQSTR" && !c.allText && inherited(name) {
+			m.Properties = m.Properties.With(name, message.StringValue(""))
+		}
+	}
 }
 
 func (c Conversion) toRecord(object []byte, from codec.Charset) (body message.Body, substituted int, err error) {

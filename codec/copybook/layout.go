@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -138,6 +139,16 @@ func Parse(source []byte, o Options) (*Layout, error) {
 
 // Size returns the length of the longest record.
 func (l *Layout) Size() int { return l.root.size }
+
+// IsText reports whether the whole record is characters of one set, so that converting it as text does no harm.
+func (l *Layout) IsText() bool {
+	for _, items := range l.byName {
+		if slices.ContainsFunc(items, func(it *item) bool { return it.page != 0 || it.kind != group && it.kind != text && it.kind != zoned }) {
+			return false
+		}
+	}
+	return true
+}
 
 // build makes the tree of items.
 func (l *Layout) build(entries []entry) error {
