@@ -48,11 +48,11 @@ type Command struct {
 	Name string
 	// Subject is the route, queue or channel.
 	Subject string
-	// Route is where replayed messages go, and Limit the most to act on, or 0.
-	Route  string
-	Limit  int
-	JSON   bool
-	Verify bool
+	// Route and To are where replayed messages go, and Limit the most to act on, or 0.
+	Route, To string
+	Limit     int
+	JSON      bool
+	Verify    bool
 	// Selector chooses what a tap shows.
 	Selector string
 	// View asks for messages in decoded sections of bounded size, as the console shows them.

@@ -127,7 +127,7 @@ func (o *Operator) replay(ctx context.Context, c Command, out io.Writer) error {
 		if c.Only != nil && m.Position.Seq < *c.Only {
 			return "", nil
 		}
-		queue, replayed, err := o.Bridge.Replay(m, c.Route)
+		queue, replayed, err := o.Bridge.Replay(m, c.Route, c.To)
 		if err != nil {
 			left, why = left+1, err
 			return "", nil

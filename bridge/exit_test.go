@@ -98,7 +98,7 @@ func TestDeadLettersAndExits(t *testing.T) {
 		running := startWith(t, &disk, r)
 		expect(t, "before", a.bodies("x")+", "+b.bodies("x"), "3**, ")
 		for _, letter := range disk.Messages("dead-letters") {
-			queue, replayed, err := running.Replay(&letter, "")
+			queue, replayed, err := running.Replay(&letter, "", "")
 			expect(t, "error", err, nil)
 			expect(t, "properties", len(replayed.Properties), 0)
 			disk.Publish(queue, replayed)
@@ -161,7 +161,7 @@ func TestReplayOfWhatWasNeverAdmitted(t *testing.T) {
 		r := route("r", in.at("q"), out.at("x"))
 		expect(t, "stop", startWith(t, &disk, r).stop(), nil)
 		in.peer.MaxMessageSize = 100
-		queue, replayed, err := startWith(t, &disk, r).Replay(&disk.Messages("dead-letters")[0], "")
+		queue, replayed, err := startWith(t, &disk, r).Replay(&disk.Messages("dead-letters")[0], "", "")
 		expect(t, "error", err, nil)
 		disk.Publish(queue, replayed)
 		later()
@@ -172,10 +172,10 @@ func TestReplayOfWhatWasNeverAdmitted(t *testing.T) {
 		in.Publish("q", message.Message{Body: message.Binary([]byte("frame")), Fault: message.Faultf(message.ReasonHeader, "offset 4")})
 		b := startWith(t, &disk, route("r", in.at("q"), out.at("x")))
 		letter := &disk.Messages("dead-letters")[0]
-		if _, _, err := b.Replay(letter, ""); err == nil || !strings.Contains(err.Error(), "could not decode") {
+		if _, _, err := b.Replay(letter, "", ""); err == nil || !strings.Contains(err.Error(), "could not decode") {
 			t.Errorf("got %v", err)
 		}
-		queue, replayed, err := b.Replay(letter, "r")
+		queue, replayed, err := b.Replay(letter, "r", "")
 		expect(t, "error", err, nil)
 		disk.Publish(queue, replayed)
 		later()
@@ -193,10 +193,10 @@ func TestReplayOnAnotherRoute(t *testing.T) {
 		in.publish("q", `{"properties":{"card":1},"text":"1"}`, `{"text":"2"}`)
 		out.SetJudge(nil)
 		letters := disk.Messages("dead-letters")
-		if _, _, err := b.Replay(&letters[1], "other"); err == nil || !strings.Contains(err.Error(), "selector") {
+		if _, _, err := b.Replay(&letters[1], "other", ""); err == nil || !strings.Contains(err.Error(), "selector") {
 			t.Errorf("got %v", err)
 		}
-		queue, replayed, err := b.Replay(&letters[0], "other")
+		queue, replayed, err := b.Replay(&letters[0], "other", "")
 		expect(t, "error", err, nil)
 		disk.Publish(queue, replayed)
 		later()

@@ -9,20 +9,21 @@ import (
 	"github.com/crossmq/crossmq/message"
 )
 
+// AllTargets stands for each of a route's targets in a replay.
+const AllTargets = "all"
+
 // Replay prepares a dead letter, or a message that a route stored, to resume at the stage where it stopped.
-// It returns the disk queue to move it to. route, if not empty, takes the place of the message's own, and the message
-// then goes to all of its targets.
-func (b *Bridge) Replay(m *message.Message, route string) (queue string, replayed message.Message, err error) {
+// It returns the disk queue to move it to. route and to, if not empty, take the place of the message's own.
+func (b *Bridge) Replay(m *message.Message, route, to string) (queue string, replayed message.Message, err error) {
 	terms, plan := *ParseTerms(m.Terms), b.plan.Load()
-	if route != "" {
-		if terms.Route != route && terms.Stage == Routed && plan.route(terms.Route) != nil {
-			terms.Stage, terms.Address = Admitted, "" // it has passed another route's selector, edits and exits, not these
-		}
-		if terms.Stage == Undecoded {
-			terms.Stage = Arrived
-		}
-		terms.Route, terms.Target = route, ""
+	detour := route != "" && route != terms.Route && plan.route(terms.Route) != nil
+	if detour && terms.Stage == Routed {
+		terms.Stage, terms.Address = Admitted, "" // it has passed another route's selector, edits and exits, not these
 	}
+	if route != "" && terms.Stage == Undecoded {
+		terms.Stage = Arrived
+	}
+	terms.Route = cmp.Or(route, terms.Route)
 	r := plan.route(terms.Route)
 	switch {
 	case terms.Route == "":
@@ -31,8 +32,13 @@ func (b *Bridge) Replay(m *message.Message, route string) (queue string, replaye
 		return "", replayed, errors.New("its source could not decode the message: --route sends the bytes that arrived as a body")
 	case r == nil:
 		return "", replayed, fmt.Errorf("there is no route %q: name one with --route", terms.Route)
-	case terms.Target != "" && !slices.ContainsFunc(r.To, func(to Port) bool { return to.String() == terms.Target }):
-		return "", replayed, fmt.Errorf("route %s no longer has the target %s: --route sends to those it has", r.Name, terms.Target)
+	}
+	switch terms.Target = cmp.Or(to, terms.Target); {
+	case terms.Target == "" || slices.ContainsFunc(r.To, func(to Port) bool { return to.String() == terms.Target }):
+	case to == AllTargets, to == "" && (detour || route != "" && len(r.To) == 1):
+		terms.Target = ""
+	default: // the route's other targets have had their own copies
+		return "", replayed, fmt.Errorf("route %s has no target %s: name one of %s with --to, or %s", r.Name, terms.Target, r.To, AllTargets)
 	}
 	terms.Stage = cmp.Or(terms.Stage, Admitted)
 	replayed = *m

@@ -75,6 +75,7 @@ func (a *app) queue() *cobra.Command {
 	browse := o.add("browse QUEUE", "Print a queue's messages as JSON lines, and leave them there", cobra.ExactArgs(1))
 	replay := o.add("replay QUEUE", "Send dead letters, or messages of a route that is gone, on from where they stopped", cobra.ExactArgs(1))
 	replay.Flags().StringVar(&o.command.Route, "route", "", "the `route` to take, in place of each message's own")
+	replay.Flags().StringVar(&o.command.To, "to", "", "the route's `target` to send to, as ENDPOINT:ADDRESS or all, in place of each message's own")
 	for _, cmd := range []*cobra.Command{browse, replay} {
 		cmd.Flags().IntVarP(&o.command.Limit, "count", "n", 0, "stop after this many messages")
 	}
