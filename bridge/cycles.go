@@ -13,8 +13,7 @@ func (p *Port) reads(address string) bool {
 	if p.traits.Overlaps != nil {
 		return p.traits.Overlaps(address)
 	}
-	mine, other := message.ParsePlace(p.Address).Name, message.ParsePlace(address).Name
-	return mine == other
+	return nameIn(p.Address) == nameIn(address)
 }
 
 // feeds reports whether c may read what a route writes to a port. It errs towards yes, and sure says that it did not.
@@ -28,7 +27,7 @@ func feeds(r *Route, to Port, c *consumer) (may, sure bool) {
 	}
 	restores := r.From.traits.Escape != nil && to.traits.Escape == nil
 	if !restores && r.From.traits.Overlaps == nil && !to.template.has(func(p *part) bool { return p.field != "" }) {
-		_, address, _ := addressed(&message.Message{Address: message.ParsePlace(r.From.Address).Name}, &r.From, &to)
+		_, address, _ := addressed(&message.Message{Address: nameIn(r.From.Address)}, &r.From, &to)
 		return from.reads(address), true
 	}
 	if !restores && from.traits.Overlaps != nil && to.Address == AddressVariable && !strings.HasPrefix(r.From.Address, "$") {
@@ -41,7 +40,7 @@ func feeds(r *Route, to Port, c *consumer) (may, sure bool) {
 	if to.traits.Escape != nil && prefix != "" {
 		prefix = to.traits.Escape(prefix)
 	}
-	return strings.HasPrefix(from.Address, prefix), false
+	return strings.HasPrefix(from.Address, prefix) || strings.HasPrefix(unqualified(from.Address), unqualified(prefix)), false
 }
 
 // readers finds sources by address, so that checking each lane does not take a look at every source.
@@ -51,7 +50,7 @@ type readers struct {
 }
 
 func (r *readers) add(c *consumer) {
-	if name := message.ParsePlace(c.from.Address).Name; c.from.traits.Overlaps == nil {
+	if name := nameIn(c.from.Address); c.from.traits.Overlaps == nil {
 		r.byName[name] = append(r.byName[name], c)
 	} else {
 		r.wildcard = append(r.wildcard, c)
@@ -60,7 +59,7 @@ func (r *readers) add(c *consumer) {
 
 // of returns the consumers that may read an address, on any endpoint.
 func (r *readers) of(address string) []*consumer {
-	return slices.Concat(r.byName[message.ParsePlace(address).Name], r.wildcard)
+	return slices.Concat(r.byName[nameIn(address)], r.wildcard)
 }
 
 // candidates returns the consumers that are worth asking feeds about.

@@ -42,14 +42,24 @@ func (l *lane) setAside(s *session, p *parcel) bool {
 		l.monitor.refused.Add(1)
 		l.log.Warn("a message is refused to its publisher", p.cause()...)
 	default:
-		remedy := "set a dead_letter that takes it, or a data_dir"
-		if l.unchecked(p) {
-			remedy = "set a data_dir: a message that has not passed its exits goes only to a disk queue"
-		}
+		remedy := l.remedy(p)
 		l.holding.show(Held, fmt.Errorf("%w; %s", p.fault, remedy))
 		l.log.Error("route held: a message can be neither delivered nor dead-lettered", append(p.cause(), "remedy", remedy)...)
 	}
 	return true
+}
+
+func (l *lane) remedy(p *parcel) string {
+	switch disk := l.plan().disk != nil; {
+	case disk && l.unchecked(p):
+		return "set a dead_letter in another disk queue: a message that has not passed its exits goes nowhere else"
+	case disk:
+		return "set a dead_letter that takes it"
+	case l.unchecked(p):
+		return "set a data_dir: a message that has not passed its exits goes only to a disk queue"
+	default:
+		return "set a dead_letter that takes it, or a data_dir"
+	}
 }
 
 // policy returns what applies to a faulty parcel, and what counts it if it is discarded.

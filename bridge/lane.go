@@ -23,6 +23,7 @@ type lane struct {
 	target   *target
 	reporter *target    // the source's endpoint, for reports
 	onward   *lane      // set if the target is the route's own disk queue
+	backlog  *lane      // from the disk queue that the route would have, if it does not store
 	replays  bool       // the source is the route's queue of replayed messages
 	loop     *loopGuard // nil unless the lane is part of a cycle
 	terms    struct{ persistent, nonPersistent, report *Terms }

@@ -85,6 +85,25 @@ func (p *Peer) serves() bool {
 
 func (p *Port) same(other Port) bool { return p.Peer == other.Peer && p.Address == other.Address }
 
+// isAlso is same for any spelling of a queue's name.
+func (p *Port) isAlso(other Port) bool { return p.Peer == other.Peer && p.hasAddress(other.Address) }
+
+func (p *Port) hasAddress(address string) bool {
+	return p.Address == address || p.traits.AddressOf != nil && unqualified(p.Address) == unqualified(address)
+}
+
+// unqualified returns NAME for queue://NAME and queue:///NAME, and any other address as it is.
+func unqualified(address string) string {
+	rest, isQueue := strings.CutPrefix(address, "queue://")
+	if name := strings.TrimPrefix(rest, "/"); isQueue && !strings.Contains(name, "/") {
+		return name
+	}
+	return address
+}
+
+// nameIn returns the name of the queue or topic at an address.
+func nameIn(address string) string { return message.ParsePlace(unqualified(address)).Name }
+
 // ended reports whether a source's error is the end of its messages. From a connection, an EOF is a failure.
 func (p *Port) ended(err error) bool {
 	return err == io.EOF && p.traits.Protocol == fileProtocol //nolint:errorlint // so is a wrapped one

@@ -93,6 +93,9 @@ func (b *blueprint) addFirstLanes(c *consumer, r *Route, onward []*lane, replays
 		}
 		l := b.addLane(c, r, to, next, role)
 		l.intake, l.onward, l.replays = shared, onward[i], replays
+		if b.disk != nil && role == "" && to.Peer != b.disk && r.answers == nil {
+			l.backlog = b.addLane(b.newConsumer(r, b.queue(storeQueue(r, to))), r, to, to, "")
+		}
 	}
 }
 
@@ -183,7 +186,7 @@ func (b *blueprint) sharedConsumer(r *Route) (*consumer, error) {
 	_, atMostOnce := r.promises(AtMostOnce)
 	once := r.Delivery == ExactlyOnce
 	for _, c := range b.readers.of(r.From.Address) {
-		if !c.from.same(r.From) {
+		if !c.from.isAlso(r.From) {
 			continue
 		}
 		if c.lanes[0].route.answers != nil {
@@ -203,14 +206,18 @@ func (b *blueprint) sharedConsumer(r *Route) (*consumer, error) {
 }
 
 func (b *blueprint) addConsumer(r *Route, from Port) *consumer {
-	log := b.log.With("from", from.String())
-	c := &consumer{from: from, origin: r.From, overrun: Wait, log: log, subscription: Subscription{
-		Address: from.Address, ID: b.sourceID(from), Instance: b.Instance,
-		Window: r.window(from), WindowBytes: int(r.MaxInFlightBytes), Log: log,
-	}}
+	c := b.newConsumer(r, from)
 	b.consumers = append(b.consumers, c)
 	b.readers.add(c)
 	return c
+}
+
+func (b *blueprint) newConsumer(r *Route, from Port) *consumer {
+	log := b.log.With("from", from.String())
+	return &consumer{from: from, origin: r.From, overrun: Wait, log: log, subscription: Subscription{
+		Address: from.Address, ID: b.sourceID(from), Instance: b.Instance,
+		Window: r.window(from), WindowBytes: int(r.MaxInFlightBytes), Log: log,
+	}}
 }
 
 func (b *blueprint) sourceID(from Port) string {

@@ -31,7 +31,8 @@ func (b *blueprint) checkReplies(r *Route) error {
 		return errors.New("needs a reply address and a correlation id, and MQTT 3.1.1 has those only in an envelope")
 	case !r.From.answerable():
 		return fmt.Errorf("nobody waits for an answer at %s", r.From)
-	case r.replyPort.same(r.To[0]) || slices.ContainsFunc(b.consumers, func(c *consumer) bool { return c.from.same(r.replyPort) }):
+	case r.replyPort.isAlso(r.To[0]) || r.replyPort.isAlso(r.From) ||
+		slices.ContainsFunc(b.consumers, func(c *consumer) bool { return c.from.isAlso(r.replyPort) }):
 		return fmt.Errorf("%s must serve this route's answers alone", r.replyPort)
 	}
 	if r.DeadLetter == nil && b.disk == nil && r.Failed != Discard && r.Failed != Log {
@@ -112,7 +113,7 @@ func (b *blueprint) findNeighbours() error {
 			continue
 		}
 		for _, source := range sources {
-			if source.Address == r.From.Address && source.Peer != r.From.Peer {
+			if source.hasAddress(r.From.Address) && source.Peer != r.From.Peer {
 				return &RouteError{r.answers.route.Name, "replies", fmt.Errorf("%s must serve this route's answers alone, and is also read as %s", r.From, source)}
 			}
 		}

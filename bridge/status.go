@@ -76,6 +76,9 @@ func (b *Bridge) Status() []RouteStatus {
 	}
 	for _, c := range plan.consumers {
 		c.report(byName)
+		if backlog := c.backlog.Load(); backlog != nil {
+			backlog.report(byName)
+		}
 	}
 	for name, s := range byName {
 		if s.State == Stopped && plan.monitors[name].restarting.Load() {

@@ -99,5 +99,8 @@ func IsStoreQueue(queue string) bool { return strings.HasPrefix(queue, storePref
 // Reads reports whether a route reads the disk queue.
 func (b *Bridge) Reads(queue string) bool {
 	plan := b.plan.Load()
-	return slices.ContainsFunc(plan.consumers, func(c *consumer) bool { return c.from.Peer == plan.disk && c.from.Address == queue })
+	reads := func(c *consumer) bool { return c.from.Peer == plan.disk && c.from.Address == queue }
+	return slices.ContainsFunc(plan.consumers, func(c *consumer) bool {
+		return reads(c) || slices.ContainsFunc(c.lanes, func(l *lane) bool { return l.backlog != nil && reads(l.backlog.consumer) })
+	})
 }

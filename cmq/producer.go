@@ -43,7 +43,7 @@ type ProducerOptions struct {
 	// FastNonPersistent delivers the non-persistent messages at the start of a batch without waiting for the commit.
 	FastNonPersistent bool
 
-	// Lend promises that a body stays unchanged until its message is answered, so that a large one is not copied.
+	// Lend promises that a body and its Original stay unchanged until the message is answered, so that a large one is not copied.
 	// For Direct, and after a failure, that means until Client.Close has returned.
 	Lend bool
 	// OnRefusal, if set, hears of each refusal by the listener. It must return quickly, and not call the client.

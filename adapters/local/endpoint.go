@@ -100,6 +100,12 @@ func (e *Endpoint) Describe(_ bridge.Use, address string) (bridge.Traits, error)
 	return bridge.Traits{Protocol: "local", KeepsCCSID: true, Positions: true, Commits: true, Deduplicates: true}, nil
 }
 
+// Holds implements bridge.Holder.
+func (e *Endpoint) Holds(name string) bool {
+	q, err := e.queue(name)
+	return err == nil && q.Stats().Records > 0
+}
+
 func (e *Endpoint) queue(name string) (*queue, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()

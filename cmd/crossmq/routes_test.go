@@ -1,0 +1,95 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+func TestAReplayKeepsToTheTargetThatFailed(t *testing.T) {
+	amqp, kafka := brokers(t)
+	dir := t.TempDir()
+	const file = "name: n\ndata_dir: data\ndrain_timeout: 1s\nendpoints: {q: {connect: '%s'}, k: {connect: '%s'}}\n" +
+		"routes: {r: {from: 'q:IN', to: ['q:OUT', 'k:%s'], store: yes}}"
+	crossmq(t, "", "put", amqp, "IN", "--text", "once")
+	path := write(t, dir, file, amqp, kafka, "missing")
+	stop := running(t, path)
+	contains(t, crossmq(t, "", "get", amqp, "OUT", "-n", "1", "--timeout", "30s"), `"once"`)
+	stop()
+
+	write(t, dir, file, amqp, kafka, "orders")
+	running(t, path)
+	list := crossmq(t, "", "queue", "list", "-c", path)
+	queue := strings.Fields(list[strings.Index(list, "route/r/k"):])[0]
+	if !strings.Contains(queue, "missing") {
+		t.Fatalf("no queue for the old target:\n%s", list)
+	}
+	fails(t, "name one of [q:OUT k:orders] with --to", "queue", "replay", queue, "-c", path, "--route", "r")
+	fails(t, "has no target k:other", "queue", "replay", queue, "-c", path, "--to", "k:other")
+	contains(t, crossmq(t, "", "queue", "replay", queue, "-c", path, "--to", "k:orders"), "1 replayed")
+	contains(t, crossmq(t, "", "get", kafka, "orders", "-n", "1", "--timeout", "30s"), `"once"`)
+	fails(t, "only 0 of 1", "get", amqp, "OUT", "-n", "1", "--timeout", "500ms")
+}
+
+func TestARouteThatCeasesToStoreDeliversItsBacklogFirst(t *testing.T) {
+	amqp, kafka := brokers(t)
+	dir := t.TempDir()
+	const file = "name: n\ndata_dir: data\ndrain_timeout: 1s\nendpoints: {q: {connect: '%s'}, k: {connect: '%s'}}\n" +
+		"routes: {r: {from: 'q:IN', to: 'k:orders', store: %t}}"
+	path := write(t, dir, file, amqp, kafka, true)
+	stop := running(t, path)
+	crossmq(t, "", "pause", "r", "-c", path)
+	crossmq(t, `{"text":"1"}`+"\n"+`{"text":"2"}`, "put", amqp, "IN")
+	eventually(t, `"messages":2`, "queue", "list", "-c", path, "--json")
+	stop()
+
+	crossmq(t, "", "put", amqp, "IN", "--text", "3")
+	running(t, write(t, dir, file, amqp, kafka, false))
+	for i, line := range strings.Split(strings.TrimSpace(crossmq(t, "", "get", kafka, "orders", "-n", "3", "--timeout", "30s")), "\n") {
+		contains(t, line, fmt.Sprintf(`"text":"%d"`, i+1))
+	}
+}
+
+func TestSpellingsOfAQueueAreOneQueue(t *testing.T) {
+	amqp, _ := brokers(t)
+	dir := t.TempDir()
+	const file = "name: n\nendpoints: {q: {connect: '%s'}}\nroutes: {%s}"
+	for routes, want := range map[string]string{
+		"r: {from: 'q:A', to: 'q:queue://B'}, s: {from: 'q:queue:///B', to: 'q:A'}":                      "a queue for each direction",
+		"r: {from: 'q:A', to: 'q:B'}, s: {from: 'q:queue://A', to: 'q:C', delivery: at_most_once}":       "shares the consumer",
+		"r: {from: 'q:A', to: 'q:B', replies: 'queue://A', dead_letter: 'q:DEAD'}":                       "answers alone",
+		"r: {from: 'q:A', to: 'q:B', replies: R, dead_letter: 'q:D'}, s: {from: 'q:queue://R', to: q:C}": "serves route r.replies alone",
+	} {
+		fails(t, want, "check", "-c", write(t, dir, file, amqp, routes))
+	}
+}
+
+func TestARecordIsNotLabelledAsText(t *testing.T) {
+	const file = "name: n\nendpoints: {f: {connect: 'file://.'}}\n" +
+		"routes: {r: {from: 'f:in.jsonl', to: 'f:out.dump', set: {%s}, convert: {copybook: r.cpy, to: record, ccsid: 37}}}"
+	for _, c := range []struct {
+		picture, set string
+		text         bool
+	}{
+		{"S999 COMP-3", "a: b", false},
+		{"S999 COMP-3", "JMS_IBM_Format: MQSTR", true},
+		{"999", "a: b", true},
+	} {
+		dir := t.TempDir()
+		for name, text := range map[string]string{
+			"r.cpy":    "01 R. 05 N PIC " + c.picture + ".",
+			"in.jsonl": `{"headers":{"content-type":"application/json"},"properties":{"JMS_IBM_Format":"MQSTR","JMS_IBM_MQMD_Format":"MQSTR"},"text":"{\"N\":1}"}`,
+		} {
+			if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600); err != nil {
+				t.Fatal(err)
+			}
+		}
+		crossmq(t, "", "run", "-c", write(t, dir, file, c.set))
+		out := crossmq(t, "", "inspect", "--json", filepath.Join(dir, "out.dump"))
+		if strings.Contains(out, "MQSTR") != c.text || strings.Contains(out, "json") {
+			t.Errorf("PIC %s, set %s: %s", c.picture, c.set, out)
+		}
+	}
+}
