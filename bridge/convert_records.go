@@ -124,14 +124,15 @@ func (c Conversion) applyLayout(m *message.Message) (*message.Message, int, *mes
 
 // unlabelText takes off a record what described its JSON. A queue manager converts MQSTR as text, packed numbers and all.
 func (c Conversion) unlabelText(m *message.Message) {
-	inherited := func(name string) bool {
-		return !slices.ContainsFunc(c.chosen, func(a Assignment) bool { return a.Name == name })
+	inherited := func(names ...string) bool {
+		return !slices.ContainsFunc(c.chosen, func(a Assignment) bool { return slices.Contains(names, a.Name) })
 	}
 	if strings.Contains(strings.ToLower(m.Headers.Get(message.ContentType).Text()), "json") && inherited(message.ContentType) {
 		m.Headers = m.Headers.Without(message.ContentType)
 	}
-	for _, name := range [...]string{formatProperty, "JMS_IBM_MQMD_Format"} {
-		if strings.TrimSpace(m.Properties.Get(name).Text()) == "MQSTR" && !c.allText && inherited(name) {
+	formats := []string{formatProperty, "JMS_IBM_MQMD_Format"}
+	for _, name := range formats {
+		if strings.TrimSpace(m.Properties.Get(name).Text()) == "MQSTR" && !c.allText && inherited(formats...) {
 			m.Properties = m.Properties.With(name, message.StringValue(""))
 		}
 	}

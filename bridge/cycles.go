@@ -13,7 +13,7 @@ func (p *Port) reads(address string) bool {
 	if p.traits.Overlaps != nil {
 		return p.traits.Overlaps(address)
 	}
-	return nameIn(p.Address) == nameIn(address)
+	return message.ParsePlace(p.Address).Name == message.ParsePlace(address).Name || unqualified(p.Address) == unqualified(address)
 }
 
 // feeds reports whether c may read what a route writes to a port. It errs towards yes, and sure says that it did not.
