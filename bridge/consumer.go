@@ -33,7 +33,6 @@ type consumer struct {
 	complained time.Time
 	plan       atomic.Pointer[blueprint] // the bridge's present one
 	binding    atomic.Pointer[binding]   // nil between connections
-	backlog    atomic.Pointer[consumer]  // see deliverBacklogs
 	share      atomic.Int64              // see Subscription.Share
 	// askedExit is when the receive exits were asked, until they answer.
 	askedExit atomic.Pointer[time.Time]
@@ -49,9 +48,7 @@ type binding struct {
 // run reads the source, whenever that falls to this replica, until ctx ends or the source does.
 func (c *consumer) run(ctx context.Context) (err error) {
 	defer func() { c.show(Stopped, err) }()
-	if !c.deliverBacklogs(ctx) {
-		return nil
-	}
+	defer c.deliverBacklogs(ctx)()
 	if c.standby != nil {
 		return c.standby.serve(ctx, c)
 	}

@@ -23,7 +23,7 @@ type lane struct {
 	target   *target
 	reporter *target    // the source's endpoint, for reports
 	onward   *lane      // set if the target is the route's own disk queue
-	backlog  *lane      // from the disk queue that the route would have, if it does not store
+	former   *lane      // from the disk queue that the route would have, if it does not store
 	replays  bool       // the source is the route's queue of replayed messages
 	loop     *loopGuard // nil unless the lane is part of a cycle
 	terms    struct{ persistent, nonPersistent, report *Terms }
@@ -44,6 +44,7 @@ type lane struct {
 	// What Status reads, beside the target's signal.
 	holding   signal
 	askedExit atomic.Pointer[time.Time] // nil unless it is waiting for one
+	backlog   atomic.Pointer[backlog]   // nil unless it has one to wait for
 	progress  atomic.Int64              // the instant at which a message was last done with
 }
 
@@ -76,6 +77,9 @@ func (l *lane) disconnect() {
 func (l *lane) run(s session) {
 	if l.consumer.subscription.AtMostOnce {
 		s.patient = s.alive // what is left behind is lost
+	}
+	if !l.waitForBacklog(s.patient) {
+		return
 	}
 	defer l.holding.show(Running, nil)
 	defer func() { l.unfinished = nil }()

@@ -94,7 +94,7 @@ func (b *blueprint) addFirstLanes(c *consumer, r *Route, onward []*lane, replays
 		l := b.addLane(c, r, to, next, role)
 		l.intake, l.onward, l.replays = shared, onward[i], replays
 		if b.disk != nil && role == "" && to.Peer != b.disk && r.answers == nil {
-			l.backlog = b.addLane(b.newConsumer(r, b.queue(storeQueue(r, to))), r, to, to, "")
+			l.former = b.addLane(b.newConsumer(r, b.queue(storeQueue(r, to))), r, to, to, "")
 		}
 	}
 }

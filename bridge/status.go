@@ -76,8 +76,10 @@ func (b *Bridge) Status() []RouteStatus {
 	}
 	for _, c := range plan.consumers {
 		c.report(byName)
-		if backlog := c.backlog.Load(); backlog != nil {
-			backlog.report(byName)
+		for _, l := range c.lanes {
+			if l.backlog.Load() != nil {
+				l.former.consumer.report(byName)
+			}
 		}
 	}
 	for name, s := range byName {
@@ -196,6 +198,9 @@ func (l *lane) recovery() *condition {
 
 // trouble returns the lane's condition, or nil. oldest is its oldest message, if it has one.
 func (l *lane) trouble(oldest held) *condition {
+	if b := l.backlog.Load(); b != nil {
+		return &condition{Starting, "it first delivers what it had stored for " + l.target.String(), b.since}
+	}
 	if holding := l.holding.present.Load(); l.holding.troubled() && l.monitor.held.Load() > 0 {
 		return holding
 	}

@@ -101,6 +101,6 @@ func (b *Bridge) Reads(queue string) bool {
 	plan := b.plan.Load()
 	reads := func(c *consumer) bool { return c.from.Peer == plan.disk && c.from.Address == queue }
 	return slices.ContainsFunc(plan.consumers, func(c *consumer) bool {
-		return reads(c) || slices.ContainsFunc(c.lanes, func(l *lane) bool { return l.backlog != nil && reads(l.backlog.consumer) })
+		return reads(c) || slices.ContainsFunc(c.lanes, func(l *lane) bool { return l.former != nil && reads(l.former.consumer) })
 	})
 }

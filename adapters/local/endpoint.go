@@ -103,7 +103,11 @@ func (e *Endpoint) Describe(_ bridge.Use, address string) (bridge.Traits, error)
 // Holds implements bridge.Holder.
 func (e *Endpoint) Holds(name string) bool {
 	q, err := e.queue(name)
-	return err == nil && q.Stats().Records > 0
+	if err != nil {
+		return false
+	}
+	stats := q.Stats()
+	return stats.Records > 0 || stats.Damage != nil
 }
 
 func (e *Endpoint) queue(name string) (*queue, error) {

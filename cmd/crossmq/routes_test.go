@@ -1,6 +1,8 @@
 package main
 
 import (
+	"cmp"
+	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -52,6 +54,52 @@ func TestARouteThatCeasesToStoreDeliversItsBacklogFirst(t *testing.T) {
 	}
 }
 
+func TestABacklogHoldsUpOnlyItsOwnTarget(t *testing.T) {
+	amqp, kafka := brokers(t)
+	dir := t.TempDir()
+	const file = "name: n\ndata_dir: data\ndrain_timeout: 1s\nendpoints: {q: {connect: '%s'}, k: {connect: '%s'}}\n" +
+		"routes: {r: {from: 'q:IN', to: ['k:missing', 'q:OUT'], store: %t}}"
+	path := write(t, dir, file, amqp, kafka, true)
+	stop := running(t, path)
+	crossmq(t, "", "pause", "r", "-c", path)
+	crossmq(t, "", "put", amqp, "IN", "--text", "stored")
+	eventually(t, `"messages":1`, "queue", "list", "-c", path, "--json")
+	stop()
+
+	running(t, write(t, dir, file, amqp, kafka, false))
+	crossmq(t, "", "put", amqp, "IN", "--text", "direct")
+	first, second, _ := strings.Cut(crossmq(t, "", "get", amqp, "OUT", "-n", "2", "--timeout", "30s"), "\n")
+	contains(t, first, "stored")
+	contains(t, second, "direct")
+}
+
+func TestAnswersReturnWhileABacklogIsDelivered(t *testing.T) {
+	amqp, kafka := brokers(t)
+	dir := t.TempDir()
+	const file = "name: n\ninstance: a\ndata_dir: data\ndrain_timeout: 1s\nendpoints: {q: {connect: '%s'}, o: {connect: '%[1]s'}, k: {connect: '%s'}}\n" +
+		"routes: {r: {from: 'q:IN', to: 'o:OUT', replies: ANSWERS, replicas: one, election: k, max_pending: 1, store: %t}}"
+	path := write(t, dir, file, amqp, kafka, true)
+	stop := running(t, path)
+	crossmq(t, "", "pause", "r", "-c", path)
+	for _, id := range []string{"1", "2", "3"} {
+		crossmq(t, `{"headers":{"JMSMessageID":"ID:`+id+`","JMSReplyTo":"BACK"}}`, "put", amqp, "IN")
+	}
+	eventually(t, `"messages":3`, "queue", "list", "-c", path, "--json")
+	stop()
+
+	stop = running(t, write(t, dir, file, amqp, kafka, false))
+	var request struct {
+		Headers struct{ JMSMessageID, JMSCorrelationID string }
+	}
+	if err := json.Unmarshal([]byte(crossmq(t, "", "get", amqp, "OUT", "-n", "1", "--timeout", "30s")), &request); err != nil {
+		t.Fatal(err)
+	}
+	id := cmp.Or(request.Headers.JMSCorrelationID, request.Headers.JMSMessageID)
+	crossmq(t, `{"headers":{"JMSCorrelationID":"`+id+`"},"text":"answer"}`, "put", amqp, "ANSWERS")
+	contains(t, crossmq(t, "", "get", amqp, "BACK", "-n", "1", "--timeout", "30s"), "answer")
+	stop() // with the third request still on disk
+}
+
 func TestSpellingsOfAQueueAreOneQueue(t *testing.T) {
 	amqp, _ := brokers(t)
 	dir := t.TempDir()
@@ -64,6 +112,7 @@ func TestSpellingsOfAQueueAreOneQueue(t *testing.T) {
 	} {
 		fails(t, want, "check", "-c", write(t, dir, file, amqp, routes))
 	}
+	contains(t, crossmq(t, "", "check", "-c", write(t, dir, file, amqp, "r: {from: 'q:queue://A', to: 'q:topic://A'}")), "ok")
 }
 
 func TestARecordIsNotLabelledAsText(t *testing.T) {
@@ -75,6 +124,7 @@ func TestARecordIsNotLabelledAsText(t *testing.T) {
 	}{
 		{"S999 COMP-3", "a: b", false},
 		{"S999 COMP-3", "JMS_IBM_Format: MQSTR", true},
+		{"S999 COMP-3", "JMS_IBM_MQMD_Format: MQSTR", true},
 		{"999", "a: b", true},
 	} {
 		dir := t.TempDir()
