@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"errors"
+	"io"
 	"net"
 	"sync"
 	"time"
@@ -59,12 +60,13 @@ func fromKafka(j job.Job, out chan<- batch) {
 	}
 	for route := range j.From.Addresses {
 		for partition := range j.Partitions {
-			go fetch(dialKafka(j.From, route, partition), route, j.Batch, handOn)
+			redial := func() *kafka.Conn { return dialKafka(j.From, route, partition) }
+			go fetch(redial(), redial, route, j.Batch, handOn)
 		}
 	}
 }
 
-func fetch(conn *kafka.Conn, route, size int, handOn func([]item)) {
+func fetch(conn *kafka.Conn, redial func() *kafka.Conn, route, size int, handOn func([]item)) {
 	for {
 		fetched := conn.ReadBatchWith(kafka.ReadBatchConfig{MinBytes: 1, MaxBytes: 1 << 20, MaxWait: time.Hour})
 		for err := error(nil); err == nil; {
@@ -77,7 +79,13 @@ func fetch(conn *kafka.Conn, route, size int, handOn func([]item)) {
 			}
 			handOn(items)
 		}
-		if err := fetched.Close(); !errors.Is(err, kafka.RequestTimedOut) { // which is how kafka-go reports an empty fetch
+		switch err := fetched.Close(); {
+		case errors.Is(err, io.ErrNoProgress): // kafka-go leaves records unread if the answer's high watermark is older than they are
+			next, _ := conn.Offset()
+			conn.Close()
+			conn = redial()
+			must(conn.Seek(next, kafka.SeekAbsolute))
+		case !errors.Is(err, kafka.RequestTimedOut): // which is how kafka-go reports an empty fetch
 			check(err)
 		}
 	}
