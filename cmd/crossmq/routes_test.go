@@ -10,18 +10,30 @@ import (
 	"testing"
 )
 
+// oneRoute is a file to fill in with two brokers, the route's targets and its store.
+const oneRoute = "name: n\ndata_dir: data\ndrain_timeout: 1s\nendpoints: {q: {connect: '%s'}, k: {connect: '%s'}}\n" +
+	"routes: {r: {from: 'q:IN', to: %s, store: %v}}"
+
+// leaveStored has route r store the JSON lines, and stops the bridge before it has delivered any.
+func leaveStored(t *testing.T, path, amqp string, lines ...string) {
+	t.Helper()
+	stop := running(t, path)
+	crossmq(t, "", "pause", "r", "-c", path)
+	crossmq(t, strings.Join(lines, "\n"), "put", amqp, "IN")
+	eventually(t, fmt.Sprintf(`"messages":%d`, len(lines)), "queue", "list", "-c", path, "--json")
+	stop()
+}
+
 func TestAReplayKeepsToTheTargetThatFailed(t *testing.T) {
 	amqp, kafka := brokers(t)
 	dir := t.TempDir()
-	const file = "name: n\ndata_dir: data\ndrain_timeout: 1s\nendpoints: {q: {connect: '%s'}, k: {connect: '%s'}}\n" +
-		"routes: {r: {from: 'q:IN', to: ['q:OUT', 'k:%s'], store: yes}}"
 	crossmq(t, "", "put", amqp, "IN", "--text", "once")
-	path := write(t, dir, file, amqp, kafka, "missing")
+	path := write(t, dir, oneRoute, amqp, kafka, "['q:OUT', 'k:missing']", "yes")
 	stop := running(t, path)
 	contains(t, crossmq(t, "", "get", amqp, "OUT", "-n", "1", "--timeout", "30s"), `"once"`)
 	stop()
 
-	write(t, dir, file, amqp, kafka, "orders")
+	write(t, dir, oneRoute, amqp, kafka, "['q:OUT', 'k:orders']", "yes")
 	running(t, path)
 	list := crossmq(t, "", "queue", "list", "-c", path)
 	queue := strings.Fields(list[strings.Index(list, "route/r/k"):])[0]
@@ -38,17 +50,11 @@ func TestAReplayKeepsToTheTargetThatFailed(t *testing.T) {
 func TestARouteThatCeasesToStoreDeliversItsBacklogFirst(t *testing.T) {
 	amqp, kafka := brokers(t)
 	dir := t.TempDir()
-	const file = "name: n\ndata_dir: data\ndrain_timeout: 1s\nendpoints: {q: {connect: '%s'}, k: {connect: '%s'}}\n" +
-		"routes: {r: {from: 'q:IN', to: 'k:orders', store: %t}}"
-	path := write(t, dir, file, amqp, kafka, true)
-	stop := running(t, path)
-	crossmq(t, "", "pause", "r", "-c", path)
-	crossmq(t, `{"text":"1"}`+"\n"+`{"text":"2"}`, "put", amqp, "IN")
-	eventually(t, `"messages":2`, "queue", "list", "-c", path, "--json")
-	stop()
+	const to = "'k:orders'"
+	leaveStored(t, write(t, dir, oneRoute, amqp, kafka, to, true), amqp, `{"text":"1"}`, `{"text":"2"}`)
 
 	crossmq(t, "", "put", amqp, "IN", "--text", "3")
-	running(t, write(t, dir, file, amqp, kafka, false))
+	running(t, write(t, dir, oneRoute, amqp, kafka, to, false))
 	for i, line := range strings.Split(strings.TrimSpace(crossmq(t, "", "get", kafka, "orders", "-n", "3", "--timeout", "30s")), "\n") {
 		contains(t, line, fmt.Sprintf(`"text":"%d"`, i+1))
 	}
@@ -57,16 +63,10 @@ func TestARouteThatCeasesToStoreDeliversItsBacklogFirst(t *testing.T) {
 func TestABacklogHoldsUpOnlyItsOwnTarget(t *testing.T) {
 	amqp, kafka := brokers(t)
 	dir := t.TempDir()
-	const file = "name: n\ndata_dir: data\ndrain_timeout: 1s\nendpoints: {q: {connect: '%s'}, k: {connect: '%s'}}\n" +
-		"routes: {r: {from: 'q:IN', to: ['k:missing', 'q:OUT'], store: %t}}"
-	path := write(t, dir, file, amqp, kafka, true)
-	stop := running(t, path)
-	crossmq(t, "", "pause", "r", "-c", path)
-	crossmq(t, "", "put", amqp, "IN", "--text", "stored")
-	eventually(t, `"messages":1`, "queue", "list", "-c", path, "--json")
-	stop()
+	const to = "['k:missing', 'q:OUT']"
+	leaveStored(t, write(t, dir, oneRoute, amqp, kafka, to, true), amqp, `{"text":"stored"}`)
 
-	running(t, write(t, dir, file, amqp, kafka, false))
+	running(t, write(t, dir, oneRoute, amqp, kafka, to, false))
 	crossmq(t, "", "put", amqp, "IN", "--text", "direct")
 	first, second, _ := strings.Cut(crossmq(t, "", "get", amqp, "OUT", "-n", "2", "--timeout", "30s"), "\n")
 	contains(t, first, "stored")
@@ -78,16 +78,10 @@ func TestAnswersReturnWhileABacklogIsDelivered(t *testing.T) {
 	dir := t.TempDir()
 	const file = "name: n\ninstance: a\ndata_dir: data\ndrain_timeout: 1s\nendpoints: {q: {connect: '%s'}, o: {connect: '%[1]s'}, k: {connect: '%s'}}\n" +
 		"routes: {r: {from: 'q:IN', to: 'o:OUT', replies: ANSWERS, replicas: one, election: k, max_pending: 1, store: %t}}"
-	path := write(t, dir, file, amqp, kafka, true)
-	stop := running(t, path)
-	crossmq(t, "", "pause", "r", "-c", path)
-	for _, id := range []string{"1", "2", "3"} {
-		crossmq(t, `{"headers":{"JMSMessageID":"ID:`+id+`","JMSReplyTo":"BACK"}}`, "put", amqp, "IN")
-	}
-	eventually(t, `"messages":3`, "queue", "list", "-c", path, "--json")
-	stop()
+	ask := func(id string) string { return `{"headers":{"JMSMessageID":"ID:` + id + `","JMSReplyTo":"BACK"}}` }
+	leaveStored(t, write(t, dir, file, amqp, kafka, true), amqp, ask("1"), ask("2"), ask("3"))
 
-	stop = running(t, write(t, dir, file, amqp, kafka, false))
+	stop := running(t, write(t, dir, file, amqp, kafka, false))
 	var request struct {
 		Headers struct{ JMSMessageID, JMSCorrelationID string }
 	}
