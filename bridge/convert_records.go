@@ -130,7 +130,7 @@ func (c Conversion) unlabelText(m *message.Message) {
 	if strings.Contains(strings.ToLower(m.Headers.Get(message.ContentType).Text()), "json") && inherited(message.ContentType) {
 		m.Headers = m.Headers.Without(message.ContentType)
 	}
-	formats := []string{formatProperty, "JMS_IBM_MQMD_Format"}
+	formats := []string{formatProperty, mqmdPrefix + "Format"}
 	for _, name := range formats {
 		if strings.TrimSpace(m.Properties.Get(name).Text()) == "MQSTR" && !c.allText && inherited(formats...) {
 			m.Properties = m.Properties.With(name, message.StringValue(""))
