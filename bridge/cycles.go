@@ -27,7 +27,7 @@ func feeds(r *Route, to Port, c *consumer) (may, sure bool) {
 	}
 	restores := r.From.traits.Escape != nil && to.traits.Escape == nil
 	if !restores && r.From.traits.Overlaps == nil && !to.template.has(func(p *part) bool { return p.field != "" }) {
-		_, address, _ := addressed(&message.Message{Address: nameIn(r.From.Address)}, &r.From, &to)
+		_, address, _ := addressed(&message.Message{Address: message.ParseAddress(r.From.Address).Name}, &r.From, &to)
 		return from.reads(address), true
 	}
 	if !restores && from.traits.Overlaps != nil && to.Address == AddressVariable && !strings.HasPrefix(r.From.Address, "$") {
@@ -50,7 +50,7 @@ type readers struct {
 }
 
 func (r *readers) add(c *consumer) {
-	if name := nameIn(c.from.Address); c.from.traits.Overlaps == nil {
+	if name := message.ParseAddress(c.from.Address).Name; c.from.traits.Overlaps == nil {
 		r.byName[name] = append(r.byName[name], c)
 	} else {
 		r.wildcard = append(r.wildcard, c)
@@ -59,7 +59,7 @@ func (r *readers) add(c *consumer) {
 
 // of returns the consumers that may read an address, on any endpoint.
 func (r *readers) of(address string) []*consumer {
-	return slices.Concat(r.byName[nameIn(address)], r.wildcard)
+	return slices.Concat(r.byName[message.ParseAddress(address).Name], r.wildcard)
 }
 
 // candidates returns the consumers that are worth asking feeds about.

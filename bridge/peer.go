@@ -101,9 +101,6 @@ func unqualified(address string) string {
 	return address
 }
 
-// nameIn returns the name of the queue or topic at an address.
-func nameIn(address string) string { return message.ParsePlace(unqualified(address)).Name }
-
 // ended reports whether a source's error is the end of its messages. From a connection, an EOF is a failure.
 func (p *Port) ended(err error) bool {
 	return err == io.EOF && p.traits.Protocol == fileProtocol //nolint:errorlint // so is a wrapped one

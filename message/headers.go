@@ -120,6 +120,15 @@ func ParsePlace(uri string) Place {
 	return Place{Name: uri}
 }
 
+// ParseAddress is ParsePlace for a source's or target's address, where queue://NAME is a bare NAME.
+func ParseAddress(address string) Place {
+	p := ParsePlace(address)
+	if p.Kind == "" {
+		p.Name = strings.TrimPrefix(p.Name, "queue://")
+	}
+	return p
+}
+
 // IsTopic reports whether the place is a topic, temporary or not.
 func (p Place) IsTopic() bool { return p.Kind == Topic || p.Kind == TemporaryTopic }
 

@@ -34,6 +34,14 @@ func TestPlaces(t *testing.T) {
 	}
 }
 
+func TestAnAddressNamesItsQueueInAnySpelling(t *testing.T) {
+	for _, address := range []string{"Q", "queue://Q", "queue:///Q", "queue://QM2/Q"} {
+		if got := message.ParseAddress(address); got.Name != "Q" || got.IsTopic() {
+			t.Errorf("%s: got %#v", address, got)
+		}
+	}
+}
+
 func TestEditsLeaveSharedFieldsAlone(t *testing.T) {
 	shared := append(make(message.Fields, 0, 4), message.Field{Name: "a", Value: message.LongValue(1)})
 	first, second := shared.With("b", message.LongValue(2)), shared.With("b", message.LongValue(3))

@@ -75,7 +75,7 @@ func (out *outflow) subscribe() (err error) {
 		return wire.Errorf(wire.Mismatch, "an exactly-once receiver can be neither shared nor direct")
 	}
 	if !out.topic {
-		out.queue = "queue " + strings.TrimPrefix(message.ParsePlace(r.Address).Name, "queue://")
+		out.queue = "queue " + message.ParseAddress(r.Address).Name
 	} else if r.Name != "" {
 		out.queue = "subscription " + r.Name
 	}

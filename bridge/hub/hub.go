@@ -261,10 +261,7 @@ func (h *Hub) place(address string) place {
 	if h.protocol.AllTopics {
 		return place{address, true}
 	}
-	p := message.ParsePlace(address)
-	if p.Kind == "" {
-		p.Name = strings.TrimPrefix(p.Name, "queue://")
-	}
+	p := message.ParseAddress(address)
 	return place{p.Name, !isTemporary(p.Name) && p.IsTopic()}
 }
 
