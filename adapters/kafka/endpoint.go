@@ -30,6 +30,7 @@ type endpoint struct {
 	peer      netx.Peer
 	mechanism sasl.Mechanism // nil without SASL
 	codec     codec
+	nearTime  time.Duration
 
 	// answered is the broker that last served a request which any could have.
 	answered atomic.Pointer[string]
@@ -61,7 +62,7 @@ func New(peer netx.Peer, o Options) (bridge.Endpoint, error) {
 	if err := checkTopic(o.MarksTopic); err != nil {
 		return nil, fmt.Errorf("marks_topic: %w", err)
 	}
-	e := &endpoint{Options: o, peer: peer, requests: sync.Pool{New: func() any { return new(outgoing) }}}
+	e := &endpoint{Options: o, peer: peer, nearTime: nearTime, requests: sync.Pool{New: func() any { return new(outgoing) }}}
 	var err error
 	if e.codec, err = parseCodec(o.Compression); err != nil {
 		return nil, err

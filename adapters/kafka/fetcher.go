@@ -130,7 +130,7 @@ func (f *fetcher) request(ctx context.Context) (asked map[int32]*position, parts
 		return nil, nil, ctx.Err()
 	}
 	parts, err = f.link.fetch(ctx, f.topic, f.first.Load().id, ready, f.maxBytes(), readCommitted)
-	f.near, f.brought = time.Since(now) < nearTime, 0
+	f.near, f.brought = time.Since(now) < f.link.nearTime, 0
 	for _, part := range parts {
 		f.brought += len(part.batches)
 	}

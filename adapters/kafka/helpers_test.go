@@ -28,7 +28,9 @@ type rig struct {
 	ctx     context.Context
 	peer    netx.Peer
 	options Options
-	log     logBuffer
+	// nearTime lets a test say which brokers are near, whatever the speed of the machine.
+	nearTime time.Duration
+	log      logBuffer
 }
 
 func newRig(t testing.TB, options ...kfake.Opt) *rig {
@@ -40,7 +42,7 @@ func newRig(t testing.TB, options ...kfake.Opt) *rig {
 	t.Cleanup(fake.Close)
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	t.Cleanup(cancel)
-	r := &rig{TB: t, fake: fake, ctx: ctx, peer: netx.Peer{Hosts: fake.ListenAddrs()[:1]}, options: Defaults()}
+	r := &rig{TB: t, fake: fake, ctx: ctx, peer: netx.Peer{Hosts: fake.ListenAddrs()[:1]}, options: Defaults(), nearTime: nearTime}
 	r.options.MetadataInterval = 100 * time.Millisecond
 	return r
 }
@@ -56,6 +58,7 @@ func (r *rig) endpoint() bridge.Endpoint {
 	r.Helper()
 	e, err := New(r.peer, r.options)
 	must(r, err)
+	e.(*endpoint).nearTime = r.nearTime
 	return e
 }
 
