@@ -152,6 +152,9 @@ func (b *blueprint) checkDeadLetterCycle(l *lane) error {
 
 func (b *blueprint) guard(l *lane) {
 	l.loop = &loopGuard{bridgeID: b.Name + "." + b.Instance, from: l.route.From, to: l.target.Port}
+	if l.target.isAlso(l.route.From) {
+		b.warn(l.route, "%s is both its source and its target, so a message whose body it leaves unchanged is dropped as an echo", l.target.Port)
+	}
 	if !l.target.traits.Headerless {
 		return
 	}

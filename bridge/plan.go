@@ -54,7 +54,7 @@ func (b *blueprint) add(r *Route) error {
 	}
 	source, err := b.sharedConsumer(r)
 	if err != nil {
-		return &RouteError{r.Name, "delivery", err}
+		return err
 	}
 	b.routes, b.monitors[r.Name] = append(b.routes, r), new(monitor)
 
@@ -190,11 +190,12 @@ func (b *blueprint) sharedConsumer(r *Route) (*consumer, error) {
 			continue
 		}
 		if c.lanes[0].route.answers != nil {
-			return nil, fmt.Errorf("%s serves route %s alone", r.From, c.lanes[0].route.Name)
+			return nil, &RouteError{r.Name, "from", fmt.Errorf("%s serves route %s alone", r.From, c.lanes[0].route.Name)}
 		}
 		s := &c.subscription
 		if s.AtMostOnce != atMostOnce || c.overrun != r.Overrun {
-			return nil, errors.New("at_most_once and overrun must be as on route " + c.lanes[0].route.Name + ", which shares the consumer of " + r.From.String())
+			return nil, &RouteError{r.Name, "delivery", fmt.Errorf(
+				"at_most_once and overrun must be as on route %s, which shares the consumer of %s", c.lanes[0].route.Name, r.From)}
 		}
 		s.Window, s.WindowBytes = min(s.Window, r.window(r.From)), min(s.WindowBytes, int(r.MaxInFlightBytes))
 		s.ExactlyOnce = s.ExactlyOnce && once

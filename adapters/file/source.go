@@ -59,7 +59,7 @@ func openSource(e *Endpoint, sub bridge.Subscription) (*source, error) {
 	}
 	f, err := root.Open(sub.Address)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("in folder %s: %w", e.dir, err)
 	}
 	s := &source{Subscription: sub, file: f, format: e.options.Format, digest: sha256.New()}
 	size, err := readableSize(f, root, sub.Address)

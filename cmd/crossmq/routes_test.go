@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/crossmq/crossmq/adapters/mqtt/mqtttest"
 )
 
 // oneRoute is a file to fill in with two brokers, the route's targets and its store.
@@ -60,6 +62,38 @@ func TestARouteThatCeasesToStoreDeliversItsBacklogFirst(t *testing.T) {
 	}
 }
 
+// The backlog's lane and the route's own have the same MQTT client ids, for the target and for dead letters.
+func TestABacklogAndItsDeadLettersGoFirstToMQTT(t *testing.T) {
+	amqp, _ := brokers(t)
+	mqtt, err := mqtttest.Start()
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(mqtt.Close)
+	dir := t.TempDir()
+	const endpoints = "data_dir: data\ndrain_timeout: 1s\nendpoints: {q: {connect: '%s'}, m: {connect: '%s'}}\n"
+	watcher := write(t, t.TempDir(), endpoints+"name: w\nroutes: {w: {from: 'm:t/#', to: 'q:SEEN'}}", amqp, mqtt.URL())
+	running(t, watcher)
+	eventually(t, `"state":"running"`, "status", "-c", watcher, "--json")
+	const file = endpoints + "name: n\nroutes: {r: {from: 'q:IN', to: 'm:t/out', dead_letter: 'm:t/dead', convert: {ccsid: 819}, store: %t}}"
+	leaveStored(t, write(t, dir, file, amqp, mqtt.URL(), true), amqp, `{"text":"1"}`, `{"text":"2€"}`, `{"text":"3"}`)
+
+	crossmq(t, `{"text":"4€"}`+"\n"+`{"text":"5"}`, "put", amqp, "IN")
+	running(t, write(t, dir, file, amqp, mqtt.URL(), false))
+	lines := strings.Split(crossmq(t, "", "get", amqp, "SEEN", "-n", "5", "--timeout", "30s"), "\n")
+	for i, text := range []string{"1", "2€", "3", "4€", "5"} {
+		contains(t, lines[i], `"text":"`+text+`"`)
+		if dead := strings.Contains(lines[i], "JMS_IBM_ExceptionReason"); dead != strings.Contains(text, "€") {
+			t.Errorf("dead letter is %t in %s", dead, lines[i])
+		}
+	}
+}
+
+func TestGetNamesTheFolderOfAMissingFile(t *testing.T) {
+	dir := t.TempDir()
+	fails(t, dir, "get", "file://"+dir, "missing.jsonl")
+}
+
 func TestABacklogHoldsUpOnlyItsOwnTarget(t *testing.T) {
 	amqp, kafka := brokers(t)
 	dir := t.TempDir()
@@ -102,7 +136,7 @@ func TestSpellingsOfAQueueAreOneQueue(t *testing.T) {
 		"r: {from: 'q:A', to: 'q:queue://B'}, s: {from: 'q:queue:///B', to: 'q:A'}":                      "a queue for each direction",
 		"r: {from: 'q:A', to: 'q:B'}, s: {from: 'q:queue://A', to: 'q:C', delivery: at_most_once}":       "shares the consumer",
 		"r: {from: 'q:A', to: 'q:B', replies: 'queue://A', dead_letter: 'q:DEAD'}":                       "answers alone",
-		"r: {from: 'q:A', to: 'q:B', replies: R, dead_letter: 'q:D'}, s: {from: 'q:queue://R', to: q:C}": "serves route r.replies alone",
+		"r: {from: 'q:A', to: 'q:B', replies: R, dead_letter: 'q:D'}, s: {from: 'q:queue://R', to: q:C}": "from: q:queue://R serves route r.replies alone",
 	} {
 		fails(t, want, "check", "-c", write(t, dir, file, amqp, routes))
 	}

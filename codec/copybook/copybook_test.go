@@ -139,7 +139,7 @@ func TestBadDataNamesFieldAndOffset(t *testing.T) {
 		`{"A":"","N":1,"P":[10]}`: "P(1) at offset 2: it is too large", `{"A":"","N":1,"P":[1.25]}`: "decimal places",
 		`{"A":"","N":1,"P":[1e99999999999]}`: "too large", `{"A":"","N":1,"P":[-1]}`: "negative", `{"A":"","N":1,"P":[null]}`: "null",
 		`{"A":"","N":2,"P":[1]}`: "not what N says", `{"A":"","P":[1]}`: "N at offset 1: it is missing", `{"a":""}`: "spell A",
-		`{"A":"","A":""}`: "both", `{"B":1}`: "no field", `{"A":1}`: "expected a string", `{"A":"",}`: "malformed", `{} x`: "offset 3",
+		`{"A":"","A":""}`: "has A twice", "": "is empty", " \n": "is empty", `{"B":1}`: "no field", `{"A":1}`: "expected a string", `{"A":"",}`: "malformed", `{} x`: "offset 3",
 		`{"A":"\ud800"}`: "malformed", `{"A":"","N":"null"}`: "expected a number",
 	} {
 		_, _, err := c.AppendRecord(nil, []byte(object))

@@ -3,6 +3,7 @@ package copybook
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strings"
 	"unicode/utf8"
@@ -30,6 +31,9 @@ func (s *scanner) scan(text []byte) error {
 	s.text, s.at, s.nodes = bytes.TrimPrefix(text, []byte("\uFEFF")), 0, s.nodes[:0]
 	if len(text) > 1<<30 {
 		return fmt.Errorf("the JSON is longer than %d bytes", 1<<30)
+	}
+	if s.peek(); s.at == len(s.text) {
+		return errors.New("the JSON is empty")
 	}
 	if !s.value(0) || s.peek() != 0 || s.at < len(s.text) {
 		return fmt.Errorf("the JSON is malformed, or nested too deep, at offset %d", s.at)

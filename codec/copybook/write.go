@@ -86,6 +86,8 @@ func (w *writer) sort(g *item, object int32, given []member) *Error {
 		switch {
 		case view == nil:
 			return w.fail(g, "%s", g.unknown(string(key), w.nodes[i].start))
+		case given[view.area].view == view:
+			return w.fail(g, "the JSON has %s twice", view.key)
 		case given[view.area].view != nil:
 			return w.fail(g, "the JSON has both %s and %s, which are the same bytes", given[view.area].view.key, view.key)
 		}
