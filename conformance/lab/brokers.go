@@ -7,19 +7,22 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 )
 
 const clusterID = "Y3Jvc3NtcS1sYWItMDAwMQ"
 
 func (p *plan) brokerJVM(classPath string, args ...string) *exec.Cmd {
-	if p.ForFaults { // they start often, and the optimising compiler would take most of the machine each time
-		args = append([]string{"-XX:TieredStopAtLevel=1"}, args...)
+	// This is the heap of Kafka's own script. With a small one it is collecting for 1% of the time, which sets every p99.
+	tuning := []string{"-Xms1g"}
+	if p.ForFaults { // they are many and start often, and the optimising compiler would take most of the machine each time
+		tuning = []string{"-Xms128m", "-XX:TieredStopAtLevel=1"}
 	}
-	return exec.Command("java", append([]string{
-		"-Xms128m", "-Xmx1g", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-Djava.net.preferIPv4Stack=true",
+	return exec.Command("java", slices.Concat(tuning, []string{
+		"-Xmx1g", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-Djava.net.preferIPv4Stack=true",
 		"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-Dorg.slf4j.simpleLogger.showDateTime=true",
 		"-cp", classPath,
-	}, args...)...)
+	}, args)...)
 }
 
 func (p *plan) startKafka(ctx context.Context) error {
