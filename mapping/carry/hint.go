@@ -31,10 +31,15 @@ const (
 // entry restores one field.
 type entry struct {
 	wire, name string
-	role       role
-	typ        message.Type
-	form       form
-	used       int // in the first of the entries with one wire name: how many of them were matched
+	usage
+	used int // in the first of the entries with one wire name: how many of them were matched
+}
+
+// usage is how a field's value is to be read.
+type usage struct {
+	role role
+	typ  message.Type
+	form form
 }
 
 func (e *entry) appendTo(hint []byte) []byte {

@@ -4,6 +4,7 @@ import (
 	"encoding/hex"
 	"hash/maphash"
 	"math/bits"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -16,7 +17,8 @@ type Packer struct {
 	Carrier
 
 	fields   message.Fields
-	entries  []entry
+	usages   []usage  // beside fields
+	names    []string // that the fields came with; empty unless one was renamed
 	hint     []byte
 	lastHint string
 	slots    []int32 // of hasRepeats: each is 0, or one more than a field's index
@@ -24,7 +26,7 @@ type Packer struct {
 
 // Reset starts the next message.
 func (p *Packer) Reset() {
-	p.fields, p.entries, p.hint = p.fields[:0], p.entries[:0], append(p.hint[:0], hintVersion...)
+	p.fields, p.usages, p.names, p.hint = p.fields[:0], p.usages[:0], p.names[:0], append(p.hint[:0], hintVersion...)
 }
 
 // Header adds a header field.
@@ -49,11 +51,21 @@ func (p *Packer) add(name string, v message.Value, r role) {
 	if p.lifts(name) == (r == asHeader) {
 		r = byName
 	}
-	// They are filled in place: a literal this large is built on the stack, and copying it from there stalls.
-	p.fields, p.entries = append(p.fields, message.Field{}), append(p.entries, entry{})
-	f, e := &p.fields[len(p.fields)-1], &p.entries[len(p.entries)-1]
-	f.Name, f.Value = name, v
-	e.wire, e.name, e.role, e.typ = name, name, r, v.Type()
+	// Each pointer is written once, in place: during a collection, those writes are most of what a field costs.
+	n := len(p.fields)
+	if n == cap(p.fields) {
+		p.fields = slices.Grow(p.fields, 1)
+	}
+	p.fields, p.usages = p.fields[:n+1], append(p.usages, usage{role: r, typ: v.Type()})
+	p.fields[n].Name, p.fields[n].Value = name, v
+}
+
+// name returns the one that a field came with.
+func (p *Packer) name(i int) string {
+	if len(p.names) > 0 {
+		return p.names[i]
+	}
+	return p.fields[i].Name
 }
 
 // Fields returns the list, with names and values that the carrier takes and the hint last if one is needed.
@@ -62,19 +74,21 @@ func (p *Packer) Fields() (message.Fields, error) {
 	repeated := p.nameFields()
 	unwritten := 0
 	for i := range p.fields {
-		e := &p.entries[i]
-		retyped, err := p.fit(&p.fields[i], e)
+		retyped, err := p.fit(&p.fields[i], p.name(i), &p.usages[i])
 		if err != nil {
 			return nil, err
 		}
-		if !retyped && e.role == byName && e.wire == e.name {
+		if !retyped && p.usages[i].role == byName && p.fields[i].Name == p.name(i) {
 			continue
 		}
 		// Entries are matched to repeated names in order, so none before this one can be left out.
-		for ; repeated && unwritten < i; unwritten++ {
-			p.hint = p.entries[unwritten].appendTo(p.hint)
+		if !repeated {
+			unwritten = i
 		}
-		p.hint, unwritten = e.appendTo(p.hint), i+1
+		for ; unwritten <= i; unwritten++ {
+			e := entry{wire: p.fields[unwritten].Name, name: p.name(unwritten), usage: p.usages[unwritten]}
+			p.hint = e.appendTo(p.hint)
+		}
 	}
 	if len(p.hint) == len(hintVersion) {
 		return p.fields, nil
@@ -92,25 +106,25 @@ func (p *Packer) Fields() (message.Fields, error) {
 }
 
 // fit gives the field a value that the carrier holds, and reports whether its type needs restoring.
-func (p *Packer) fit(f *message.Field, e *entry) (retyped bool, err error) {
-	v, lifted := f.Value, e.role == asHeader || e.role == byName && p.lifts(e.name)
-	binaryID := lifted && v.Type() == message.Bytes && e.name != KeyName && p.NamesHeaders && !p.RawIDs
+func (p *Packer) fit(f *message.Field, name string, u *usage) (retyped bool, err error) {
+	v, lifted := f.Value, u.role == asHeader || u.role == byName && p.lifts(name)
+	binaryID := lifted && v.Type() == message.Bytes && name != KeyName && p.NamesHeaders && !p.RawIDs
 	switch {
 	case binaryID:
-		f.Value, e.form = message.StringValue("ID:"+hex.EncodeToString(v.Data())), idForm
+		f.Value, u.form = message.StringValue("ID:"+hex.EncodeToString(v.Data())), idForm
 	case p.Holds(v):
 		return false, nil
 	default:
 		f.Value = message.StringValue(v.Text())
 		if !p.Binary && (v.Type() == message.Bytes || !p.Holds(f.Value)) {
-			f.Value, e.form = message.StringValue(hex.EncodeToString(f.Value.Data())), hexForm
+			f.Value, u.form = message.StringValue(hex.EncodeToString(f.Value.Data())), hexForm
 		}
 	}
 	if !p.Binary && !p.Holds(f.Value) {
 		return false, message.Faultf(message.ReasonHeader, "field %.80q has %d bytes, and as written that is more than the target holds in one header",
-			e.name, len(v.Text()))
+			name, len(v.Text()))
 	}
-	implied := lifted && e.form == plainForm && v.Type() == message.HeaderType(e.name)
+	implied := lifted && u.form == plainForm && v.Type() == message.HeaderType(name)
 	return !implied, nil
 }
 
@@ -124,7 +138,7 @@ func (p *Packer) nameFields() (repeated bool) {
 	uses := map[string]int{HintName: 1}
 	kept := map[string]bool{}
 	for _, f := range p.fields {
-		if !p.misnamed(f.Name) {
+		if p.names = append(p.names, f.Name); !p.misnamed(f.Name) {
 			uses[f.Name] = 1
 		}
 	}
@@ -140,7 +154,7 @@ func (p *Packer) nameFields() (repeated bool) {
 			name = base + "_" + strconv.Itoa(uses[base])
 		}
 		uses[name] = 1
-		p.fields[i].Name, p.entries[i].wire = name, name
+		p.fields[i].Name = name
 	}
 	return repeats && p.Repeats
 }

@@ -21,18 +21,24 @@ func (c *Carrier) Unpack(m *message.Message, fields message.Fields) Notes {
 		notes.hint = fields[hintAt].Value.Str()
 		entries = parseEntries(entries, notes.hint)
 	}
-	for i, f := range fields {
+	for i := range fields {
 		if i == hintAt {
 			continue
 		}
-		r := byName
+		f, r := &fields[i], byName
+		var restored message.Field
 		if len(entries) > 0 {
 			if e := next(entries, f.Name); e != nil {
-				f, r = message.Field{Name: e.name, Value: e.restore(f.Value)}, e.role
+				restored = message.Field{Name: e.name, Value: e.restore(f.Value)}
+				f, r = &restored, e.role
 			}
 		}
-		if lifted := r == asHeader || r == byName && c.lifts(f.Name); !lifted || !lift(m, f) {
-			m.Properties = append(m.Properties, f)
+		switch n, lifted := len(m.Properties), r == asHeader || r == byName && c.lifts(f.Name); {
+		case lifted && lift(m, *f):
+		case n < cap(m.Properties) && f == &m.Properties[:n+1][n]: // it is in its place, and a copy is dear during a collection
+			m.Properties = m.Properties[:n+1]
+		default:
+			m.Properties = append(m.Properties, *f)
 		}
 	}
 	return notes
