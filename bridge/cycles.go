@@ -152,8 +152,8 @@ func (b *blueprint) checkDeadLetterCycle(l *lane) error {
 
 func (b *blueprint) guard(l *lane) {
 	l.loop = &loopGuard{bridgeID: b.Name + "." + b.Instance, from: l.route.From, to: l.target.Port}
-	if l.target.isAlso(l.route.From) {
-		b.warn(l.route, "%s is both its source and its target, so a message whose body it leaves unchanged is dropped as an echo", l.target.Port)
+	if from, to := l.route.From, l.target.Port; to.Location == from.Location && (to.Address == AddressVariable || to.hasAddress(from.Address)) {
+		b.warn(l.route, "%s is where its messages come from, so one whose body it leaves unchanged is dropped as an echo", to)
 	}
 	if !l.target.traits.Headerless {
 		return

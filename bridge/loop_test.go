@@ -60,14 +60,16 @@ func TestTwoWayRoutes(t *testing.T) {
 		expect(t, "copies", len(a.Messages("x/#")), 17)
 		expectCause(t, a.Messages("dead")[0], message.ReasonLoop, "16")
 	})
-	bubble(t, "a route from a topic to itself is warned of", func(t *testing.T) {
-		a := topics("a")
-		b := start(t, route("r", a.at("x"), a.at("x")))
-		a.count("x", 1)
-		later()
-		expect(t, "a", a.bodies("x"), "1")
-		expect(t, "warned", strings.Contains(strings.Join(b.Warnings, ""), "a:x is both its source and its target"), true)
-	})
+	for _, to := range []string{"x", "${address}"} {
+		bubble(t, "a route from a topic to itself is warned of, as "+to, func(t *testing.T) {
+			a := topics("a")
+			b := start(t, route("r", a.at("x"), a.at(to)))
+			a.count("x", 1)
+			later()
+			expect(t, "a", a.bodies("x"), "1")
+			expect(t, "warned", strings.Contains(strings.Join(b.Warnings, ""), "is where its messages come from"), true)
+		})
+	}
 	bubble(t, "one-way routes add nothing", func(t *testing.T) {
 		a, b := topics("a"), topics("b")
 		start(t, route("r", a.at("up/#"), b.at("${address}")), route("s", b.at("down/#"), a.at("${address}")))

@@ -24,11 +24,10 @@ const patience = 20 * time.Second
 // rig is a fake cluster, with franz-go on one side of it and our endpoint on the other.
 type rig struct {
 	testing.TB
-	fake    *kfake.Cluster
-	ctx     context.Context
-	peer    netx.Peer
-	options Options
-	// nearTime lets a test say which brokers are near, whatever the speed of the machine.
+	fake     *kfake.Cluster
+	ctx      context.Context
+	peer     netx.Peer
+	options  Options
 	nearTime time.Duration
 	log      logBuffer
 }

@@ -195,50 +195,42 @@ func TestBusyPartitionStarvesNoOther(t *testing.T) {
 }
 
 func TestFetchSizeFollowsTheBacklogTheDistanceAndTheShare(t *testing.T) {
-	for name, broker := range map[string]struct {
-		nearTime, delay time.Duration
-		fullFetch       int64
-	}{
-		"near":    {patience, 0, nearFetchBytes},
-		"distant": {nearTime, 2 * nearTime, fetchBytes},
-	} {
-		t.Run(name, func(t *testing.T) {
-			r := newRig(t, kfake.SeedTopics(1, "t"))
-			r.nearTime = broker.nearTime
-			var asked, share atomic.Int64
-			var offset int64
-			var busy atomic.Bool
-			r.fake.ControlKey(int16(kmsg.Fetch), func(request kmsg.Request) (kmsg.Response, error, bool) {
-				r.fake.KeepControl()
-				fetch := request.(*kmsg.FetchRequest)
-				asked.Store(int64(fetch.MaxBytes))
-				time.Sleep(broker.delay)
-				response := fetch.ResponseKind().(*kmsg.FetchResponse)
-				if busy.Load() && len(fetch.Topics) > 0 {
-					part := kmsg.NewFetchResponseTopicPartition()
-					part.RecordBatches = batchOf(t, uncompressed, offset, strings.Repeat("x", int(fetch.MaxBytes)/3))
-					response.Topics = []kmsg.FetchResponseTopic{{Topic: "t", TopicID: fetch.Topics[0].TopicID, Partitions: []kmsg.FetchResponseTopicPartition{part}}}
-					offset++
-				}
-				return response, nil, true
-			})
-			s := r.open(bridge.Subscription{Share: &share, Temporary: true})
-			asks := func(what string, size int64) {
-				t.Helper()
-				r.eventually(what, func() bool {
-					if busy.Load() {
-						s.Settle(len(r.receive(s, 1)))
-					}
-					return asked.Load() == size
-				})
+	r := newRig(t, kfake.SeedTopics(1, "t"))
+	r.nearTime = 500 * time.Millisecond // a busy machine may never answer within the usual one
+	var asked, delay, share atomic.Int64
+	var offset int64
+	var busy atomic.Bool
+	r.fake.ControlKey(int16(kmsg.Fetch), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		r.fake.KeepControl()
+		fetch := request.(*kmsg.FetchRequest)
+		asked.Store(int64(fetch.MaxBytes))
+		time.Sleep(time.Duration(delay.Load()))
+		response := fetch.ResponseKind().(*kmsg.FetchResponse)
+		if busy.Load() && len(fetch.Topics) > 0 {
+			part := kmsg.NewFetchResponseTopicPartition()
+			part.RecordBatches = batchOf(t, uncompressed, offset, strings.Repeat("x", int(fetch.MaxBytes)/3))
+			response.Topics = []kmsg.FetchResponseTopic{{Topic: "t", TopicID: fetch.Topics[0].TopicID, Partitions: []kmsg.FetchResponseTopicPartition{part}}}
+			offset++
+		}
+		return response, nil, true
+	})
+	s := r.open(bridge.Subscription{Share: &share, Temporary: true})
+	asks := func(what string, size int64) {
+		t.Helper()
+		r.eventually(what, func() bool {
+			if busy.Load() {
+				s.Settle(len(r.receive(s, 1)))
 			}
-			asks("the least fetch while nothing comes", minFetchBytes)
-			busy.Store(true)
-			asks("a full fetch of a backlog", broker.fullFetch)
-			share.Store(200 << 10)
-			asks("a fetch of the source's share", 200<<10)
+			return asked.Load() == size
 		})
 	}
+	asks("the least fetch while nothing comes", minFetchBytes)
+	busy.Store(true)
+	asks("a small fetch from a near broker", nearFetchBytes)
+	delay.Store(int64(r.nearTime))
+	asks("a full fetch from a distant one", fetchBytes)
+	share.Store(200 << 10)
+	asks("a fetch of the source's share", 200<<10)
 }
 
 func TestRebalanceWaitsForUnsettledMessages(t *testing.T) {
