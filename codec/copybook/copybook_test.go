@@ -150,6 +150,8 @@ func TestBadDataNamesFieldAndOffset(t *testing.T) {
 	}
 	_, _, err := codecOf(t, variant, rules("N", "IS-N"), 37, 0).AppendRecord(nil, []byte(`{"T":"A","N":1}`))
 	expectError(t, "a view against the rule", err, "this record has A here")
+	_, _, err = codecOf(t, variant, options{}, 37, 0).AppendRecord(nil, []byte(`{"T":"A","A":"","N":1}`))
+	expectError(t, "two views of one area", err, "both A and N, which are the same bytes")
 }
 
 func TestRecode(t *testing.T) {
