@@ -137,7 +137,7 @@ func (c *Consumer) settle(first, last uint64, v Verdict, fault *message.Fault) {
 		return
 	}
 	q, taken := c.queue, c.taken.items()
-	var back []*item
+	var back, unanswered []*item
 	dropped := 0
 	for i := sort.Search(len(taken), func(i int) bool { return taken[i].tag >= first }); i < len(taken) && taken[i].tag <= last; i++ {
 		it := taken[i].item
@@ -158,8 +158,14 @@ func (c *Consumer) settle(first, last uint64, v Verdict, fault *message.Fault) {
 		} else if fault != nil {
 			dropped++
 		}
-		q.remove(it)
-		q.answer(it)
+		if q.remove(it); it.owed && q.deleted > q.deletedForGood {
+			unanswered = append(unanswered, it)
+		} else {
+			q.answer(it)
+		}
+	}
+	if unanswered != nil {
+		q.answerAfterDeletions(unanswered)
 	}
 	c.forgetSettled()
 	if back != nil {

@@ -56,6 +56,18 @@ func (q *queue) store(it *item) bool {
 	return it.stored
 }
 
+// answerAfterDeletions answers for items once the earlier ones are off the disk. Any sooner, a crash could bring those
+// back and not these. A disk that takes no writes holds nothing up, since it may be the route's backlog that fills it.
+func (q *queue) answerAfterDeletions(items []*item) {
+	deleted := q.deleted
+	q.hub.journal.afterSync(func() {
+		q.deletedForGood = max(q.deletedForGood, deleted)
+		for _, it := range items {
+			q.answer(it)
+		}
+	})
+}
+
 // recover opens the listener's table, and brings back what it holds.
 func (h *Hub) recover() error {
 	if h.setup.Store == nil {

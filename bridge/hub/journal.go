@@ -24,16 +24,17 @@ type journal struct {
 	hub     *sync.Mutex // guards the rest
 	changes []change
 	running bool
+	failing bool // the last attempt did
 	closing bool
 }
 
 // change puts a value, or deletes the key if that is nil. With no key it only waits.
 type change struct {
-	key    string
-	value  []byte
-	synced func()     // called with the hub locked
-	result chan error // for one who waits for a single attempt
-	hasty  bool       // and who needs no sync
+	key       string
+	value     []byte
+	synced    func()      // called with the hub locked, as is the next
+	attempted func(error) // for one who waits for a single attempt
+	hasty     bool        // and who needs no sync
 }
 
 // write is called with the hub locked.
@@ -41,6 +42,15 @@ func (j *journal) write(key string, value []byte, synced func()) {
 	if j != nil {
 		j.add(change{key: key, value: value, synced: synced})
 	}
+}
+
+// afterSync calls then once all changes so far are synced, or the disk has refused them. Both run with the hub locked.
+func (j *journal) afterSync(then func()) {
+	if j.failing {
+		then()
+		return
+	}
+	j.add(change{attempted: func(error) { then() }})
 }
 
 func (j *journal) add(c change) {
@@ -54,30 +64,30 @@ func (j *journal) add(c change) {
 func (j *journal) run() {
 	j.hub.Lock()
 	defer j.hub.Unlock()
-	for failing := false; len(j.changes) > 0; {
+	for len(j.changes) > 0 {
 		changes, last := j.changes, j.closing
 		j.changes = nil
 		j.hub.Unlock()
 		err := j.apply(changes)
 		j.hub.Lock()
 		for _, c := range changes {
-			if c.result != nil {
-				c.result <- err
+			if c.attempted != nil {
+				c.attempted(err)
 			} else if c.synced != nil && err == nil {
 				c.synced()
 			}
 		}
-		if err != nil && !failing {
+		if err != nil && !j.failing {
 			j.log.Error("the listener cannot write to disk, and what needs that waits", "error", err)
 		}
-		if failing = err != nil; failing && !last {
+		if j.failing = err != nil; j.failing && !last {
 			j.changes = append(outstanding(changes), j.changes...)
 			j.hub.Unlock()
 			time.Sleep(retryWritesAfter)
 			j.hub.Lock()
 		}
 	}
-	j.running = false
+	j.running, j.failing = false, false
 }
 
 // apply takes the key and value out of each change that it has written.
@@ -94,7 +104,7 @@ func (j *journal) apply(changes []change) (err error) {
 			return err
 		}
 		changes[i].key, changes[i].value = "", nil
-		awaited = awaited || c.synced != nil || c.result != nil && !c.hasty
+		awaited = awaited || c.synced != nil || c.attempted != nil && !c.hasty
 	}
 	if !awaited {
 		return nil
@@ -127,12 +137,13 @@ func (j *journal) await(ctx context.Context, c change) error {
 	if j == nil {
 		return nil
 	}
-	c.result = make(chan error, 1)
+	result := make(chan error, 1)
+	c.attempted = func(err error) { result <- err }
 	j.hub.Lock()
 	j.add(c)
 	j.hub.Unlock()
 	select {
-	case err := <-c.result:
+	case err := <-result:
 		return err
 	case <-ctx.Done():
 		return context.Cause(ctx)
@@ -147,7 +158,7 @@ func (j *journal) close() error {
 	result := make(chan error, 1)
 	j.hub.Lock()
 	j.closing = true
-	j.add(change{result: result})
+	j.add(change{attempted: func(err error) { result <- err }})
 	j.hub.Unlock()
 	j.working.Wait()
 	return <-result

@@ -1,7 +1,9 @@
 package hub
 
 import (
+	"context"
 	"math/rand/v2"
+	"sync"
 	"testing"
 	"time"
 
@@ -47,7 +49,7 @@ func TestWhatCameAndWentOnAFullDiskIsForgotten(t *testing.T) {
 		{key: "m/1"},
 		{key: "m/2", value: []byte("gone"), synced: answer},
 		{key: "m/3", value: []byte("waits"), synced: answer},
-		{result: make(chan error)},
+		{attempted: func(error) {}},
 		{key: "m/2"},
 		{key: "s/n", value: []byte("new")},
 	})
@@ -57,4 +59,71 @@ func TestWhatCameAndWentOnAFullDiskIsForgotten(t *testing.T) {
 	}
 	equal(t, text, "m/1= m/3=waits s/n=new ")
 	equal(t, answers, 1)
+}
+
+// backlogged returns a durable subscriber that has taken "1 2" from disk, and "3" straight from its route.
+func backlogged(t *testing.T, disk *storetest.Disk) (Subscription, *Consumer, *outlet) {
+	setup := Local("app")
+	setup.Store = storeOn(disk)
+	r := start(t, setup)
+	c, o := r.client(""), r.sink(false)
+	s := Subscription{Address: "topic://t", Name: "n", Durable: true, Window: 9}
+	subscribe(c, s).Close()
+	o.offer("topic://t", "1 2")
+	equal(t, o.settled(), "AA")
+	consumer := subscribe(c, s)
+	o.offer("topic://t", "3")
+	equal(t, consumer.words(), "1 2 3")
+	ok(t, c.Sync())
+	return s, consumer, o
+}
+
+func TestACrashBringsNoMessageBackWithoutTheLaterOnes(t *testing.T) {
+	for name, acks := range map[string][]uint64{"at once": {3}, "in turn": {1, 2, 3}} {
+		t.Run(name, func(t *testing.T) {
+			var slow sync.Mutex
+			disk := storetest.NewDisk()
+			disk.BeforeSync = func(string) {
+				slow.Lock()
+				defer slow.Unlock()
+			}
+			s, consumer, o := backlogged(t, disk)
+			slow.Lock()
+			for _, last := range acks {
+				consumer.Settle(1, last, Ack)
+			}
+			err, early := o.collect(), len(o.outcomes)
+			slow.Unlock()
+			ok(t, err)
+			equal(t, early, 0)
+
+			ctx, cancel := context.WithTimeout(t.Context(), patience)
+			defer cancel()
+			equal(t, len(must(o.Outcomes(ctx))), 1)
+			setup := Local("app")
+			setup.Store = storeOn(disk.Restart(rand.New(rand.NewPCG(1, 1))))
+			equal(t, subscribe(start(t, setup).client(""), s).words(), "")
+		})
+	}
+}
+
+func TestALiveSubscriberWaitsForNoDiskOnceItsBacklogIsGone(t *testing.T) {
+	_, consumer, o := backlogged(t, storetest.NewDisk())
+	consumer.ackAll()
+	equal(t, o.settled(), "A")
+	o.offer("topic://t", "4")
+	equal(t, consumer.words(), "4")
+	consumer.ackAll()
+	ok(t, o.collect())
+	equal(t, len(o.outcomes), 1)
+}
+
+func TestASubscriberDrainsItsRouteOnAFullDisk(t *testing.T) {
+	disk := storetest.NewDisk()
+	_, consumer, o := backlogged(t, disk)
+	disk.Inject(storetest.Full, 0)
+	defer disk.Heal()
+	consumer.ackAll()
+	equal(t, o.settled(), "A")
+	equal(t, disk.Counts().Struck, true)
 }

@@ -35,6 +35,8 @@ type queue struct {
 	turn            int
 	toKeep          fifo[*item] // those that the queue will answer for, as room allows
 	kept, keptBytes int
+	// deleted counts the items that have left the disk, and deletedForGood those that a crash would not bring back.
+	deleted, deletedForGood uint64
 }
 
 // queue returns the queue of that name, which is nil for a temporary one that is gone.
@@ -150,6 +152,7 @@ func (q *queue) remove(it *item) {
 	}
 	if it.stored {
 		q.hub.journal.write(messageKey(q.sub.ID, it.seq), nil, nil)
+		q.deleted++
 	}
 }
 
