@@ -52,6 +52,7 @@ func allFaults() []*fault {
 		{"clock-jump", 3, 0, func(s scenario) bool { return s.modelled }, (*trial).jumpClock},
 
 		{"power-loss", 8, endsProcess, func(s scenario) bool { return s.modelled && s.hasDataDir() }, (*trial).losePower},
+		{"slow-disk", 3, endsProcess, onDisk, (*trial).crashOnSlowDisk},
 		{"full-disk", 3, 0, onDisk, func(t *trial, ctx context.Context) error { return t.refuseWrites(ctx, t.disk.SetFull) }},
 		{"failed-sync", 3, endsProcess, onDisk, (*trial).failSync},
 		{"flipped-bit", 2, endsProcess, onDisk, func(t *trial, ctx context.Context) error { return t.damage(ctx, t.disk.FlipBit) }},

@@ -17,13 +17,36 @@ func (t *trial) losePower(ctx context.Context) error {
 	if !t.store || t.struck["power-loss"]%2 == 1 {
 		return t.cutPower(ctx)
 	}
-	open, err := t.shutTarget()
+	open, err := t.buildBacklog(ctx)
 	if err != nil {
 		return err
 	}
+	return errors.Join(t.cutPower(ctx), open())
+}
+
+// crashOnSlowDisk ends the bridge as a backlog drains, by a loss of power and by a kill in turn.
+func (t *trial) crashOnSlowDisk(ctx context.Context) error {
+	open, err := t.buildBacklog(ctx)
+	if err != nil {
+		return err
+	}
+	before := t.judge.Progress()
+	err = errors.Join(sleep(ctx, t.millis(50, 200)), t.disk.SetSlow(true), open())
+	err = errors.Join(err, t.until(ctx, "the backlog did not drain", func() bool { return t.judge.Progress() > before }), sleep(ctx, t.millis(0, 500)))
+	if t.turn%2 == 0 {
+		return errors.Join(err, t.cutPower(ctx), t.disk.SetSlow(false))
+	}
+	return errors.Join(err, t.kill(ctx), t.disk.SetSlow(false))
+}
+
+// buildBacklog has the source take messages that the first target cannot, until open is called.
+func (t *trial) buildBacklog(ctx context.Context) (open func() error, err error) {
+	if open, err = t.shutTarget(); err != nil {
+		return nil, err
+	}
 	backlog := t.judge.Tally().Sent + 100
 	t.feed.burst(300)
-	return errors.Join(t.until(ctx, "no backlog was taken", func() bool { return t.judge.Tally().Acked >= backlog }), t.cutPower(ctx), open())
+	return open, t.until(ctx, "no backlog was taken", func() bool { return t.judge.Tally().Acked >= backlog })
 }
 
 // shutTarget has the first target take nothing until open is called.

@@ -73,7 +73,10 @@ func (d *Disk) SetFull(full bool) error { return d.set(probe.FullSwitch, full) }
 // no later sync writes it: only a PowerLoss shows whether crossmq trusted it.
 func (d *Disk) SetSyncFailing(failing bool) error { return d.set(probe.FailingSwitch, failing) }
 
-// Refusals counts the calls that the two switches have failed so far.
+// SetSlow says whether each sync of a file takes up to probe.SlowestSync longer, so that files fall behind each other.
+func (d *Disk) SetSlow(slow bool) error { return d.set(probe.SlowSwitch, slow) }
+
+// Refusals counts the calls that the switches have failed so far.
 func (d *Disk) Refusals() int {
 	refusals, _ := os.ReadFile(d.file(probe.RefusalsFile)) // no file, no refusals
 	return len(refusals)

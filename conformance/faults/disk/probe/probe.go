@@ -1,15 +1,18 @@
 // Package probe is the part of the disk's model that runs inside crossmq. It passes each call on to the real disk,
-// keeps a trace of the changes, and fails calls while a switch is on. It imports nothing that crossmq does not.
+// keeps a trace of the changes, and fails or slows calls while a switch is on. It imports nothing that
+// crossmq does not.
 package probe
 
 import (
 	"errors"
 	"io"
 	"io/fs"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/crossmq/crossmq/internal/store"
 )
@@ -20,7 +23,11 @@ const (
 	RefusalsFile  = "refusals" // a byte for each call that was failed
 	FullSwitch    = "full"
 	FailingSwitch = "sync-failing"
+	SlowSwitch    = "slow"
 )
+
+// SlowestSync is the most that SlowSwitch adds to a sync.
+const SlowestSync = 200 * time.Millisecond
 
 // Folder returns where the model of a data directory keeps its files.
 func Folder(dataDir string) string { return filepath.Clean(dataDir) + ".model" }
@@ -164,6 +171,9 @@ func (f *file) Truncate(size int64) error {
 func (f *file) Sync() error {
 	if f.probe.isOn(FailingSwitch) {
 		return f.probe.take(Step{Kind: FailedSync, Path: f.path}, func() error { return f.probe.refuse("sync", f.path, syscall.EIO) })
+	}
+	if f.probe.isOn(SlowSwitch) {
+		time.Sleep(rand.N(SlowestSync))
 	}
 	if err := f.File.Sync(); err != nil {
 		return err
