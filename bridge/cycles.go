@@ -152,7 +152,9 @@ func (b *blueprint) checkDeadLetterCycle(l *lane) error {
 
 func (b *blueprint) guard(l *lane) {
 	l.loop = &loopGuard{bridgeID: b.Name + "." + b.Instance, from: l.route.From, to: l.target.Port}
-	if from, to := l.route.From, l.target.Port; to.Location == from.Location && (to.Address == AddressVariable || to.hasAddress(from.Address)) {
+	from, to := l.route.From, l.target.Port
+	inGroup := strings.HasSuffix(from.Address, "/"+to.Address) && from.reads(to.Address) // as in $share/GROUP/TOPIC
+	if to.Location == from.Location && (to.Address == AddressVariable || to.hasAddress(from.Address) || inGroup) {
 		b.warn(l.route, "%s is where its messages come from, so one whose body it leaves unchanged is dropped as an echo", to)
 	}
 	if !l.target.traits.Headerless {

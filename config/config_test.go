@@ -179,6 +179,16 @@ func TestEachSourcesWildcardsFillTemplates(t *testing.T) {
 	}
 }
 
+func TestASharedSubscriptionToItsOwnTopicIsWarnedOf(t *testing.T) {
+	const file = "name: n\nendpoints: {m: {connect: mqtt://127.0.0.1}}\nroutes: {r: {from: 'm:%s', to: 'm:a/b'}}"
+	for from, want := range map[string]bool{"$share/g/a/b": true, "$share/g/x/a/b": false, "$share/g/a/+": false} {
+		warnings := strings.Join(orFatal(load(t, fmt.Sprintf(file, from)))(t).Bridge.Warnings, "\n")
+		if strings.Contains(warnings, "is where its messages come from") != want {
+			t.Errorf("%s: %s", from, warnings)
+		}
+	}
+}
+
 func TestAnEscapedVariableStaysTextInAnEdit(t *testing.T) {
 	f := forecast(t, sound+"    set: {x: '$${HOME} $${address} ${address} $5'}\n", "IN")
 	if got := f.Message.Properties.Get("x").Str(); got != "${HOME} ${address} IN $5" {

@@ -181,7 +181,7 @@ func TestRefusals(t *testing.T) {
 	f.must(os.Symlink(outside, filepath.Join(f.dir, "link")))
 	f.save("other.dump", linesOf("a"))
 	for _, name := range []string{"link", "other.dump"} {
-		if status, err := f.send(name, `{}`); status == bridge.Accepted || err == nil {
+		if status, err := f.send(name, `{}`); status == bridge.Accepted || err == nil || !strings.Contains(err.Error(), f.dir) {
 			t.Errorf("%s: status %d, %v", name, status, err)
 		}
 	}

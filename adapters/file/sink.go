@@ -63,7 +63,7 @@ func (s *sink) sendTo(ctx context.Context, name string, batch []bridge.Outbound)
 		return nil
 	}
 	if err := s.write(ctx, name, format); err != nil {
-		return err
+		return fmt.Errorf("in folder %s: %w", s.dir, err)
 	}
 	for i := range batch {
 		if batch[i].Outcome.Status != bridge.Rejected {
