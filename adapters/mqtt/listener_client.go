@@ -44,6 +44,7 @@ type client struct {
 	replies     []byte
 	unsaved     bool // the session must be on disk before more is written
 	willUnsaved bool // and so must the will
+	unerased    bool // an earlier session must be off it
 	session
 	inbox *inbox
 	outbox
@@ -255,10 +256,13 @@ func (c *client) flush() {
 		if c.unsaved = false; save {
 			err = c.saveSession()
 		}
-		saveWill := c.willUnsaved
-		c.willUnsaved = false
+		saveWill, erase := c.willUnsaved, c.unerased
+		c.willUnsaved, c.unerased = false, false
 		c.mu.Unlock()
 
+		if erase {
+			_ = c.conn.Sync() // a disk that refuses it is tried again, and need not keep this client out
+		}
 		if saveWill {
 			c.conn.AwaitWill()
 		}

@@ -39,7 +39,8 @@ func lifetime(seconds uint32) time.Duration {
 // openSession resumes or starts the client's session.
 func (c *client) openSession() error {
 	name := sessionName(c.id)
-	if c.clean && c.conn.HasSubscription(name) {
+	had := c.conn.HasSubscription(name)
+	if c.unerased = had && c.expiry == 0; had && c.clean {
 		if err := c.discardSession(); err != nil {
 			return err
 		}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -13,6 +14,8 @@ import (
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/bridge/hub"
 	"github.com/crossmq/crossmq/internal/access"
+	"github.com/crossmq/crossmq/internal/store"
+	"github.com/crossmq/crossmq/internal/store/storetest"
 )
 
 // framed returns a packet of fewer than 128 bytes.
@@ -235,4 +238,24 @@ func TestListenerCountsWhatABlockedConnectionLoses(t *testing.T) {
 	a.send(publish("in/a", "", 2, 1), publish("in/a", "again", 2, 2), publish("in/a", "next", 0, 0))
 	expect(t, s.source, true, "queued", filling, "again", "next")
 	same(t, []uint16{get[*packets.Pubrec](a).PacketID, get[*packets.Pubrec](a).PacketID}, []uint16{1, 2})
+}
+
+func TestASessionThatNoLongerLastsIsOffTheDiskByTheConnack(t *testing.T) {
+	for _, clean := range []bool{true, false} {
+		disk := storetest.NewDisk()
+		var syncs atomic.Int64
+		disk.BeforeSync = func(string) { syncs.Add(1) }
+		data, err := store.Open("data", store.Options{FS: disk})
+		must(t, err)
+		s := serve(t, func(s *hub.Setup, _ *mqtt.ListenerOptions) {
+			s.Store = func() (*store.Store, error) { return data, nil }
+		})
+		a := s.connect(lasting("a"))
+		a.subscribe(0, packets.SubOptions{Topic: "out/t", QoS: 1})
+		a.leave(nil)
+		before := syncs.Load()
+		s.connect(packets.Connect{ClientID: "a", CleanStart: clean})
+		same(t, syncs.Load() > before, true)
+		s.stop()
+	}
 }

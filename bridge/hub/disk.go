@@ -24,10 +24,17 @@ func messageKey(subscription, seq uint64) string {
 }
 
 // A record is a message after its QoS and its time of expiry.
-const recordHead = 1 + 8
+const (
+	recordHead = 1 + 8
+	replayBit  = 0x80 // beside the QoS
+)
 
 func (e *entry) appendRecord(dst []byte) ([]byte, error) {
-	return e.message.AppendBinary(binary.BigEndian.AppendUint64(append(dst, byte(e.qos)), uint64(e.expires)))
+	first := byte(e.qos)
+	if e.replay {
+		first |= replayBit
+	}
+	return e.message.AppendBinary(binary.BigEndian.AppendUint64(append(dst, first), uint64(e.expires)))
 }
 
 func parseRecord(record []byte) (*message.Message, handling, error) {
@@ -35,7 +42,7 @@ func parseRecord(record []byte) (*message.Message, handling, error) {
 		return nil, handling{}, errors.New("the record is cut short")
 	}
 	m, err := message.ParseBinary(record[recordHead:], nil)
-	return &m, handling{qos: QoS(record[0]), expires: int64(binary.BigEndian.Uint64(record[1:]))}, err
+	return &m, handling{qos: QoS(record[0] &^ replayBit), replay: record[0]&replayBit != 0, expires: int64(binary.BigEndian.Uint64(record[1:]))}, err
 }
 
 // save writes a durable subscription's settings and state.
@@ -60,8 +67,10 @@ func (q *queue) store(it *item) bool {
 // back and not these. A disk that takes no writes holds nothing up, since it may be the route's backlog that fills it.
 func (q *queue) answerAfterDeletions(items []*item) {
 	deleted := q.deleted
-	q.hub.journal.afterSync(func() {
-		q.deletedForGood = max(q.deletedForGood, deleted)
+	q.hub.journal.afterSync(func(err error) {
+		if err == nil {
+			q.deletedForGood = deleted
+		}
 		for _, it := range items {
 			q.answer(it)
 		}

@@ -68,6 +68,21 @@ func TestDurableStateSurvivesAKill(t *testing.T) {
 	equal(t, consumer.words(), "unwanted*")
 }
 
+func TestARetainedMessageThatWasNotAcknowledgedSurvivesARestart(t *testing.T) {
+	setup, _ := onDisk(t, t.TempDir())
+	r := start(t, setup)
+	o, s := r.sink(true), Subscription{Name: "n", Durable: true, Window: 9}
+	o.offer("topic://t", "kept", retain)
+	consumer := subscribe(r.client(""), s)
+	ok(t, consumer.AddFilterWithRetained("t", false))
+	equal(t, consumer.words(), "kept*")
+	consumer.Close()
+	o.offer("topic://t", "later")
+	equal(t, o.settled(), "AA")
+	r.stop()
+	equal(t, subscribe(start(t, setup).client(""), s).words(), "kept* later")
+}
+
 func TestFullOfflineSubscriptionHoldsItsRoute(t *testing.T) {
 	setup, _ := onDisk(t, t.TempDir())
 	setup.MaxQueued = 2
@@ -109,6 +124,6 @@ func TestExpiryAndQoSSurviveAKill(t *testing.T) {
 	equal(t, len(consumer.all()), 2)
 	expires, _ := batch[0].Headers.Get(message.Expiration).Int()
 	for _, d := range consumer.taken.items() {
-		equal(t, d.item.handling, handling{expires, QoS1})
+		equal(t, d.item.handling, handling{expires, QoS1, d.tag == 2})
 	}
 }

@@ -24,7 +24,7 @@ type journal struct {
 	hub     *sync.Mutex // guards the rest
 	changes []change
 	running bool
-	failing bool // the last attempt did
+	failure error // of the last attempt
 	closing bool
 }
 
@@ -45,12 +45,12 @@ func (j *journal) write(key string, value []byte, synced func()) {
 }
 
 // afterSync calls then once all changes so far are synced, or the disk has refused them. Both run with the hub locked.
-func (j *journal) afterSync(then func()) {
-	if j.failing {
-		then()
+func (j *journal) afterSync(then func(error)) {
+	if j.failure != nil {
+		then(j.failure)
 		return
 	}
-	j.add(change{attempted: func(error) { then() }})
+	j.add(change{attempted: then})
 }
 
 func (j *journal) add(c change) {
@@ -77,17 +77,18 @@ func (j *journal) run() {
 				c.synced()
 			}
 		}
-		if err != nil && !j.failing {
+		if err != nil && j.failure == nil {
 			j.log.Error("the listener cannot write to disk, and what needs that waits", "error", err)
 		}
-		if j.failing = err != nil; j.failing && !last {
-			j.changes = append(outstanding(changes), j.changes...)
+		if j.failure = err; err != nil && !last {
+			resync := change{attempted: func(error) {}} // a failed sync takes even earlier changes out of the file
+			j.changes = append(append(outstanding(changes), resync), j.changes...)
 			j.hub.Unlock()
 			time.Sleep(retryWritesAfter)
 			j.hub.Lock()
 		}
 	}
-	j.running, j.failing = false, false
+	j.running = false
 }
 
 // apply takes the key and value out of each change that it has written.

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/internal/store"
 	"github.com/crossmq/crossmq/internal/store/storetest"
 )
@@ -78,6 +79,20 @@ func backlogged(t *testing.T, disk *storetest.Disk) (Subscription, *Consumer, *o
 	return s, consumer, o
 }
 
+// accepted waits for the next outcome. Unlike settled, it causes no sync.
+func (o *outlet) accepted(t *testing.T) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	equal(t, must(o.Outcomes(ctx))[0].Status, bridge.Accepted)
+}
+
+func afterPowerLoss(t *testing.T, disk *storetest.Disk, s Subscription) string {
+	setup := Local("app")
+	setup.Store = storeOn(disk.Restart(rand.New(rand.NewPCG(1, 1))))
+	return subscribe(start(t, setup).client(""), s).words()
+}
+
 func TestACrashBringsNoMessageBackWithoutTheLaterOnes(t *testing.T) {
 	for name, acks := range map[string][]uint64{"at once": {3}, "in turn": {1, 2, 3}} {
 		t.Run(name, func(t *testing.T) {
@@ -96,13 +111,8 @@ func TestACrashBringsNoMessageBackWithoutTheLaterOnes(t *testing.T) {
 			slow.Unlock()
 			ok(t, err)
 			equal(t, early, 0)
-
-			ctx, cancel := context.WithTimeout(t.Context(), patience)
-			defer cancel()
-			equal(t, len(must(o.Outcomes(ctx))), 1)
-			setup := Local("app")
-			setup.Store = storeOn(disk.Restart(rand.New(rand.NewPCG(1, 1))))
-			equal(t, subscribe(start(t, setup).client(""), s).words(), "")
+			o.accepted(t)
+			equal(t, afterPowerLoss(t, disk, s), "")
 		})
 	}
 }
@@ -110,7 +120,7 @@ func TestACrashBringsNoMessageBackWithoutTheLaterOnes(t *testing.T) {
 func TestALiveSubscriberWaitsForNoDiskOnceItsBacklogIsGone(t *testing.T) {
 	_, consumer, o := backlogged(t, storetest.NewDisk())
 	consumer.ackAll()
-	equal(t, o.settled(), "A")
+	o.accepted(t)
 	o.offer("topic://t", "4")
 	equal(t, consumer.words(), "4")
 	consumer.ackAll()
@@ -124,6 +134,38 @@ func TestASubscriberDrainsItsRouteOnAFullDisk(t *testing.T) {
 	disk.Inject(storetest.Full, 0)
 	defer disk.Heal()
 	consumer.ackAll()
-	equal(t, o.settled(), "A")
-	equal(t, disk.Counts().Struck, true)
+	o.accepted(t)
+	o.offer("topic://t", "4")
+	equal(t, consumer.words(), "4")
+	consumer.ackAll()
+	ok(t, o.collect())
+	equal(t, len(o.outcomes), 1)
+}
+
+func TestDeletionsAreSyncedOnceTheDiskIsWell(t *testing.T) {
+	for _, fault := range []storetest.Fault{storetest.Full, storetest.FailedSync} {
+		disk := storetest.NewDisk()
+		s, consumer, o := backlogged(t, disk)
+		disk.Inject(fault, 0)
+		consumer.ackAll()
+		o.accepted(t)
+		equal(t, disk.Counts().Struck, true)
+		disk.Heal()
+		o.hub.journal.working.Wait()
+		equal(t, afterPowerLoss(t, disk, s), "")
+	}
+}
+
+func TestADeletionDuringASyncNeedsItsOwn(t *testing.T) {
+	disk := storetest.NewDisk()
+	s, consumer, o := backlogged(t, disk)
+	disk.BeforeSync = func(string) { consumer.Settle(2, 2, Ack) }
+	consumer.Settle(1, 1, Ack)
+	consumer.Settle(3, 3, Ack)
+	o.accepted(t)
+	o.offer("topic://t", "4")
+	equal(t, consumer.words(), "4")
+	consumer.ackAll()
+	o.accepted(t)
+	equal(t, afterPowerLoss(t, disk, s), "")
 }

@@ -92,7 +92,8 @@ func (q *queue) sendRetained(filter string, noLocal bool) error {
 			continue
 		}
 		if q.sub.selects == nil || q.sub.selects(r.message) {
-			q.adopt(&entry{message: r.message, name: topic, seq: h.nextSeq(), size: r.size, handling: r.handling, replay: true})
+			r.replay = true
+			q.adopt(&entry{message: r.message, name: topic, seq: h.nextSeq(), size: r.size, handling: r.handling})
 		}
 	}
 	q.dispatch()

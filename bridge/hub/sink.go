@@ -27,7 +27,6 @@ type entry struct {
 	topic    bool
 	taken    bool // somebody has answered for it
 	saved    bool // as its topic's retained message
-	replay   bool // it is a retained message, sent to a new subscription
 	detached bool // its message shares no buffer with others
 	done     bool
 }
@@ -36,6 +35,7 @@ type entry struct {
 type handling struct {
 	expires int64 // in Unix milliseconds; 0 is never
 	qos     QoS
+	replay  bool // it is a retained message, sent to a new subscription
 }
 
 // outlet is a route's sink.

@@ -275,7 +275,9 @@ func (q *queue) goOffline() {
 	}
 	if q.onDisk() {
 		for _, it := range q.ready.items() {
-			q.list(it)
+			if q.list(it); it.kept && !it.stored { // such as a copy of a retained message
+				q.store(it)
+			}
 		}
 		q.keep()
 	}

@@ -46,5 +46,5 @@ func (h *Hub) inherit() {
 
 // apart returns a copy that no route waits for.
 func (e *entry) apart() *entry {
-	return &entry{message: e.message, name: e.name, sink: e.sink, seq: e.seq, size: e.size, handling: e.handling, replay: e.replay}
+	return &entry{message: e.message, name: e.name, sink: e.sink, seq: e.seq, size: e.size, handling: e.handling}
 }
