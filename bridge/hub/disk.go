@@ -64,12 +64,12 @@ func (q *queue) store(it *item) bool {
 }
 
 // answerAfterDeletions answers for items once the earlier ones are off the disk. Any sooner, a crash could bring those
-// back and not these. A disk that takes no writes holds nothing up, since it may be the route's backlog that fills it.
+// back and not these. A full disk holds nothing up, since it may be the route's backlog that fills it.
 func (q *queue) answerAfterDeletions(items []*item) {
 	deleted := q.deleted
 	q.hub.journal.afterSync(func(err error) {
 		if err == nil {
-			q.deletedForGood = deleted
+			q.deletedForGood = max(q.deletedForGood, deleted)
 		}
 		for _, it := range items {
 			q.answer(it)

@@ -44,13 +44,19 @@ func (j *journal) write(key string, value []byte, synced func()) {
 	}
 }
 
-// afterSync calls then once all changes so far are synced, or the disk has refused them. Both run with the hub locked.
+// afterSync calls then once all changes so far are synced, or have found the disk full. Both run with the hub locked.
 func (j *journal) afterSync(then func(error)) {
-	if j.failure != nil {
+	if store.NoRoom(j.failure) {
 		then(j.failure)
 		return
 	}
-	j.add(change{attempted: then})
+	j.add(change{attempted: func(err error) {
+		if err == nil {
+			then(nil)
+		} else if !j.closing {
+			j.afterSync(then)
+		}
+	}})
 }
 
 func (j *journal) add(c change) {
@@ -70,6 +76,10 @@ func (j *journal) run() {
 		j.hub.Unlock()
 		err := j.apply(changes)
 		j.hub.Lock()
+		if err != nil && j.failure == nil {
+			j.log.Error("the listener cannot write to disk, and what needs that waits", "error", err)
+		}
+		j.failure = err
 		for _, c := range changes {
 			if c.attempted != nil {
 				c.attempted(err)
@@ -77,12 +87,9 @@ func (j *journal) run() {
 				c.synced()
 			}
 		}
-		if err != nil && j.failure == nil {
-			j.log.Error("the listener cannot write to disk, and what needs that waits", "error", err)
-		}
-		if j.failure = err; err != nil && !last {
+		if err != nil && !last {
 			resync := change{attempted: func(error) {}} // a failed sync takes even earlier changes out of the file
-			j.changes = append(append(outstanding(changes), resync), j.changes...)
+			j.changes = append(append(outstanding(changes, store.NoRoom(err)), resync), j.changes...)
 			j.hub.Unlock()
 			time.Sleep(retryWritesAfter)
 			j.hub.Lock()
@@ -115,14 +122,14 @@ func (j *journal) apply(changes []change) (err error) {
 
 // outstanding returns what is left to do after a failed attempt. It leaves out what later changes undo, since
 // subscribers go on taking messages while the disk is full.
-func outstanding(changes []change) []change {
+func outstanding(changes []change, full bool) []change {
 	latest := map[string]int{}
 	for i, c := range changes {
 		before, undoes := latest[c.key]
 		if latest[c.key] = i; !undoes || c.key == "" {
 			continue
 		}
-		if older := changes[before]; strings.HasPrefix(c.key, messagePrefix) && older.value != nil && c.value == nil {
+		if older := changes[before]; full && strings.HasPrefix(c.key, messagePrefix) && older.value != nil && c.value == nil {
 			older.synced() // the message has come and gone
 			changes[before], changes[i] = change{}, change{}
 		} else if older.synced == nil {

@@ -53,7 +53,7 @@ func TestWhatCameAndWentOnAFullDiskIsForgotten(t *testing.T) {
 		{attempted: func(error) {}},
 		{key: "m/2"},
 		{key: "s/n", value: []byte("new")},
-	})
+	}, true)
 	var text string
 	for _, c := range left {
 		text += c.key + "=" + string(c.value) + " "
@@ -142,18 +142,26 @@ func TestASubscriberDrainsItsRouteOnAFullDisk(t *testing.T) {
 	equal(t, len(o.outcomes), 1)
 }
 
-func TestDeletionsAreSyncedOnceTheDiskIsWell(t *testing.T) {
-	for _, fault := range []storetest.Fault{storetest.Full, storetest.FailedSync} {
-		disk := storetest.NewDisk()
-		s, consumer, o := backlogged(t, disk)
-		disk.Inject(fault, 0)
-		consumer.ackAll()
-		o.accepted(t)
-		equal(t, disk.Counts().Struck, true)
-		disk.Heal()
-		o.hub.journal.working.Wait()
-		equal(t, afterPowerLoss(t, disk, s), "")
-	}
+func TestDeletionsAreSyncedOnceTheDiskHasRoom(t *testing.T) {
+	disk := storetest.NewDisk()
+	s, consumer, o := backlogged(t, disk)
+	disk.Inject(storetest.Full, 0)
+	consumer.ackAll()
+	o.accepted(t)
+	equal(t, disk.Counts().Struck, true)
+	disk.Heal()
+	o.hub.journal.working.Wait()
+	equal(t, afterPowerLoss(t, disk, s), "")
+}
+
+func TestLaterMessagesWaitThroughAFailedSync(t *testing.T) {
+	disk := storetest.NewDisk()
+	s, consumer, o := backlogged(t, disk)
+	disk.Inject(storetest.FailedSync, 0)
+	consumer.ackAll()
+	o.accepted(t)
+	equal(t, disk.Counts().Struck, true)
+	equal(t, afterPowerLoss(t, disk, s), "")
 }
 
 func TestADeletionDuringASyncNeedsItsOwn(t *testing.T) {

@@ -3,6 +3,7 @@ package store
 import (
 	"errors"
 	"fmt"
+	"runtime"
 	"syscall"
 )
 
@@ -25,6 +26,12 @@ func (s *Store) Trouble() error {
 		return *trouble
 	}
 	return s.Err()
+}
+
+// NoRoom reports whether an error is that of a full disk.
+func NoRoom(err error) bool {
+	const windowsDiskFull = syscall.Errno(112)
+	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) || runtime.GOOS == "windows" && errors.Is(err, windowsDiskFull)
 }
 
 // fail records a failure of the disk, and stops all writing if that leaves a doubt. It returns the error to pass on.
