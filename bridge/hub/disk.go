@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/crossmq/crossmq/message"
@@ -66,9 +67,10 @@ func (q *queue) store(it *item) bool {
 // answerAfterDeletions answers for items once the earlier ones are off the disk. Any sooner, a crash could bring those
 // back and not these. A full disk holds nothing up, since it may be the route's backlog that fills it.
 func (q *queue) answerAfterDeletions(items []*item) {
-	deleted := q.deleted
-	q.hub.journal.afterSync(func(err error) {
-		if err == nil {
+	// A stored item would come back with the earlier ones, so the sync of its own write is enough.
+	deleted, needsSync := q.deleted, slices.ContainsFunc(items, func(it *item) bool { return !it.stored })
+	q.hub.journal.after(needsSync, func(err error) {
+		if err == nil && needsSync {
 			q.deletedForGood = max(q.deletedForGood, deleted)
 		}
 		for _, it := range items {

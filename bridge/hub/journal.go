@@ -44,17 +44,18 @@ func (j *journal) write(key string, value []byte, synced func()) {
 	}
 }
 
-// afterSync calls then once all changes so far are synced, or have found the disk full. Both run with the hub locked.
-func (j *journal) afterSync(then func(error)) {
+// after calls then once all changes so far are written, and synced if asked, or have found the disk full. Both run with
+// the hub locked.
+func (j *journal) after(synced bool, then func(error)) {
 	if store.NoRoom(j.failure) {
 		then(j.failure)
 		return
 	}
-	j.add(change{attempted: func(err error) {
+	j.add(change{hasty: !synced, attempted: func(err error) {
 		if err == nil {
 			then(nil)
 		} else if !j.closing {
-			j.afterSync(then)
+			j.after(synced, then)
 		}
 	}})
 }

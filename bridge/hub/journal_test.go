@@ -177,3 +177,26 @@ func TestADeletionDuringASyncNeedsItsOwn(t *testing.T) {
 	o.accepted(t)
 	equal(t, afterPowerLoss(t, disk, s), "")
 }
+
+func TestAMessageThroughTheBrokerTakesOneSync(t *testing.T) {
+	disk, setup := storetest.NewDisk(), Local("app")
+	setup.Store = storeOn(disk)
+	r := start(t, setup)
+	c, o := r.client(""), r.sink(true)
+	consumer := subscribe(c, Subscription{Address: "topic://t", Name: "n", Durable: true, Window: 9})
+	ok(t, c.Sync())
+	syncs := 0
+	disk.BeforeSync = func(string) {
+		syncs++
+		consumer.words()
+		consumer.ackAll()
+		if err := o.collect(); err != nil || len(o.outcomes) > 0 {
+			t.Errorf("before the sync: %v, %v", o.outcomes, err)
+		}
+	}
+	o.offer("topic://t", "1")
+	r.journal.working.Wait()
+	disk.BeforeSync = nil
+	equal(t, syncs, 1)
+	o.accepted(t)
+}
