@@ -44,7 +44,7 @@ type client struct {
 	replies     []byte
 	unsaved     bool // the session must be on disk before more is written
 	willUnsaved bool // and so must the will
-	unerased    bool // an earlier session must be off it
+	opened      bool // CONNECT has begun, changed or ended a session there
 	session
 	inbox *inbox
 	outbox
@@ -256,11 +256,11 @@ func (c *client) flush() {
 		if c.unsaved = false; save {
 			err = c.saveSession()
 		}
-		saveWill, erase := c.willUnsaved, c.unerased
-		c.willUnsaved, c.unerased = false, false
+		saveWill, opened := c.willUnsaved, c.opened
+		c.willUnsaved, c.opened = false, false
 		c.mu.Unlock()
 
-		if erase {
+		if opened {
 			_ = c.conn.Sync() // a disk that refuses it is tried again, and need not keep this client out
 		}
 		if saveWill {

@@ -40,7 +40,7 @@ func lifetime(seconds uint32) time.Duration {
 func (c *client) openSession() error {
 	name := sessionName(c.id)
 	had := c.conn.HasSubscription(name)
-	if c.unerased = had && c.expiry == 0; had && c.clean {
+	if c.opened = had || c.expiry > 0; had && c.clean {
 		if err := c.discardSession(); err != nil {
 			return err
 		}

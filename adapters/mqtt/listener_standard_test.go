@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -240,22 +239,32 @@ func TestListenerCountsWhatABlockedConnectionLoses(t *testing.T) {
 	same(t, []uint16{get[*packets.Pubrec](a).PacketID, get[*packets.Pubrec](a).PacketID}, []uint16{1, 2})
 }
 
-func TestASessionThatNoLongerLastsIsOffTheDiskByTheConnack(t *testing.T) {
-	for _, clean := range []bool{true, false} {
-		disk := storetest.NewDisk()
-		var syncs atomic.Int64
-		disk.BeforeSync = func(string) { syncs.Add(1) }
-		data, err := store.Open("data", store.Options{FS: disk})
-		must(t, err)
-		s := serve(t, func(s *hub.Setup, _ *mqtt.ListenerOptions) {
-			s.Store = func() (*store.Store, error) { return data, nil }
+func TestWhatConnectDoesToASessionIsSyncedByTheConnack(t *testing.T) {
+	brief := lasting("a")
+	brief.Properties.SessionExpiryInterval = new(uint32(59))
+	for name, c := range map[string]packets.Connect{
+		"clean start": {ClientID: "a", CleanStart: true}, "no expiry": {ClientID: "a"}, "another expiry": brief,
+	} {
+		t.Run(name, func(t *testing.T) {
+			disk := storetest.NewDisk()
+			disk.BeforeSync = func(string) { time.Sleep(20 * time.Millisecond) } // lets a CONNACK that does not wait go first
+			data, err := store.Open("data", store.Options{FS: disk})
+			must(t, err)
+			s := serve(t, func(s *hub.Setup, _ *mqtt.ListenerOptions) {
+				s.Store = func() (*store.Store, error) { return data, nil }
+			})
+			s.connect(lasting("a")).leave(nil)
+			a := s.connect(c)
+			defer a.Close()
+
+			remains, err := store.Open("data", store.Options{FS: disk.Synced()})
+			must(t, err)
+			table, err := remains.Table("listener.app")
+			must(t, err)
+			session, err := table.Get("s/session/a")
+			must(t, err)
+			same(t, session != nil, c.Properties != nil)
+			same(t, strings.Contains(string(session), `"Expiry":60`), false)
 		})
-		a := s.connect(lasting("a"))
-		a.subscribe(0, packets.SubOptions{Topic: "out/t", QoS: 1})
-		a.leave(nil)
-		before := syncs.Load()
-		s.connect(packets.Connect{ClientID: "a", CleanStart: clean})
-		same(t, syncs.Load() > before, true)
-		s.stop()
 	}
 }

@@ -82,7 +82,7 @@ func (c *Consumer) SetDurable(durable bool, expiry time.Duration) error {
 		case durable == q.sub.Durable:
 		case !durable:
 			h.durables--
-			h.journal.write(subscriptionPrefix+q.name, nil, nil)
+			q.unsave()
 		case h.durables >= h.setup.MaxDurables:
 			return refusal(ErrLimit, "max_durable_subscriptions is %d", h.setup.MaxDurables)
 		default:

@@ -54,6 +54,9 @@ func (q *queue) save() {
 	}
 }
 
+// unsave asks for a sync, since a subscription that came back would collect messages for nobody.
+func (q *queue) unsave() { q.hub.journal.write(subscriptionPrefix+q.name, nil, func() {}) }
+
 // store writes an item, and answers for it once that is synced. It reports false for one that has no binary form.
 func (q *queue) store(it *item) bool {
 	record := make([]byte, 0, len(it.name)+it.size+overhead)

@@ -37,6 +37,9 @@ type change struct {
 	hasty     bool        // and who needs no sync
 }
 
+// resync causes a sync that nobody waits for.
+func resync() change { return change{attempted: func(error) {}} }
+
 // write is called with the hub locked.
 func (j *journal) write(key string, value []byte, synced func()) {
 	if j != nil {
@@ -48,6 +51,7 @@ func (j *journal) write(key string, value []byte, synced func()) {
 // the hub locked.
 func (j *journal) after(synced bool, then func(error)) {
 	if store.NoRoom(j.failure) {
+		j.add(resync()) // the attempt that succeeds may be under way
 		then(j.failure)
 		return
 	}
@@ -89,8 +93,8 @@ func (j *journal) run() {
 			}
 		}
 		if err != nil && !last {
-			resync := change{attempted: func(error) {}} // a failed sync takes even earlier changes out of the file
-			j.changes = append(append(outstanding(changes, store.NoRoom(err)), resync), j.changes...)
+			// A failed sync takes even earlier changes out of the file.
+			j.changes = append(append(outstanding(changes, store.NoRoom(err)), resync()), j.changes...)
 			j.hub.Unlock()
 			time.Sleep(retryWritesAfter)
 			j.hub.Lock()

@@ -2,7 +2,7 @@ package hub
 
 import (
 	"context"
-	"math/rand/v2"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -32,7 +32,7 @@ func TestMessagesWaitForADiskThatTakesNoWrites(t *testing.T) {
 		disk.Heal()
 		equal(t, o.settled(), "AA")
 
-		setup.Store = storeOn(disk.Restart(rand.New(rand.NewPCG(1, 1))))
+		setup.Store = storeOn(disk.Synced())
 		equal(t, subscribe(start(t, setup).client(""), s).words(), "1 2")
 	}
 }
@@ -45,7 +45,7 @@ func storeOn(disk store.FS) func() (*store.Store, error) {
 func TestWhatCameAndWentOnAFullDiskIsForgotten(t *testing.T) {
 	answers := 0
 	answer := func() { answers++ }
-	left := outstanding([]change{
+	changes := []change{
 		{key: "s/n", value: []byte("old")},
 		{key: "m/1"},
 		{key: "m/2", value: []byte("gone"), synced: answer},
@@ -53,7 +53,9 @@ func TestWhatCameAndWentOnAFullDiskIsForgotten(t *testing.T) {
 		{attempted: func(error) {}},
 		{key: "m/2"},
 		{key: "s/n", value: []byte("new")},
-	}, true)
+	}
+	equal(t, len(outstanding(slices.Clone(changes), false)), 5) // on a disk that fails otherwise, m/2 waits
+	left := outstanding(changes, true)
 	var text string
 	for _, c := range left {
 		text += c.key + "=" + string(c.value) + " "
@@ -89,7 +91,7 @@ func (o *outlet) accepted(t *testing.T) {
 
 func afterPowerLoss(t *testing.T, disk *storetest.Disk, s Subscription) string {
 	setup := Local("app")
-	setup.Store = storeOn(disk.Restart(rand.New(rand.NewPCG(1, 1))))
+	setup.Store = storeOn(disk.Synced())
 	return subscribe(start(t, setup).client(""), s).words()
 }
 
@@ -199,4 +201,63 @@ func TestAMessageThroughTheBrokerTakesOneSync(t *testing.T) {
 	disk.BeforeSync = nil
 	equal(t, syncs, 1)
 	o.accepted(t)
+}
+
+func TestADeletionDuringTheRetryThatFindsRoomIsSynced(t *testing.T) {
+	disk := storetest.NewDisk()
+	s, consumer, o := backlogged(t, disk)
+	disk.BeforeSync = func(string) { consumer.Settle(2, 3, Ack) }
+	disk.Inject(storetest.Full, 0)
+	consumer.Settle(1, 1, Ack)
+	for !disk.Counts().Struck {
+		time.Sleep(time.Millisecond)
+	}
+	disk.Heal()
+	o.accepted(t)
+	o.hub.journal.working.Wait()
+	equal(t, afterPowerLoss(t, disk, s), "")
+}
+
+func TestAStoredMessagesSyncDoesNotStandForItsDeletion(t *testing.T) {
+	disk := storetest.NewDisk()
+	s, consumer, o := backlogged(t, disk)
+	consumer.ackAll()
+	o.accepted(t)
+	disk.BeforeSync = func(string) {
+		consumer.words()
+		consumer.ackAll()
+	}
+	o.reflected = true // so that the next is stored
+	o.offer("topic://t", "4")
+	o.accepted(t)
+	o.hub.journal.working.Wait()
+	o.reflected, disk.BeforeSync = false, nil
+	o.offer("topic://t", "5")
+	equal(t, consumer.words(), "5")
+	consumer.ackAll()
+	o.accepted(t)
+	equal(t, afterPowerLoss(t, disk, s), "")
+}
+
+func TestTheEndOfADurableSubscriptionIsSynced(t *testing.T) {
+	disk := storetest.NewDisk()
+	s, consumer, o := backlogged(t, disk)
+	ok(t, consumer.SetDurable(false, 0))
+	o.hub.journal.working.Wait()
+	equal(t, afterPowerLoss(t, disk, s), "")
+}
+
+func TestCopiesOfRetainedMessagesAreStoredWithinMaxQueued(t *testing.T) {
+	disk, setup := storetest.NewDisk(), Local("app")
+	setup.Store, setup.MaxQueued = storeOn(disk), 3
+	r := start(t, setup)
+	c, s := r.client(""), Subscription{Name: "n", Durable: true, Window: 9}
+	r.sink(true).offer("topic://t", "r", retain)
+	for range 9 {
+		consumer := subscribe(c, s)
+		ok(t, consumer.AddFilterWithRetained("t", false))
+		consumer.Close()
+	}
+	ok(t, c.Sync())
+	equal(t, afterPowerLoss(t, disk, s), "r* r*")
 }

@@ -275,7 +275,7 @@ func (q *queue) goOffline() {
 	}
 	if q.onDisk() {
 		for _, it := range q.ready.items() {
-			if q.list(it); it.kept && !it.stored { // such as a copy of a retained message
+			if q.list(it); it.kept && !it.stored && !q.full() { // such as a copy of a retained message
 				q.store(it)
 			}
 		}
@@ -313,7 +313,7 @@ func (q *queue) end() {
 	delete(h.named, q.name)
 	if q.sub.Durable {
 		h.durables--
-		h.journal.write(subscriptionPrefix+q.name, nil, nil)
+		q.unsave()
 	}
 	q.destroy(nil)
 }

@@ -1,7 +1,6 @@
 package hub
 
 import (
-	"math/rand/v2"
 	"testing"
 
 	"github.com/crossmq/crossmq/internal/store/storetest"
@@ -26,7 +25,7 @@ func TestMessagesWaitUntilTheOldWillIsOffTheDisk(t *testing.T) {
 	disk.Heal()
 	ok(t, must(r.admit("", client)).NewPublisher(nothing).Publish(texts("t", "back")))
 	equal(t, bodies(received(s)), "back")
-	setup.Store = storeOn(disk.Restart(rand.New(rand.NewPCG(1, 1))))
+	setup.Store = storeOn(disk.Synced())
 	equal(t, bodies(received(start(t, setup, read("t")).source(read("t")))), "")
 }
 

@@ -14,6 +14,8 @@ import (
 
 	"github.com/crossmq/crossmq/adapters/amqp"
 	"github.com/crossmq/crossmq/bridge/hub"
+	"github.com/crossmq/crossmq/internal/store"
+	"github.com/crossmq/crossmq/internal/store/storetest"
 	"github.com/crossmq/crossmq/mapping/amqp/wire"
 	"github.com/crossmq/crossmq/message"
 )
@@ -331,4 +333,30 @@ func FuzzConnection(f *testing.F) {
 	f.Add(conversation())
 	f.Add(slices.Concat([]byte("AMQP\x03\x01\x00\x00"), frame(wire.SASLInit, wire.Symbol("PLAIN")), frame(wire.SASLResponse, text("\x00u\x00p")), opening(1)))
 	f.Fuzz(func(t *testing.T, data []byte) { rig{TB: t, addr: r.addr}.lastWord(data) })
+}
+
+func TestACommittedAcknowledgementOutlivesALossOfPower(t *testing.T) {
+	on := func(disk *storetest.Disk) rig {
+		data := must(store.Open("data", store.Options{FS: disk}))
+		return newRig(t, func(s *hub.Setup, _ *amqp.ListenerOptions) {
+			s.Store = func() (*store.Store, error) { return data, nil }
+		})
+	}
+	durable := frame(wire.Attach, text("d"), number(consumer), yes, none, none, wire.Source.List(text("topic://t.a"), number(2)), wire.Target.List())
+	disk := storetest.NewDisk()
+	r := on(disk)
+	p := transacting(r)
+	p.attach(durable)
+	r.equal(must(r.post(must(r.session().NewSender(r.ctx, "topic://t.a", nil)), "x").Wait(r.ctx)), &goamqp.StateAccepted{})
+	stored := func() int {
+		return len(must(must(store.Open("data", store.Options{FS: disk.Synced()})).Table("listener.app")).Keys("m/"))
+	}
+	r.equal(stored(), 1)
+	must(p.Write(credit(consumer, 0, 1000, 100, false)))
+	p.expect(wire.Transfer)
+	id := p.declare()
+	p.send(wire.Disposition, yes, number(0), none, yes, wire.TransactionalState.List(id, wire.Accepted.List()))
+	p.discharge(id, no)
+	r.equal(wire.DescriptorOf(p.outcome()), wire.Accepted)
+	r.equal(stored(), 0)
 }

@@ -298,7 +298,9 @@ func (t *transaction) finish() {
 }
 
 func (t *transaction) retire() {
+	durable := false
 	for _, r := range t.retirements() {
+		durable = durable || r.sender.durable != ""
 		switch s, id := r.sender.session, uint32(r.id); {
 		case r.settled:
 			r.apply(r.sent)
@@ -307,7 +309,9 @@ func (t *transaction) retire() {
 			s.settle(id, id, r.state())
 		}
 	}
-	t.conn.verdicts.flush()
+	if t.conn.verdicts.flush(); durable {
+		_ = t.conn.client.Sync() // the commit stands either way, and a disk that refuses is tried again
+	}
 }
 
 func (o outcome) state() message.Value {

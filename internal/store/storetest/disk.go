@@ -117,7 +117,17 @@ func (d *Disk) Restart(powerLoss *rand.Rand) *Disk {
 		return &Disk{names: maps.Clone(d.names), lasting: maps.Clone(d.lasting)}
 	}
 	odds := []float64{0, 0.5, 0.95}[powerLoss.IntN(3)]
-	survives := func() bool { return powerLoss.Float64() < odds }
+	return d.remains(func() bool { return powerLoss.Float64() < odds })
+}
+
+// Synced returns what the worst loss of power would leave. This disk goes on working.
+func (d *Disk) Synced() *Disk {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.remains(func() bool { return false })
+}
+
+func (d *Disk) remains(survives func() bool) *Disk {
 	next := NewDisk()
 	all := maps.Clone(d.lasting)
 	maps.Copy(all, d.names)
