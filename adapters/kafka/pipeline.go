@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/segmentio/kafka-go/protocol/produce"
@@ -59,6 +60,12 @@ func (p *producer) steady(part *partition) bool {
 
 // judgeInOrder acts on the answers to a partition's first batches. What has none is sent again as it was, in turn.
 func (p *producer) judgeInOrder(ctx context.Context, part *partition, verdicts []produce.ResponsePartition) {
+	// A broker checks a batch before it looks for a repeat, so this says nothing of an earlier try. If that was written,
+	// the next batch would get its sequence, and be taken for a repeat.
+	if first := verdicts[0]; part.resent && neverTaken(first.ErrorCode) {
+		p.abandon(part, part.explain(refusal(first.ErrorCode, first.ErrorMessage)))
+		return
+	}
 	// Batches at the end that were refused outright are as if never sent.
 	for n := len(part.behind); n > 0 && len(verdicts) == n+1 && unwritten(verdicts[n].ErrorCode); n-- {
 		part.behind, verdicts = part.behind[:n-1], verdicts[:n]
@@ -72,6 +79,13 @@ func (p *producer) judgeInOrder(ctx context.Context, part *partition, verdicts [
 }
 
 func written(code int16) bool { return code == 0 || code == kerr.DuplicateSequenceNumber.Code }
+
+// neverTaken reports whether an answer finds fault with a batch itself.
+func neverTaken(code int16) bool {
+	return slices.Contains([]*kerr.Error{
+		kerr.MessageTooLarge, kerr.RecordListTooLarge, kerr.InvalidRecord, kerr.InvalidTimestamp, kerr.InvalidTopicException,
+	}, kerr.TypedErrorForCode(code))
+}
 
 // unwritten reports whether an answer rules out that the batch is in the log.
 // "Not the leader" does not: it may come from one that was replaced while its followers were copying the batch.

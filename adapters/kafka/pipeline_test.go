@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -187,4 +188,24 @@ func TestNothingFollowsAFirstBatch(t *testing.T) {
 	want := numbers(0, 6, twoToABatch)
 	r.send(r.sink(), "t", bodies(want...)...)
 	same(t, shortened(values(r.stored("t"))), shortened(want))
+}
+
+// The next record would take its sequence, and the broker would accept that as a repeat without writing it.
+func TestRefusalOfABatchThatMayHaveBeenWrittenEndsTheProducer(t *testing.T) {
+	for _, code := range []*kerr.Error{kerr.MessageTooLarge, kerr.RecordListTooLarge, kerr.InvalidRecord, kerr.InvalidTimestamp, kerr.InvalidTopicException} {
+		for _, want := range []string{"?", "??"} {
+			t.Run(code.Message+want, func(t *testing.T) {
+				r := newRig(t, kfake.SeedTopics(1, "t"))
+				s, _ := r.steadySink(1, 0)
+				var tries atomic.Int32
+				r.fake.ControlKey(int16(kmsg.Produce), func(request kmsg.Request) (kmsg.Response, error, bool) {
+					return refusing(request, code), nil, tries.Add(1) == 2
+				})
+				batch := outbound("t", bodies(numbers(1, 1+len(want), 1)...)...)
+				if err := s.Send(r.ctx, batch); !errors.Is(err, code) || statuses(batch) != want {
+					t.Errorf("got %s, %v", statuses(batch), err)
+				}
+			})
+		}
+	}
 }

@@ -59,6 +59,7 @@ type partition struct {
 	most int
 	// inDoubt says that the batch may have been written. It is then sent again as it was, and the broker drops a repeat.
 	inDoubt bool
+	resent  bool // it was in doubt when this round began
 	// trouble is why the last try failed, if another may succeed.
 	trouble error
 	// behind has the batches that were sent after that one and may have been written. Each takes its place in turn.
@@ -172,6 +173,7 @@ func (part *partition) explain(err error) error {
 func (p *producer) round(ctx context.Context) {
 	led := map[*link][]*partition{}
 	for _, part := range p.busy {
+		part.resent = part.inDoubt
 		// This may ask a broker, so it comes before any request is in flight.
 		if p.chooseBatch(ctx, part); part.count == 0 {
 			continue

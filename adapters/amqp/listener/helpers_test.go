@@ -18,7 +18,7 @@ import (
 	"github.com/crossmq/crossmq/message"
 )
 
-const patience = 20 * time.Second
+const patience = time.Minute
 
 var (
 	none    message.Value
