@@ -28,12 +28,15 @@ type author struct {
 	coordinator     *link
 }
 
+// transactionTime is how long a broker lets a transaction run. By default it allows no more than 15 minutes.
+func (c *cluster) transactionTime() time.Duration { return min(2*c.Timeout, 15*time.Minute) }
+
 // fence takes a transactional id from whoever has it. It returns once that one's last transaction has ended.
 func fence(ctx context.Context, c *cluster, transactionalID string) (*author, error) {
 	a := &author{transactionalID: transactionalID, sequences: map[*partition]int32{}}
 	return a, a.do(ctx, c, "starting", func() error {
 		response, err := call[initproducerid.Response](ctx, a.coordinator, &initproducerid.Request{
-			TransactionalID: transactionalID, TransactionTimeoutMs: int32(min(2*c.Timeout, 15*time.Minute).Milliseconds()),
+			TransactionalID: transactionalID, TransactionTimeoutMs: int32(c.transactionTime().Milliseconds()),
 		}, 0)
 		if err != nil {
 			return err

@@ -28,6 +28,7 @@ type committer struct {
 	*sink
 	id, instance string
 	marks        *markLog
+	stride       *stride
 	// authors holds the transactional ids that are ours. An id is never taken without reading the marks after it.
 	authors map[string]*author
 	work    []bridge.Outbound // one transaction's messages, then its marks
@@ -35,6 +36,8 @@ type committer struct {
 
 func newCommitter(ctx context.Context, s *sink, p bridge.Publication) (*committer, error) {
 	c := &committer{sink: s, id: p.ID, instance: p.Instance, marks: newMarkLog(s.cluster, p.ID), authors: map[string]*author{}}
+	known, _ := s.cluster.strides.LoadOrStore(p.ID, new(stride))
+	c.stride = known.(*stride)
 	if _, err := s.cluster.layouts(ctx, []string{s.cluster.MarksTopic}, false); err != nil {
 		return nil, err // at once, if the cluster is away
 	}
@@ -115,14 +118,18 @@ func (c *committer) sendByPartition(ctx context.Context, batch []bridge.Outbound
 // sendInOrder stops at the first message that is not accepted.
 func (c *committer) sendInOrder(ctx context.Context, batch []bridge.Outbound) error {
 	for len(batch) > 0 && c.spent == nil {
-		run, stream := c.firstRun(batch)
+		run, stream := c.firstRun(batch[:c.stride.of(len(batch))])
 		if c.author = c.authors[c.transactionalID(stream)]; c.author == nil {
 			return fmt.Errorf("stream %.100q was not resumed", stream)
 		}
 		// A transaction in which a message fails is aborted, and made again from those before that one.
-		n := len(run)
+		n, began := len(run), time.Now()
 		for good := c.transact(ctx, run); good < n && c.spent == nil; good = c.transact(ctx, run[:n]) {
 			n = good
+		}
+		took, limit := time.Since(began), c.cluster.transactionTime()
+		if c.stride.learn(len(run), took, limit); c.spent != nil && took > limit {
+			c.spent = fmt.Errorf("a transaction of %d messages outlasted its %s, which is twice timeout: %w", len(run), limit, c.spent)
 		}
 		if n < len(run) {
 			break

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -226,5 +227,38 @@ func TestTopicMadeAnewIsANewStream(t *testing.T) {
 	first := r.receive(r.open(bridge.Subscription{}), 3)[0]
 	if old.Seq != 2 || first.Position.Seq != 1 || first.Position.Stream == old.Stream || string(first.Body.Data) != "c" {
 		t.Errorf("%v, then %v", old, first.Position)
+	}
+}
+
+func TestASlowTransactionShrinksTheNextEvenOnANewConnection(t *testing.T) {
+	r := newRig(t, kfake.SeedTopics(1, "t"))
+	e := r.endpoint()
+	var commits atomic.Int32
+	r.fake.ControlKey(int16(kmsg.EndTxn), func(kmsg.Request) (kmsg.Response, error, bool) {
+		commits.Add(1)
+		return nil, nil, false
+	})
+	open := func() onceSink {
+		s, err := e.OpenSink(r.ctx, bridge.Publication{ID: "p", ExactlyOnce: true})
+		must(t, err)
+		t.Cleanup(func() { must(t, s.Close(r.ctx)) })
+		return onceSink{r, s.(*committer)}
+	}
+	open().stride.learn(8, time.Minute, time.Minute)
+	open().sends(marked("a1 a2 a3 a4 a5 a6"), "AAAAAA")
+	if commits.Load() < 2 {
+		t.Errorf("%d transactions", commits.Load())
+	}
+	r.holds("a1 a2 a3 a4 a5 a6")
+}
+
+func TestStride(t *testing.T) {
+	var s stride
+	for _, c := range []struct{ messages, seconds, next int }{
+		{900, 1, 1000}, {900, 29, 1000}, {900, 31, 225}, {225, 70, 56}, {56, 10, 56}, {9, 1, 56}, {56, 1, 112}, {2, 40, 1}, {1, 40, 1}, {1, 1, 2},
+	} {
+		if s.learn(c.messages, time.Duration(c.seconds)*time.Second, time.Minute); s.of(1000) != c.next {
+			t.Errorf("%+v: got %d", c, s.of(1000))
+		}
 	}
 }
