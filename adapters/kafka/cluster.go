@@ -41,12 +41,18 @@ func (e *endpoint) newCluster(clientID string) *cluster {
 func (c *cluster) link(address string) *link {
 	if c.links[address] == nil {
 		c.links[address] = &link{endpoint: c.endpoint, address: address, clientID: c.clientID}
+		if allowed, ok := c.produceTimes.Load([2]string{c.clientID, address}); ok {
+			c.links[address].slow = map[uint16]time.Duration{uint16(protocol.Produce): allowed.(time.Duration)}
+		}
 	}
 	return c.links[address]
 }
 
 func (c *cluster) close() {
 	for _, l := range c.links {
+		if allowed, ok := l.slow[uint16(protocol.Produce)]; ok {
+			c.produceTimes.Store([2]string{c.clientID, l.address}, allowed)
+		}
 		l.close()
 	}
 }

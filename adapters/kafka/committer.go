@@ -28,7 +28,6 @@ type committer struct {
 	*sink
 	id, instance string
 	marks        *markLog
-	stride       *stride
 	// authors holds the transactional ids that are ours. An id is never taken without reading the marks after it.
 	authors map[string]*author
 	work    []bridge.Outbound // one transaction's messages, then its marks
@@ -36,8 +35,6 @@ type committer struct {
 
 func newCommitter(ctx context.Context, s *sink, p bridge.Publication) (*committer, error) {
 	c := &committer{sink: s, id: p.ID, instance: p.Instance, marks: newMarkLog(s.cluster, p.ID), authors: map[string]*author{}}
-	known, _ := s.cluster.strides.LoadOrStore(p.ID, new(stride))
-	c.stride = known.(*stride)
 	if _, err := s.cluster.layouts(ctx, []string{s.cluster.MarksTopic}, false); err != nil {
 		return nil, err // at once, if the cluster is away
 	}

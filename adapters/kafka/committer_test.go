@@ -262,3 +262,13 @@ func TestStride(t *testing.T) {
 		}
 	}
 }
+
+// The marker of a commit is written after its answer, so the log may end with that of the one before.
+func TestReadingTheMarksSetsNoneBack(t *testing.T) {
+	s := newRig(t, kfake.SeedTopics(1, "t")).once("p", "one")
+	s.resumes("a", 0)
+	s.sends(marked("a5"), "A")
+	s.marks.committed["a"] = 7
+	s.resumes("b", 0)
+	s.resumes("a", 7)
+}

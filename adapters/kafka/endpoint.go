@@ -38,8 +38,10 @@ type endpoint struct {
 	outage atomic.Pointer[time.Time]
 	// unleft holds, by election, the id of a member that could not say that it was leaving.
 	unleft sync.Map
-	// strides holds each exactly-once writer's *stride, by its id.
+	// strides holds each writer's *stride, by its id.
 	strides sync.Map
+	// produceTimes holds, by client id and broker, how long the last sink would have let its next Produce take.
+	produceTimes sync.Map
 	// requests holds each *outgoing between writes, so that many sinks need few.
 	requests sync.Pool
 }

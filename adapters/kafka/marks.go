@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"maps"
 	"strconv"
 	"strings"
 
@@ -171,7 +170,9 @@ func (l *markLog) apply(b batch, r record) (err error) {
 	producer := b.int64(producerIDAt)
 	if b.is(control) {
 		if len(m.Key) >= 4 && binary.BigEndian.Uint16(m.Key[2:]) == commitMarker {
-			maps.Copy(l.committed, l.pending[producer])
+			for stream, seq := range l.pending[producer] { // we may know of a later commit, whose marker is not written yet
+				l.committed[stream] = max(l.committed[stream], seq)
+			}
 		}
 		delete(l.pending, producer)
 		return nil

@@ -209,3 +209,31 @@ func TestRefusalOfABatchThatMayHaveBeenWrittenEndsTheProducer(t *testing.T) {
 		}
 	}
 }
+
+// With less, its first try would time out too, and the resend end it again.
+func TestTheNextProducerAllowsABrokerTheTimeThatTheLastLearned(t *testing.T) {
+	r := newRig(t, kfake.SeedTopics(1, "t"))
+	e := r.endpoint().(*endpoint)
+	last := e.newCluster("a")
+	last.link("broker").slow = map[uint16]time.Duration{uint16(kmsg.Produce): time.Minute}
+	last.close()
+	for id, want := range map[string]time.Duration{"a": time.Minute, "b": 0} {
+		if got := e.newCluster(id).link("broker").slow[uint16(kmsg.Produce)]; got != want {
+			t.Errorf("client %s allows %s", id, got)
+		}
+	}
+}
+
+func TestAProducerThatWasSlowSendsLessAtOnceAndLeavesNoGap(t *testing.T) {
+	r := newRig(t, kfake.SeedTopics(1, "t"))
+	s := r.sink()
+	s.(*sink).stride.learn(4, time.Minute, time.Minute)
+	r.fake.ControlKey(int16(kmsg.Produce), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		second := batch(request.(*kmsg.ProduceRequest).Topics[0].Partitions[0].Records).int32(sequenceAt) > 0
+		return refusing(request, kerr.NotEnoughReplicas), nil, second
+	})
+	messages := outbound("t", bodies(numbers(0, 6, 1)...)...)
+	if err := s.Send(r.ctx, messages); err != nil || statuses(messages) != "ARRRRR" {
+		t.Errorf("got %s, %v", statuses(messages), err)
+	}
+}

@@ -29,6 +29,7 @@ type sink struct {
 	producer
 	topics map[string]*topic
 	last   *topic // of the message before
+	stride *stride
 }
 
 // topic is what a sink knows of a topic.
@@ -47,6 +48,8 @@ func (e *endpoint) OpenSink(ctx context.Context, p bridge.Publication) (bridge.S
 	s := &sink{topics: map[string]*topic{}}
 	s.encoder, s.cluster = e.Encoder(), e.newCluster(replicaID(p.ID, p.Instance))
 	s.encoder.RawIDs, s.cluster.retrying = p.Replies, p.Retrying
+	known, _ := e.strides.LoadOrStore(p.ID, new(stride))
+	s.stride = known.(*stride)
 	var opened bridge.Sink = s
 	var err error
 	switch s.writer.compressor, err = newCompressor(e.codec); {
@@ -71,7 +74,24 @@ func (s *sink) Close(context.Context) error {
 	return nil
 }
 
-func (s *sink) Send(ctx context.Context, batch []bridge.Outbound) (err error) {
+// Send writes less at a time after a broker has stayed silent, as it seems to behind a slow link.
+func (s *sink) Send(ctx context.Context, batch []bridge.Outbound) error {
+	for len(batch) > 0 {
+		n, began := s.stride.of(len(batch)), time.Now()
+		err := s.sendAll(ctx, batch[:n])
+		if err == nil || errors.Is(err, errSilent) {
+			s.stride.learn(n, time.Since(began), 2*s.cluster.Timeout)
+		}
+		if err != nil || n == len(batch) || slices.ContainsFunc(batch[:n], func(o bridge.Outbound) bool { return o.Outcome.Status == bridge.Retry }) {
+			setOutcomes(batch[n:], bridge.Retry, errBehind)
+			return err
+		}
+		batch = batch[n:]
+	}
+	return nil
+}
+
+func (s *sink) sendAll(ctx context.Context, batch []bridge.Outbound) (err error) {
 	defer s.begin(batch)()
 	if len(s.topics) > maxTopics {
 		clear(s.topics)

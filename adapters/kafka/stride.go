@@ -5,13 +5,13 @@ import (
 	"time"
 )
 
-// stride is how many messages a writer puts in one transaction. Under a quota or on a slow link, a whole batch could
-// outlast the time limit at every try. It outlives a connection, since that is how such a transaction ends.
+// stride is how many messages a writer sends at once, or puts in one transaction. Under a quota or on a slow link, a
+// whole batch could outlast its time at every try. It outlives a connection, since that is how such a try ends.
 type stride struct {
-	most atomic.Int64 // 0 until a transaction has been slow
+	most atomic.Int64 // 0 until a try has been slow
 }
 
-// of returns how many of these messages the next transaction takes.
+// of returns how many of these messages the next try takes.
 func (s *stride) of(messages int) int {
 	if most := int(s.most.Load()); most > 0 {
 		return min(messages, most)
@@ -19,7 +19,7 @@ func (s *stride) of(messages int) int {
 	return messages
 }
 
-// learn takes note of a transaction, whatever its outcome.
+// learn takes note of a try, whatever its outcome.
 func (s *stride) learn(messages int, took, limit time.Duration) {
 	switch n := int64(messages); {
 	case took > limit/2:
