@@ -287,3 +287,28 @@ func TestMalformedPropertiesSpoilOneMessage(t *testing.T) {
 		t.Errorf("faults %v and %v", got[0].Fault, got[1].Fault)
 	}
 }
+
+func TestAResumedSourceStartsThoughItsBacklogHoldsUpTheSuback(t *testing.T) {
+	t.Parallel()
+	opened := make(chan struct{})
+	host := listen(t, func(conn net.Conn) {
+		p := peer{Conn: conn}
+		next[*packets.Connect](p)
+		p.send(&packets.Connack{SessionPresent: true, Properties: &packets.Properties{}})
+		for next[*packets.Pingreq](p) != nil {
+			select {
+			case <-opened:
+				p.send(&packets.Publish{Topic: "a", Payload: []byte("large"), Properties: &packets.Properties{}})
+				p.ignore()
+				return
+			default:
+				p.send(&packets.Pingresp{})
+			}
+		}
+	})
+	o := mqtt.Defaults()
+	o.KeepAlive = 2 * time.Second
+	source := openSource(t, endpoint(t, host, o), subscription("a"))
+	close(opened)
+	expect(t, source, false, "large")
+}

@@ -18,7 +18,7 @@ import (
 // The packet identifiers of a source's requests, of which it sends one each at most.
 const subscribeID, retireID, dropFormerID, resubscribeID = 1, 2, 3, 4
 
-// begin starts the connection, and returns once the session has the subscription that the source wants.
+// begin starts the connection, and returns once the session has the subscription that the source wants, or may have.
 func (s *source) begin(ctx context.Context, granted welcome) error {
 	if err := s.checkRequest(granted); err != nil {
 		return err
@@ -35,7 +35,7 @@ func (s *source) begin(ctx context.Context, granted welcome) error {
 	}
 	s.conn.start(s.handle)
 	if e.v5 || !granted.resumed || last != s.wanted { // else subscribing again would bring every retained message again
-		if err := s.subscribe(ctx); err != nil {
+		if err := s.subscribe(ctx, granted.resumed); err != nil {
 			return err
 		}
 	}
@@ -62,7 +62,7 @@ func (s *source) checkRequest(granted welcome) error {
 	}
 }
 
-func (s *source) subscribe(ctx context.Context) error {
+func (s *source) subscribe(ctx context.Context, resumed bool) error {
 	request := s.subscribePacket(subscribeID)
 	if s.retired {
 		s.Log.Info("this instance is retired: it delivers what its session holds, and is given no more", "client_id", s.clientID)
@@ -71,7 +71,13 @@ func (s *source) subscribe(ctx context.Context) error {
 	if err := s.conn.write(request); err != nil {
 		return s.conn.explain(err)
 	}
+	var enough <-chan time.Time
+	if resumed { // its backlog may hold the answer up for any time; a refusal still ends the connection
+		enough = time.After(2 * patience(s.conn.keepAlive))
+	}
 	select {
+	case <-enough:
+		return nil
 	case <-s.ready:
 		return nil
 	case <-s.conn.ended:
