@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -225,11 +226,27 @@ func TestALostRefusalIsNotTakenForAcceptance(t *testing.T) {
 	via.deaf.Store(true)
 	r.ok(p.Post(r.ctx, &message.Message{Address: "nowhere"}))
 	r.ok(p.Post(r.ctx, &message.Message{Address: "in", Body: numbered(1).Body}))
-	r.expect(c, 1, 1)
+	r.expectNothing(c) // it would move the mark past the first, which would pass for a repeat if it then had a route
 	via.cut()
 	via.deaf.Store(false)
 	r.refused(p.Flush(r.ctx), message.ReasonUnknownAddress)
+	r.expect(c, 1, 1)
 	r.eventually("the channel passed the refusal", func() bool { return must(r.Channels.Status())[0].Answered == 2 })
+	r.expectNothing(c)
+}
+
+func TestAChannelGoesOnPastItsRefusals(t *testing.T) {
+	r := start(t, stored(t))
+	p := must(r.dial().NewProducer(r.ctx, cmq.ProducerOptions{Channel: "c"}))
+	var batch []message.Message
+	for n := 1; n <= 5; n++ {
+		batch = append(batch, slices.Repeat([]message.Message{{Address: "nowhere"}}, n%3)...)
+		batch = append(batch, message.Message{Address: "in", Body: numbered(n).Body})
+	}
+	r.refused(p.SendBatch(r.ctx, append(batch, message.Message{Address: "nowhere"})), message.ReasonUnknownAddress)
+	r.ok(p.Send(r.ctx, &message.Message{Address: "in", Body: numbered(6).Body}))
+	c := r.consumer(r.dial(), cmq.ConsumerOptions{})
+	r.expect(c, 1, 6)
 	r.expectNothing(c)
 }
 

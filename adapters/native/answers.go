@@ -6,6 +6,7 @@ import (
 
 	"github.com/crossmq/crossmq/bridge/hub"
 	"github.com/crossmq/crossmq/cmq/wire"
+	"github.com/crossmq/crossmq/internal/chans"
 )
 
 // This file is the way back of an inflow: the hub's results become answers, and advance the channel.
@@ -94,6 +95,7 @@ func (in *inflow) record() {
 		return
 	}
 	in.recorded = upTo
+	chans.Signal(in.advance)
 	if err := in.claim.record(upTo); err != nil && !in.warned {
 		in.warned = true
 		in.session.conn.Log().Warn("a channel's number cannot be stored, so its sender may send more again", "error", err)

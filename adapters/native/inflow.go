@@ -1,6 +1,7 @@
 package native
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strconv"
@@ -31,6 +32,7 @@ type inflow struct {
 	publisher *hub.Publisher
 	arrival   chan struct{}
 	outcome   chan struct{}
+	advance   chan struct{} // of the channel
 	ctx       context.Context
 	end       context.CancelCauseFunc
 
@@ -67,7 +69,7 @@ type span struct {
 func (s *session) newInflow(id uint16, request wire.Open) *inflow {
 	in := &inflow{
 		session: s, id: id, request: request, window: max(1, min(request.Window, wire.MaxWindow)),
-		arrival: make(chan struct{}, 1), outcome: make(chan struct{}, 1),
+		arrival: make(chan struct{}, 1), outcome: make(chan struct{}, 1), advance: make(chan struct{}, 1),
 		unpacker: wire.Unpacker{Address: request.Address, MaxMessageSize: s.terms.MaxMessageSize},
 	}
 	in.ctx, in.end = context.WithCancelCause(context.Background())
@@ -213,43 +215,71 @@ func (in *inflow) publish() error {
 	in.inbox = nil
 	in.mu.Unlock()
 	for _, run := range runs {
-		messages, halt := in.screen(run.Messages)
-		in.position(run.First, messages)
-		in.mu.Lock()
-		in.published += len(messages)
-		in.mu.Unlock()
-		if err := in.publisher.Publish(messages); err != nil {
-			return err
-		}
-		if halt != nil {
-			return halt
+		for first, rest := run.First, run.Messages; len(rest) > 0; {
+			messages, refused, halt := in.screen(rest)
+			in.position(first, messages)
+			first, rest = first+uint64(len(messages)), rest[len(messages):]
+			in.mu.Lock()
+			in.published += len(messages)
+			in.mu.Unlock()
+			if err := cmp.Or(in.publisher.Publish(messages), halt); err != nil {
+				return err
+			}
+			if refused && !in.awaitSeen(first-1) {
+				return context.Cause(in.ctx)
+			}
 		}
 	}
 	return nil
 }
 
-// screen cuts the messages after the first that is sure to be refused, if the client wants none to pass such a one,
-// and before the first whose route would not drop a repeat, if the client counts on that.
-func (in *inflow) screen(messages []message.Message) ([]message.Message, error) {
-	if !in.has(wire.Halt | wire.ExactlyOnce) {
-		return messages, nil
+// screen returns the leading messages that may be published together. They end before the first whose route would not
+// drop a repeat, if the client counts on that. They end with those that are sure to be refused, if the client wants none
+// to pass such a one or has a channel.
+func (in *inflow) screen(messages []message.Message) (leading []message.Message, refused bool, halt error) {
+	heeds := in.has(wire.Halt) || in.request.Name != ""
+	if !heeds && !in.has(wire.ExactlyOnce) {
+		return messages, false, nil
 	}
 	conn := in.session.conn
 	var route hub.Route
 	for i := range messages {
 		m := &messages[i]
 		if i == 0 || m.Address != messages[i-1].Address {
-			if route = conn.Route(m.Address); route.Status == hub.Accepted {
+			if route = conn.Route(m.Address); route.Status == hub.Accepted && !refused {
 				if err := in.checkOnce(m.Address, route); err != nil {
-					return messages[:i], err
+					return messages[:i], false, err
 				}
 			}
 		}
-		if in.has(wire.Halt) && (route.Status != hub.Accepted || in.session.conn.CheckReplies(m) != nil) {
-			return messages[:i+1], wire.Errorf(wire.Halted, "a message was refused")
+		switch doomed := heeds && (route.Status != hub.Accepted || conn.CheckReplies(m) != nil); {
+		case doomed && in.has(wire.Halt):
+			return messages[:i+1], true, wire.Errorf(wire.Halted, "a message was refused")
+		case doomed:
+			refused = true
+		case refused:
+			return messages[:i], true, nil
 		}
 	}
-	return messages, nil
+	return messages, refused, nil
+}
+
+// awaitSeen waits until the client knows of every refusal up to that number, and reports false if the conversation ends.
+// A later message would move the route's mark, and one that came again once it had a route would pass for a repeat.
+func (in *inflow) awaitSeen(number uint64) bool {
+	for {
+		in.mu.Lock()
+		seen := in.answered >= number && in.refused == 0
+		in.mu.Unlock()
+		if seen {
+			return true
+		}
+		select {
+		case <-in.advance:
+		case <-in.ctx.Done():
+			return false
+		}
+	}
 }
 
 // position numbers a channel's messages. The streams that a client names are kept apart from other users'.

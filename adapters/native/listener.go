@@ -221,8 +221,8 @@ func (s *session) hear(f wire.Frame) error {
 		})
 		return nil
 	default:
-		// On a slow link, pings wait behind a large message, of which nothing is acknowledged until it is whole.
-		if f.Type == wire.TypeSegment && time.Since(s.answered) > s.terms.Heartbeat/2 {
+		// On a slow link, pings wait behind a large message or a batch, of which nothing is acknowledged until it is whole.
+		if (f.Type == wire.TypeSegment || f.Type == wire.TypeData) && time.Since(s.answered) > s.terms.Heartbeat/2 {
 			s.showLife()
 		}
 		return slot.hear(f)

@@ -112,7 +112,10 @@ func TestTheListenerShowsLifeWhileALargeMessageCrawlsIn(t *testing.T) {
 			t.Fatalf("got %+v", f)
 		}
 	}
-	must(conn.Write(wire.Make(wire.TypePing, 0, new(wire.Number(7))).Append(data(0, 1, []byte{0, 0, 0, 0, 9}))))
+	must(conn.Write(wire.Make(wire.TypePing, 0, new(wire.Number(7))).Append(nil)))
+	expectPong()
+	time.Sleep(terms.Heartbeat / 2)
+	must(conn.Write(data(0, 1, []byte{0, 0, 0, 0, 9})))
 	expectPong()
 	time.Sleep(terms.Heartbeat / 2)
 	must(conn.Write(wire.Frame{Type: wire.TypeSegment, Conversation: 1, Payload: []byte{1}}.Append(nil)))
