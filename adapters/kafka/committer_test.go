@@ -272,3 +272,14 @@ func TestReadingTheMarksSetsNoneBack(t *testing.T) {
 	s.resumes("b", 0)
 	s.resumes("a", 7)
 }
+
+func TestATombstoneInATransactionForgetsAMark(t *testing.T) {
+	r := newRig(t, kfake.SeedTopics(1, "t"))
+	s := r.once("p", "")
+	s.sends(marked("a5"), "A")
+	operator := r.client(kgo.TransactionalID("operator"))
+	must(t, operator.BeginTransaction())
+	must(t, operator.ProduceSync(r.ctx, &kgo.Record{Topic: r.options.MarksTopic, Key: []byte("p a")}).FirstErr())
+	must(t, operator.EndTransaction(r.ctx, kgo.TryCommit))
+	r.once("p", "").resumes("a", 0)
+}

@@ -170,8 +170,10 @@ func (l *markLog) apply(b batch, r record) (err error) {
 	producer := b.int64(producerIDAt)
 	if b.is(control) {
 		if len(m.Key) >= 4 && binary.BigEndian.Uint16(m.Key[2:]) == commitMarker {
-			for stream, seq := range l.pending[producer] { // we may know of a later commit, whose marker is not written yet
-				l.committed[stream] = max(l.committed[stream], seq)
+			for stream, seq := range l.pending[producer] {
+				if seq == 0 || seq > l.committed[stream] { // we may know of a later commit, whose marker is not written yet
+					l.committed[stream] = seq
+				}
 			}
 		}
 		delete(l.pending, producer)

@@ -236,4 +236,7 @@ func TestAProducerThatWasSlowSendsLessAtOnceAndLeavesNoGap(t *testing.T) {
 	if err := s.Send(r.ctx, messages); err != nil || statuses(messages) != "ARRRRR" {
 		t.Errorf("got %s, %v", statuses(messages), err)
 	}
+	if n := s.(*sink).stride.of(5); n != 5 {
+		t.Errorf("after a refusal, %d messages are tried and the rest wait behind them", n)
+	}
 }

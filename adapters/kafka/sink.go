@@ -79,10 +79,13 @@ func (s *sink) Send(ctx context.Context, batch []bridge.Outbound) error {
 	for len(batch) > 0 {
 		n, began := s.stride.of(len(batch)), time.Now()
 		err := s.sendAll(ctx, batch[:n])
-		if err == nil || errors.Is(err, errSilent) {
+		stuck := err != nil || n < len(batch) && slices.ContainsFunc(batch[:n], func(o bridge.Outbound) bool { return o.Outcome.Status == bridge.Retry })
+		if stuck && !errors.Is(err, errSilent) {
+			s.stride.forget() // or one partition's trouble would keep the others' messages from being tried
+		} else {
 			s.stride.learn(n, time.Since(began), 2*s.cluster.Timeout)
 		}
-		if err != nil || n == len(batch) || slices.ContainsFunc(batch[:n], func(o bridge.Outbound) bool { return o.Outcome.Status == bridge.Retry }) {
+		if stuck {
 			setOutcomes(batch[n:], bridge.Retry, errBehind)
 			return err
 		}

@@ -28,3 +28,5 @@ func (s *stride) learn(messages int, took, limit time.Duration) {
 		s.most.CompareAndSwap(n, 2*n)
 	}
 }
+
+func (s *stride) forget() { s.most.Store(0) }

@@ -73,7 +73,7 @@ func (s *source) subscribe(ctx context.Context, resumed bool) error {
 	}
 	var enough <-chan time.Time
 	if resumed { // its backlog may hold the answer up for any time; a refusal still ends the connection
-		enough = time.After(2 * patience(s.conn.keepAlive))
+		enough = time.After(min(2*patience(s.conn.keepAlive), time.Minute))
 	}
 	select {
 	case <-enough:

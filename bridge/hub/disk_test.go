@@ -83,6 +83,19 @@ func TestARetainedMessageThatWasNotAcknowledgedSurvivesARestart(t *testing.T) {
 	equal(t, subscribe(start(t, setup).client(""), s).words(), "kept* later")
 }
 
+func TestASubscriptionThatBecomesDurableStoresWhatItHasAccepted(t *testing.T) {
+	setup, _ := onDisk(t, t.TempDir())
+	setup.MaxQueued = 2
+	r := start(t, setup)
+	o, s := r.sink(true), Subscription{Address: "topic://t", Name: "n", Window: 9}
+	consumer := subscribe(r.client(""), s)
+	o.offer("topic://t", "1 2")
+	equal(t, o.settled(), "AA")
+	ok(t, consumer.SetDurable(true, 0))
+	r.stop()
+	equal(t, subscribe(start(t, setup).client(""), s).words(), "1 2")
+}
+
 func TestFullOfflineSubscriptionHoldsItsRoute(t *testing.T) {
 	setup, _ := onDisk(t, t.TempDir())
 	setup.MaxQueued = 2

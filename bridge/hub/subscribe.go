@@ -275,7 +275,7 @@ func (q *queue) goOffline() {
 	}
 	if q.onDisk() {
 		for _, it := range q.ready.items() {
-			if q.list(it); it.kept && !it.stored && !q.full() { // such as a copy of a retained message
+			if q.list(it); it.kept && !it.stored && (!it.replay || !q.full()) { // copies of retained messages may pass max_queued
 				q.store(it)
 			}
 		}
