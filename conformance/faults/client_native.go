@@ -2,8 +2,8 @@ package main
 
 import (
 	"context"
+	"errors"
 	"strings"
-	"time"
 
 	"github.com/crossmq/crossmq/cmq"
 	"github.com/crossmq/crossmq/conformance/faults/judge"
@@ -66,7 +66,9 @@ func (c nativeClient) produce(ctx context.Context, f *feed) error {
 		return func() error {
 				for answered < number && ctx.Err() == nil {
 					if answered = producer.Answered(); answered < number {
-						time.Sleep(tick / 4)
+						if err := briefFlush(ctx, producer); err != nil {
+							return err
+						}
 					}
 				}
 				return context.Cause(ctx)
@@ -76,6 +78,16 @@ func (c nativeClient) produce(ctx context.Context, f *feed) error {
 				Body:       message.Binary(m.Body),
 			})
 	})
+}
+
+// briefFlush waits a moment for answers. It fails if the producer has ended, which only a further Post would show otherwise.
+func briefFlush(ctx context.Context, producer *cmq.Producer) error {
+	moment, cancel := context.WithTimeout(ctx, tick/4)
+	defer cancel()
+	if err := producer.Flush(moment); !errors.Is(err, context.DeadlineExceeded) {
+		return err
+	}
+	return nil
 }
 
 func (c nativeClient) consume(ctx context.Context, subscribed func(), see func(judge.Message)) error {
