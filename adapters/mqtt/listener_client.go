@@ -260,10 +260,9 @@ func (c *client) flush() {
 		c.willUnsaved, c.opened = false, false
 		c.mu.Unlock()
 
-		if opened {
+		if opened { // which covers the will too
 			_ = c.conn.Sync() // a disk that refuses it is tried again, and need not keep this client out
-		}
-		if saveWill {
+		} else if saveWill {
 			c.conn.AwaitWill()
 		}
 		if save && err == nil {

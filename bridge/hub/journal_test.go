@@ -119,8 +119,8 @@ func TestACrashBringsNoMessageBackWithoutTheLaterOnes(t *testing.T) {
 	}
 }
 
-func TestALiveSubscriberWaitsForNoDiskOnceItsBacklogIsGone(t *testing.T) {
-	_, consumer, o := backlogged(t, storetest.NewDisk())
+func drainsAndThenWaitsForNoDisk(t *testing.T, consumer *Consumer, o *outlet) {
+	t.Helper()
 	consumer.ackAll()
 	o.accepted(t)
 	o.offer("topic://t", "4")
@@ -130,18 +130,17 @@ func TestALiveSubscriberWaitsForNoDiskOnceItsBacklogIsGone(t *testing.T) {
 	equal(t, len(o.outcomes), 1)
 }
 
+func TestALiveSubscriberWaitsForNoDiskOnceItsBacklogIsGone(t *testing.T) {
+	_, consumer, o := backlogged(t, storetest.NewDisk())
+	drainsAndThenWaitsForNoDisk(t, consumer, o)
+}
+
 func TestASubscriberDrainsItsRouteOnAFullDisk(t *testing.T) {
 	disk := storetest.NewDisk()
 	_, consumer, o := backlogged(t, disk)
 	disk.Inject(storetest.Full, 0)
 	defer disk.Heal()
-	consumer.ackAll()
-	o.accepted(t)
-	o.offer("topic://t", "4")
-	equal(t, consumer.words(), "4")
-	consumer.ackAll()
-	ok(t, o.collect())
-	equal(t, len(o.outcomes), 1)
+	drainsAndThenWaitsForNoDisk(t, consumer, o)
 }
 
 func TestDeletionsAreSyncedOnceTheDiskHasRoom(t *testing.T) {
