@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"math"
-	"slices"
 	"time"
 
 	"github.com/segmentio/kafka-go/protocol/produce"
@@ -62,7 +61,7 @@ func (p *producer) steady(part *partition) bool {
 func (p *producer) judgeInOrder(ctx context.Context, part *partition, verdicts []produce.ResponsePartition) {
 	// A broker checks a batch before it looks for a repeat, so this says nothing of an earlier try. If that was written,
 	// the next batch would get its sequence, and be taken for a repeat.
-	if first := verdicts[0]; part.resent && neverTaken(first.ErrorCode) {
+	if first := verdicts[0]; part.resent && conclusive(first.ErrorCode) {
 		p.abandon(part, part.explain(refusal(first.ErrorCode, first.ErrorMessage)))
 		return
 	}
@@ -80,22 +79,11 @@ func (p *producer) judgeInOrder(ctx context.Context, part *partition, verdicts [
 
 func written(code int16) bool { return code == 0 || code == kerr.DuplicateSequenceNumber.Code }
 
-// neverTaken reports whether an answer finds fault with a batch itself.
-func neverTaken(code int16) bool {
-	return slices.Contains([]*kerr.Error{
-		kerr.MessageTooLarge, kerr.RecordListTooLarge, kerr.InvalidRecord, kerr.InvalidTimestamp, kerr.InvalidTopicException,
-	}, kerr.TypedErrorForCode(code))
+// conclusive reports whether an answer is a refusal that another try would get too.
+func conclusive(code int16) bool {
+	return !written(code) && code != kerr.UnknownServerError.Code && !passing(refusal(code, ""))
 }
 
-// unwritten reports whether an answer rules out that the batch is in the log.
-// "Not the leader" does not: it may come from one that was replaced while its followers were copying the batch.
-func unwritten(code int16) bool {
-	switch err := kerr.TypedErrorForCode(code); err {
-	case nil, kerr.DuplicateSequenceNumber, kerr.UnknownServerError:
-		return false
-	case kerr.UnknownTopicOrPartition, kerr.NotEnoughReplicas:
-		return true
-	default:
-		return !passing(err)
-	}
-}
+// unwritten reports whether an answer rules out that the batch is in the log. "Not the leader" and "no such topic" do
+// not: they may come from a broker that lost the partition while its followers were copying the batch.
+func unwritten(code int16) bool { return conclusive(code) || code == kerr.NotEnoughReplicas.Code }

@@ -210,6 +210,20 @@ func TestRefusalOfABatchThatMayHaveBeenWrittenEndsTheProducer(t *testing.T) {
 	}
 }
 
+func TestAMissingTopicLeavesABatchInDoubt(t *testing.T) {
+	r := newRig(t, kfake.SeedTopics(1, "t"))
+	answers := []*kerr.Error{kerr.UnknownTopicOrPartition, kerr.InvalidRecord}
+	var tries atomic.Int32
+	r.fake.ControlKey(int16(kmsg.Produce), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		r.fake.KeepControl()
+		return refusing(request, answers[min(tries.Add(1)-1, 1)]), nil, true
+	})
+	batch := outbound("t", bodies("a")...)
+	if err := r.sink().Send(r.ctx, batch); !errors.Is(err, kerr.InvalidRecord) || statuses(batch) != "?" {
+		t.Errorf("got %s, %v", statuses(batch), err)
+	}
+}
+
 // With less, its first try would time out too, and the resend end it again.
 func TestTheNextProducerAllowsABrokerTheTimeThatTheLastLearned(t *testing.T) {
 	r := newRig(t, kfake.SeedTopics(1, "t"))

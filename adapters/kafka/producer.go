@@ -282,8 +282,6 @@ func (p *producer) judge(ctx context.Context, part *partition, verdict produce.R
 		kerr.ProducerFenced, kerr.InvalidTxnState:
 		p.spent = part.explain(err) // the broker has forgotten us, or another bridge has taken over
 		p.abandon(part, p.spent)
-	case kerr.UnknownTopicOrPartition:
-		part.trouble = err
 	case kerr.NotEnoughReplicas:
 		if part.trouble = err; !part.inDoubt {
 			p.abandon(part, part.explain(err))
