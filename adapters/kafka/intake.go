@@ -114,10 +114,10 @@ func (s *session) produce(r request) error {
 			answer.Default()
 			answer.Partition, answer.BaseOffset = offered.partition, -1 // there is no log
 			awaited, messages := &receipt{verdict: refusal}, []message.Message(nil)
-			if refusal.code == 0 {
-				if awaited, messages, err = s.take(t.name, offered, o.timeout); err != nil {
-					return err
-				}
+			if refusal.code != 0 {
+				s.turnAway(t.name, offered)
+			} else if awaited, messages, err = s.take(t.name, offered, o.timeout); err != nil {
+				return err
 			}
 			s.steps <- func() error { return s.settle(awaited, answer, silent) } // first, since Publish may wait for it
 			if len(messages) > 0 {
@@ -149,7 +149,7 @@ func (s *session) take(topic string, o offer, timeout time.Duration) (*receipt, 
 		}
 		return r, messages, nil
 	}
-	sequencer := s.producers.find(streamKey{s.conn.Identity().Login, b.int64(producerIDAt), topic, o.partition})
+	sequencer := s.producers.find(s.streamOf(b, topic, o.partition))
 	for {
 		awaited, from, obstacle := sequencer.admit(r, int16(b.int32(epochAt)>>16), s.tally)
 		if obstacle == nil {
@@ -162,6 +162,17 @@ func (s *session) take(topic string, o offer, timeout time.Duration) (*receipt, 
 			return nil, nil, err
 		}
 	}
+}
+
+// turnAway notes the refusal of a batch that is not looked into. It may be the resend of one that was delivered.
+func (s *session) turnAway(topic string, o offer) {
+	if b, fault := s.checkBatch(o); fault.code == 0 {
+		s.producers.noteRefusal(s.streamOf(b, topic, o.partition))
+	}
+}
+
+func (s *session) streamOf(b batch, topic string, partition int32) streamKey {
+	return streamKey{s.conn.Identity().Login, b.int64(producerIDAt), topic, partition}
 }
 
 func (s *session) checkBatch(o offer) (batch, verdict) {

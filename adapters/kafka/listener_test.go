@@ -246,6 +246,21 @@ func TestUnknownProducerStartsAtItsOldestBatch(t *testing.T) {
 	}
 }
 
+func TestOtherRecordsUnderTheSequenceOfARefusedResendAreNoRepeat(t *testing.T) {
+	s := newStage(t, nil)
+	w := s.dial().offer(sequenced(t, 0, 0, "a"))
+	s.expect(s.route, "a")
+	s.route.Settle(1)
+	w.answered(nil)
+	must(t, s.hub.Replan(bridge.Plan{}))
+	must(t, s.route.Close(s.ctx))
+	w.offer(sequenced(t, 0, 0, "a")).answered(kerr.UnknownTopicOrPartition)
+	must(t, s.hub.Replan(bridge.Plan{Reads: []bridge.Subscription{routeFromT}}))
+	s.openRoute()
+	w.offer(sequenced(t, 0, 0, "b")).answered(kerr.OutOfOrderSequenceNumber)
+	w.offer(sequenced(t, 0, 0, "a")).answered(nil)
+}
+
 func TestRefusedRecordIsNamed(t *testing.T) {
 	s := newStage(t, nil)
 	b := sequenced(t, 0, 0, "a", "bad", "c")

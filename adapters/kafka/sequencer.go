@@ -47,6 +47,18 @@ func (p *producers) find(key streamKey) *sequencer {
 	return s
 }
 
+// noteRefusal adds no producer, so one that may not publish cannot crowd out others.
+func (p *producers) noteRefusal(key streamKey) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if e := p.byKey[key]; e != nil {
+		s := e.Value.(*sequencer)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.refused = true
+	}
+}
+
 // sequencer lets one producer's batches for one partition through once each, in order, over any number of connections.
 type sequencer struct {
 	key streamKey
@@ -58,7 +70,7 @@ type sequencer struct {
 	epoch   int16
 	next    int32
 	batches []*receipt
-	// refused says that a route has refused a batch of this epoch. Some clients then use its numbers for other records.
+	// refused says that a batch of this epoch was refused. Some clients then use its numbers for other records.
 	refused bool
 }
 
@@ -94,6 +106,7 @@ func (s *sequencer) admit(r *receipt, epoch int16, t *tally) (answer *receipt, f
 		s.epoch, s.next, s.batches, s.refused, lost = epoch, 0, nil, false, -1
 	}
 	if r.code != 0 {
+		s.refused = true
 		return r, r.count, nil
 	}
 	same := slices.IndexFunc(s.batches, func(b *receipt) bool {
