@@ -60,6 +60,8 @@ func TestRecordsBothWays(t *testing.T) {
 		{"01 R. 05 A PIC 99. 05 B PIC 9 COMP-3.", options{BlankIsNull: true}, "4040 40", `{"A":null,"B":null}`},
 		{"01 R. 05 A PIC S9(18) COMP-5. 05 F COMP-2.", options{}, "8000000000000000 401999999999999a", `{"A":-9223372036854775808,"F":0.1}`},
 		{"01 R. 05 T OCCURS 2. 10 A PIC 9(9) COMP SYNC. 10 B PIC X.", options{}, "00000001 c1404040 00000002 c2404040", `{"T":[{"A":1,"B":"A"},{"A":2,"B":"B"}]}`},
+		{"01 R. 05 K PIC X. 05 T OCCURS 2. 10 G. 15 A PIC 9(9) COMP SYNC.", options{}, "c1404040 00000001 00000002", `{"K":"A","T":[{"G":{"A":1}},{"G":{"A":2}}]}`},
+		{"01 R. 05 K PIC X. 05 G. 10 A PIC 99 COMP SYNC. 05 B REDEFINES G PIC 99.", rules("B", "K = 'B'"), "c240 f1f2", `{"K":"B","B":12}`},
 		{variant, rules("n", "is-n"), "d4 123d40", `{"T":"M","N":-123}`},
 		{variant, rules("N", "T = 'N', X'd4'"), "c1 c1c2c3", `{"T":"A","A":"ABC"}`},
 		{"01 R. 05 A PIC X. 05 FILLER REDEFINES A. 10 N PIC 9. 05 T PIC 9.", rules("N", "T = 1 THRU 3"), "f7 f2", `{"FILLER":{"N":7},"T":2}`},

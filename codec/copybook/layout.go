@@ -275,7 +275,9 @@ func (l *Layout) placeGroup(it *item) error {
 			if err := l.place(view, end+a.gap); err != nil {
 				return err
 			}
-			if n == 0 {
+			if i == 0 && n == 0 && it.redefines == "" {
+				it.offset, end = view.offset, view.offset // slack bytes follow the field before them, outside this group
+			} else if n == 0 {
 				a.gap = view.offset - end
 			} else if view.offset != end+a.gap {
 				return view.errorf("SYNC would move it off the item that it redefines")
