@@ -94,8 +94,18 @@ func (c Conversion) source(body *message.Body) codec.Charset {
 	return codec.Charset{CCSID: int(ccsid), Encoding: cmp.Or(int(c.FromEncoding), int(body.Encoding))}
 }
 
+// labelledBigEndian reports whether an EBCDIC body without an encoding has the MQ label 273, and so IEEE floats.
+// An envelope leaves that encoding off the body, and names the character set in a property.
+func labelledBigEndian(m *message.Message) bool {
+	encoding, named := m.Properties.Get(encodingProperty).Int()
+	return (encoding == int64(codec.BigEndian) || !named && m.Properties.Get(message.CharacterSet).Present()) && codec.IsEBCDIC(int(m.Body.CCSID))
+}
+
 func (c Conversion) applyLayout(m *message.Message) (*message.Message, int, *message.Fault) {
 	from := c.source(&m.Body)
+	if from.Encoding == 0 && labelledBigEndian(m) {
+		from.Encoding = int(codec.BigEndian)
+	}
 	var body message.Body
 	var substituted int
 	var err error

@@ -1,14 +1,39 @@
 package bridge_test
 
 import (
+	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/internal/messagetest"
+	"github.com/crossmq/crossmq/mapping/mq"
+	"github.com/crossmq/crossmq/rfh2"
 )
+
+func TestAnEnvelopesEncodingHoldsInEBCDIC(t *testing.T) {
+	c := bridge.Conversion{Records: bridge.Records{Copybook: filepath.Join(t.TempDir(), "r.cpy"), To: "json"}}
+	if err := errors.Join(os.WriteFile(c.Copybook, []byte("01 R. 05 F COMP-1."), 0o600), c.Load()); err != nil {
+		t.Fatal(err)
+	}
+	for encoding, data := range map[int32]string{273: "\x3f\xc0\x00\x00", 546: "\x00\x00\xc0\x3f", 785: "\x41\x18\x00\x00"} {
+		for _, putApplType := range []int32{0, 8} {
+			md := rfh2.NewMD()
+			md.Next, md.PutApplType = rfh2.Form{Encoding: encoding, CCSID: 37}, putApplType
+			head, _ := md.Append(nil, rfh2.Form{})
+			in, _ := mq.Decode(append(head, data...), mq.Options{}, time.Time{})
+			out, _, fault := c.Apply(&in, false)
+			if fault != nil {
+				t.Fatal(fault)
+			}
+			expect(t, fmt.Sprint("encoding ", encoding), string(out.Body.Data), `{"F":1.5}`)
+		}
+	}
+}
 
 func TestConversionOfNumbers(t *testing.T) {
 	type to = bridge.Conversion
