@@ -53,6 +53,9 @@ func (c Conversion) Apply(m *message.Message, keepsCCSID bool) (*message.Message
 		body.CCSID = cmp.Or(body.CCSID, message.UTF8)
 	case body.Kind == message.BytesBody && c.FromCCSID != 0:
 		body.Kind, body.CCSID = message.TextBody, int32(c.FromCCSID)
+		if c.FromEncoding != 0 && codec.IsUTF16(int(c.FromCCSID)) {
+			body.Encoding = int32(c.FromEncoding)
+		}
 	case body.Kind == message.BytesBody && c.Encoding != 0:
 		return nil, 0, message.Faultf(message.ReasonFormat, "the body is not PCF, so convert needs a copybook to find its numbers")
 	case c.CCSID == 0 || body.Kind == message.NoBody:

@@ -20,7 +20,7 @@ const formatProperty, encodingProperty = "JMS_IBM_Format", "JMS_IBM_Encoding"
 // Records holds the settings of a Conversion for bodies that have numbers in them.
 type Records struct {
 	Encoding     Encoding          `yaml:"encoding" help:"The MQ encoding that numbers are written in: 273, 546 or 785. It applies to records, PCF and UTF-16. Default: as it is; for to: record, 785 in EBCDIC and else 273."`
-	FromEncoding Encoding          `yaml:"from_encoding" help:"The encoding of records and PCF, in place of any that they come with. Default for those with none: 785 in EBCDIC, else 273."`
+	FromEncoding Encoding          `yaml:"from_encoding" help:"The encoding of records, PCF and bytes in UTF-16, in place of any that they come with. Default for those with none: 785 in EBCDIC, else 273."`
 	Copybook     string            `yaml:"copybook" path:"" help:"The COBOL [copybook](mainframe.md) that describes each body."`
 	To           string            `yaml:"to" enum:"json,record" help:"Turns records into JSON, or JSON into records. Without it a record stays one, in the ccsid and encoding given."`
 	Record       string            `yaml:"record" help:"The level-01 entry to use, of a copybook that has several."`

@@ -26,6 +26,7 @@ func TestConversion(t *testing.T) {
 		{in: ebcdic, keeps: true, want: ebcdic},
 		{in: `{"bytes":"c1c212345c","ccsid":37}`, want: `{"bytes":"c1c212345c","ccsid":37}`},
 		{in: `{"text":{"bytes":"fffe3c0061002f003e00"},"ccsid":1200,"encoding":546}`, want: `{"text":"<a/>","encoding":546}`},
+		{conversion: to{FromCCSID: 1200, Records: bridge.Records{FromEncoding: 546}}, in: `{"bytes":"41004200"}`, want: `{"text":"AB","encoding":546}`},
 		{conversion: to{CCSID: 500}, in: `{"key":"k"}`, want: `{"key":"k"}`},
 		{conversion: to{CCSID: 500}, in: `{"text":null}`, want: `{"text":null,"ccsid":500}`},
 		{conversion: to{CCSID: 500}, in: `{"text":""}`, want: `{"text":{"bytes":""},"ccsid":500}`},
