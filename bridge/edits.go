@@ -127,7 +127,13 @@ func (e *editor) set(name string, v message.Value) {
 			return
 		}
 	}
-	if field(e.Message, name).Equal(v) {
+	same := field(e.Message, name).Equal(v)
+	if v.Present() || !same {
+		for _, rival := range rivalsOf(name) {
+			e.set(rival, message.Value{})
+		}
+	}
+	if same {
 		return
 	}
 	if !e.copied {
@@ -136,9 +142,6 @@ func (e *editor) set(name string, v message.Value) {
 	fields := &e.Properties
 	if header != message.Absent {
 		fields = &e.Headers
-	}
-	for _, rival := range rivalsOf(name) {
-		e.set(rival, message.Value{})
 	}
 	switch {
 	case name == KeyField && v.Present():

@@ -41,6 +41,14 @@ func TestEdits(t *testing.T) {
 				`"properties":{"row":{"int":4},"site":"b2/4"},"key":"queue://QM2/APP.REPLY"}`+"\n"+
 				`{"headers":{"JMSDeliveryMode":2,"JMSPriority":2},"text":"a"}`)
 	})
+	bubble(t, "a forced header field beats the MQMD's property, even if it had that value", func(t *testing.T) {
+		in, out := queues("in"), queues("out")
+		r := route("r", in.at("q"), out.at("x"))
+		r.DeliveryMode = bridge.ForcePersistent
+		start(t, r)
+		in.publish("q", `{"headers":{"JMSDeliveryMode":2},"properties":{"JMS_IBM_MQMD_Persistence":0}}`)
+		expect(t, "target", out.lines("x"), `{"headers":{"JMSDeliveryMode":2}}`)
+	})
 	bubble(t, "a field cannot add a wildcard or leave the prefix", func(t *testing.T) {
 		in, out := queues("in"), topics("out")
 		r := route("r", in.at("q"), out.at("site/${field:site}/in"))
