@@ -127,6 +127,9 @@ func (e *editor) set(name string, v message.Value) {
 			return
 		}
 	}
+	if v.Present() && header == message.Absent && name != KeyField && repeats(e.Properties, name) {
+		e.set(name, message.Value{}) // some readers take the last value
+	}
 	same := field(e.Message, name).Equal(v)
 	if v.Present() || !same {
 		for _, rival := range rivalsOf(name) {
@@ -153,6 +156,12 @@ func (e *editor) set(name string, v message.Value) {
 	default:
 		*fields = fields.Without(name)
 	}
+}
+
+func repeats(fields message.Fields, name string) bool {
+	named := func(f message.Field) bool { return f.Name == name }
+	first := slices.IndexFunc(fields, named)
+	return first >= 0 && slices.ContainsFunc(fields[first+1:], named)
 }
 
 // rivalsOf returns the properties that would win over a header field in an MQMD, and so undo a change to it.

@@ -49,6 +49,14 @@ func TestEdits(t *testing.T) {
 		in.publish("q", `{"headers":{"JMSDeliveryMode":2},"properties":{"JMS_IBM_MQMD_Persistence":0}}`)
 		expect(t, "target", out.lines("x"), `{"headers":{"JMSDeliveryMode":2}}`)
 	})
+	bubble(t, "set replaces every value of a name that repeats", func(t *testing.T) {
+		in, out := queues("in"), queues("out")
+		r := route("r", in.at("q"), out.at("x"))
+		r.Edits.Set = []bridge.Assignment{{Name: "a", Template: template("new")}}
+		start(t, r)
+		in.publish("q", `{"properties":{"a":"x","b":1,"a":"y"}}`, `{"properties":{"a":"new","a":"y"}}`)
+		expect(t, "target", out.lines("x"), `{"properties":{"b":1,"a":"new"}}`+"\n"+`{"properties":{"a":"new"}}`)
+	})
 	bubble(t, "a field cannot add a wildcard or leave the prefix", func(t *testing.T) {
 		in, out := queues("in"), topics("out")
 		r := route("r", in.at("q"), out.at("site/${field:site}/in"))
