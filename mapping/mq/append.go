@@ -259,7 +259,8 @@ func (e *encoder) appendHeaders(dst []byte) (out []byte, err error) {
 			break
 		}
 		h, next := e.headers[i], formAt(i+1, false)
-		if !h.Labels() && next.Format == rfh2.FormatString && next.CCSID != h.Form.CCSID {
+		textFollows := next.Format == rfh2.FormatString || isText(&e.m.Body) && !rfh2.IsHeader(next.Format)
+		if !h.Labels() && textFollows && next.CCSID != h.Form.CCSID {
 			return nil, message.Faultf(message.ReasonNotConverted, "the %s header is in CCSID %d, and cannot describe text in CCSID %d",
 				h.Form.Format, h.Form.CCSID, next.CCSID)
 		}

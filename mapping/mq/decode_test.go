@@ -137,6 +137,14 @@ func TestChainAndFoldersSurviveAnEdit(t *testing.T) {
 	isFault(t, err, 2119, "MQCICS header is in CCSID 500")
 }
 
+func TestTextOfAnyFormatStaysInTheCCSIDOfItsCIH(t *testing.T) {
+	m := read(described(named(zOS, rfh2.FormatCICS), cih+"\xc1", putContext), withMD).Edit()
+	m.Body = message.Text("{}")
+	m.Properties = m.Properties.With("JMS_IBM_Format", message.StringValue("PAYMENT")).With(message.CharacterSet, message.StringValue("UTF-8"))
+	_, err := mq.Append(nil, &m, withMD, now)
+	isFault(t, err, 2119, "MQCICS header is in CCSID 500")
+}
+
 func TestRFH2ComesOnlyWhenNeeded(t *testing.T) {
 	data := described(named(zOS, rfh2.FormatCICS), cih+"\xc1", putContext)
 	m := flattened(read(data, withMD))
