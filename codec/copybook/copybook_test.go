@@ -67,6 +67,7 @@ func TestRecordsBothWays(t *testing.T) {
 		{"01 R. 05 A PIC X. 05 FILLER REDEFINES A. 10 N PIC 9. 05 T PIC 9.", rules("N", "T = 1 THRU 3"), "f7 f2", `{"FILLER":{"N":7},"T":2}`},
 		{"01 HEAD. 05 T PIC X. 05 D PIC 999. 01 LINE-ITEM. 05 T PIC X. 05 V PIC X.", rules("LINE-ITEM", "T OF HEAD = 'L'"), "d3c1", `{"LINE-ITEM":{"T":"L","V":"A"}}`},
 		{"01 A PIC X. 01 B. 05 C PIC 9.", options{Record: "b"}, "f1", `{"C":1}`},
+		{"01 A PIC X. 01 B REDEFINES A. 05 C PIC 9.", options{Record: "B"}, "f1", `{"C":1}`},
 		{
 			"01 R. 05 M PIC 9. 05 N PIC 9. 05 A PIC X OCCURS 3 DEPENDING M. 05 G OCCURS 0 TO 2 DEPENDING ON N. 10 K PIC 9. 10 V PIC X OCCURS 5 DEPENDING K. 05 Z PIC X.",
 			options{}, "f1f2 c1 f0 f2c2c3 e9", `{"M":1,"N":2,"A":["A"],"G":[{"K":0,"V":[]},{"K":2,"V":["B","C"]}],"Z":"Z"}`,

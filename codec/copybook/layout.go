@@ -155,7 +155,7 @@ func (l *Layout) build(entries []entry) error {
 	last, wanted := l.root, true
 	for _, e := range entries {
 		if e.level == 1 && l.options.Record != "" {
-			wanted = strings.EqualFold(e.name, l.options.Record)
+			wanted, e.redefines = strings.EqualFold(e.name, l.options.Record), "" // the other records are left out
 		}
 		it := &item{entry: e, parent: last}
 		switch {
