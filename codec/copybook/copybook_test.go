@@ -243,3 +243,10 @@ func TestRulesRefuseAnAmbiguousComma(t *testing.T) {
 		expectError(t, picture, err, `"1,2"`)
 	}
 }
+
+func TestRulesDoNotTakeHexadecimalForDecimal(t *testing.T) {
+	const source = "01 R. 05 T PIC 9(4) COMP. 05 A PIC X. 05 B REDEFINES A PIC 9."
+	_, err := copybook.Parse([]byte(source), rules("B", "T = X'0010'"))
+	expectError(t, source, err, "in decimal")
+	codecOf(t, source, rules("B", "T = X'0001'"), 37, 0)
+}

@@ -204,6 +204,8 @@ func (l *Layout) bindCondition(when *condition, c *Codec) (m matcher, err error)
 				return m, fmt.Errorf("%s cannot be compared with %s", f.name, t.text)
 			case numeric && zero:
 				numbers[i] = new(big.Rat)
+			case numeric && t.hex && len(strings.TrimLeft(t.text, "0")) > 1: // one digit means the same in both bases
+				return m, fmt.Errorf("%s is a number: write X'%s' in decimal", f.name, t.text)
 			case numeric && !number.MatchString(t.text):
 				return m, fmt.Errorf("%s is a number, and %q is not", f.name, t.text)
 			case numeric:
