@@ -94,17 +94,23 @@ func (c Conversion) source(body *message.Body) codec.Charset {
 	return codec.Charset{CCSID: int(ccsid), Encoding: cmp.Or(int(c.FromEncoding), int(body.Encoding))}
 }
 
-// labelledBigEndian reports whether an EBCDIC body without an encoding has the MQ label 273, and so IEEE floats.
-// An envelope leaves that encoding off the body, and names the character set in a property.
-func labelledBigEndian(m *message.Message) bool {
-	encoding, named := m.Properties.Get(encodingProperty).Int()
-	return (encoding == int64(codec.BigEndian) || !named && m.Properties.Get(message.CharacterSet).Present()) && codec.IsEBCDIC(int(m.Body.CCSID))
+// encodingOnMQ returns the encoding that a record's properties give it, or 0. An envelope names a character set
+// but leaves out 273, which in EBCDIC differs from the default by its floats.
+func encodingOnMQ(m *message.Message) int {
+	if named := m.Properties.Get(encodingProperty); named.Present() {
+		encoding, _ := strconv.Atoi(named.Text())
+		return encoding
+	}
+	if m.Properties.Get(message.CharacterSet).Present() && codec.IsEBCDIC(int(m.Body.CCSID)) {
+		return int(codec.BigEndian)
+	}
+	return 0
 }
 
 func (c Conversion) applyLayout(m *message.Message) (*message.Message, int, *message.Fault) {
 	from := c.source(&m.Body)
-	if from.Encoding == 0 && labelledBigEndian(m) {
-		from.Encoding = int(codec.BigEndian)
+	if from.Encoding == 0 && c.To != "record" && !codec.IsUTF16(from.CCSID) {
+		from.Encoding = encodingOnMQ(m)
 	}
 	var body message.Body
 	var substituted int

@@ -12,6 +12,7 @@ import (
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/internal/messagetest"
 	"github.com/crossmq/crossmq/mapping/mq"
+	"github.com/crossmq/crossmq/message"
 	"github.com/crossmq/crossmq/rfh2"
 )
 
@@ -32,6 +33,21 @@ func TestAnEnvelopesEncodingHoldsInEBCDIC(t *testing.T) {
 			}
 			expect(t, fmt.Sprint("encoding ", encoding), string(out.Body.Data), `{"F":1.5}`)
 		}
+	}
+}
+
+func TestARecordIsReadInTheEncodingThatItsPropertyNames(t *testing.T) {
+	c := bridge.Conversion{FromCCSID: 819, Records: bridge.Records{Copybook: filepath.Join(t.TempDir(), "r.cpy"), To: "json"}}
+	if err := errors.Join(os.WriteFile(c.Copybook, []byte("01 R. 05 N PIC S9(4) COMP."), 0o600), c.Load()); err != nil {
+		t.Fatal(err)
+	}
+	for _, label := range []message.Value{message.IntValue(546), message.StringValue("546")} {
+		in := message.Message{Body: message.Body{Kind: message.BytesBody, Data: []byte{1, 0}}, Properties: message.Fields{{Name: "JMS_IBM_Encoding", Value: label}}}
+		out, _, fault := c.Apply(&in, false)
+		if fault != nil {
+			t.Fatal(fault)
+		}
+		expect(t, label.Type().String(), string(out.Body.Data), `{"N":1}`)
 	}
 }
 
