@@ -203,3 +203,30 @@ func TestReplayOnAnotherRoute(t *testing.T) {
 		expect(t, "target", out.lines("y"), `{"text":"1"}`)
 	})
 }
+
+func TestAReplayedMessageOutlivesItsTarget(t *testing.T) {
+	bubble(t, "as a dead letter, which no other target is owed", func(t *testing.T) {
+		in, kept, gone, disk := logs("in"), logs("kept"), logs("gone"), newDisk()
+		gone.on("1", 1, false, refused, nil)
+		kept.on("2", 1, false, refused, nil)
+		r := route("r", in.at("q"), kept.at("x"), gone.at("x"))
+		r.Delivery = bridge.ExactlyOnce
+		b := startWith(t, &disk, r)
+		in.publish("q", `{"text":"1"}`)
+		in.publish("q", `{"text":"2"}`)
+		gone.SetDown(true)
+		for _, letter := range disk.Messages("dead-letters") {
+			queue, replayed, err := b.Replay(&letter, "", "")
+			must(t, err)
+			disk.Publish(queue, replayed)
+		}
+		later()
+		r.To, r.Failed = []bridge.Port{kept.at("x"), kept.at("y")}, bridge.Discard
+		b.reload(t, &disk, r)
+		expect(t, "all", kept.bodies("#")+", "+disk.bodies("dead-letters"), "1 2, 1 2 1")
+		letters := disk.Messages("dead-letters")
+		if _, _, err := b.Replay(&letters[len(letters)-1], "", ""); err == nil || !strings.Contains(err.Error(), "no target gone:x") {
+			t.Errorf("got %v", err)
+		}
+	})
+}

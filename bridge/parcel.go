@@ -68,7 +68,7 @@ func (l *lane) begin(p *parcel, m *held) {
 			p.stage = Routed
 		}
 		if l.replays {
-			p.done = kept.Target != "" && kept.Target != p.terms.Target
+			l.claim(p, kept.Target)
 		} else if kept.Delivery != "" {
 			if p.terms = kept; kept.Delivery == ExactlyOnce && l.route.Order != ByKey { // marks need the stream in order
 				l.target.promiseOnce()

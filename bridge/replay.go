@@ -34,7 +34,7 @@ func (b *Bridge) Replay(m *message.Message, route, to string) (queue string, rep
 		return "", replayed, fmt.Errorf("there is no route %q: name one with --route", terms.Route)
 	}
 	switch terms.Target = cmp.Or(to, terms.Target); {
-	case terms.Target == "" || slices.ContainsFunc(r.To, func(to Port) bool { return to.String() == terms.Target }):
+	case terms.Target == "" || r.hasTarget(terms.Target):
 	case to == AllTargets, to == "" && (detour || route != "" && len(r.To) == 1):
 		terms.Target = ""
 	default: // the route's other targets have had their own copies
@@ -53,4 +53,24 @@ func (b *Bridge) Replay(m *message.Message, route, to string) (queue string, rep
 	}
 	replayed.Terms = terms.sealed().text
 	return replayPrefix + r.Name, replayed, nil
+}
+
+func (r *Route) hasTarget(name string) bool {
+	return slices.ContainsFunc(r.To, func(to Port) bool { return to.String() == name })
+}
+
+// claim leaves a replayed message to the lane of its target. If the route has lost that target since the replay,
+// the first lane makes the message a dead letter again.
+func (l *lane) claim(p *parcel, target string) {
+	if target == "" || target == p.terms.Target {
+		return
+	}
+	if p.done = l != l.consumer.lanes[0] || l.route.hasTarget(target); p.done {
+		return
+	}
+	terms := *p.terms
+	terms.Target, terms.Failed, terms.DeadLetter = target, DeadLetter, cmp.Or(l.plan().defaultDeadLetter(l.route), terms.DeadLetter)
+	terms.Delivery = AtLeastOnce // this lane's marks may have passed the message while it was another's
+	p.terms = terms.sealed()
+	p.fault = cmp.Or(p.fault, message.Faultf(message.ReasonUnknownAddress, "the route no longer has the target %s", target))
 }
