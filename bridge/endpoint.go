@@ -135,6 +135,8 @@ type Publication struct {
 	Prefix string
 	// Replies says that the addresses are reply addresses, as Traits.AddressOf gave them.
 	Replies bool
+	// Reports says that the messages are reports, for which the messages that they are about wait.
+	Reports bool
 	// AtMostOnce says that the sink must not send a message again by itself if that could duplicate it.
 	AtMostOnce bool
 	// ExactlyOnce says that messages will come with a Mark, a Key or both.

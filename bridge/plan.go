@@ -126,7 +126,7 @@ func (b *blueprint) addLane(c *consumer, r *Route, to, next Port, role string) *
 	})
 	back := Port{Peer: r.From.Peer, Address: AddressVariable}
 	_ = back.describe(Writing) // where that fails, so does each report
-	l.reporter = newTarget(back, Publication{ID: l.target.publication.ID + ".reports", Instance: b.Instance, Replies: true, Log: l.log})
+	l.reporter = newTarget(back, Publication{ID: l.target.publication.ID + ".reports", Instance: b.Instance, Replies: true, Reports: true, Log: l.log})
 	if r.Exits != nil {
 		l.target.publication.Address = "" // an exit may send a message elsewhere
 	}

@@ -57,6 +57,28 @@ func listener(taken bool) (broker, *server) {
 	return b, s
 }
 
+// unattended is a listener whose clients acknowledge nothing.
+func unattended() broker {
+	b, s := listener(false)
+	s.Endpoint = clientless{s.Endpoint}
+	return b
+}
+
+type clientless struct{ bridge.Endpoint }
+
+func (clientless) OpenSink(context.Context, bridge.Publication) (bridge.Sink, error) {
+	return new(waitingRoom), nil
+}
+
+type waitingRoom struct{}
+
+func (*waitingRoom) Send(ctx context.Context, _ []bridge.Outbound) error {
+	<-ctx.Done()
+	return ctx.Err()
+}
+
+func (*waitingRoom) Close(context.Context) error { return nil }
+
 func TestReload(t *testing.T) {
 	bubble(t, "touches only what changed", func(t *testing.T) {
 		calm, in, out := queues("calm"), queues("in"), queues("out")

@@ -62,17 +62,24 @@ func replyRoute(r *Route) *Route {
 type absentees map[string]time.Time
 
 func (a absentees) retry(address string, attempt int) (again bool, after time.Duration) {
-	const attempts, first, absentFor = 5, 50 * time.Millisecond, time.Minute
-	now := time.Now()
-	if now.Before(a[address]) {
+	const attempts, first = 5, 50 * time.Millisecond
+	if a.has(address) {
 		return false, 0
 	}
 	if attempt < attempts {
 		return true, first << attempt
 	}
+	a.add(address)
+	return false, 0
+}
+
+func (a absentees) has(address string) bool { return time.Now().Before(a[address]) }
+
+func (a absentees) add(address string) {
+	const absentFor = time.Minute
+	now := time.Now()
 	maps.DeleteFunc(a, func(_ string, until time.Time) bool { return !now.Before(until) })
 	a[address] = now.Add(absentFor)
-	return false, 0
 }
 
 // retryAnswers gives up the answers of the batch whose askers are absent, and waits if others are to go again.

@@ -366,6 +366,17 @@ func TestReports(t *testing.T) {
 		send(in, `"JMS_IBM_Report_COA":256`)
 		expect(t, "all that left", out.lines("#"), in.lines("q"))
 	})
+	bubble(t, "a listener's client who takes no reports does not hold the route", func(t *testing.T) {
+		in, out := unattended(), queues("out")
+		r := route("r", in.at("q"), out.at("x"))
+		r.DeadLetter = new(out.at("dead"))
+		start(t, r)
+		for range 100 {
+			send(in, `"JMS_IBM_Report_COA":256`)
+		}
+		later()
+		expect(t, "delivered, dead and settled", fmt.Sprint(len(out.Messages("x")), len(out.Messages("dead")), in.Settled("q")), "100 100 100")
+	})
 	bubble(t, "a report with nowhere to go is a dead letter", func(t *testing.T) {
 		in, out := queues("in"), queues("out")
 		in.SetJudge(func(*message.Message) (bool, bridge.Outcome, error) { return false, full, nil })

@@ -112,6 +112,17 @@ func TestRejectionReachesThePublisher(t *testing.T) {
 	equal(t, result.Fault.Reason, message.ReasonFormat)
 }
 
+func TestAPublisherIsAnsweredBeforeItReadsItsReport(t *testing.T) {
+	r := bridged(t, "topic://in", "topic://out")
+	c, due := r.client(""), make(chan struct{}, 1)
+	reports, p, batch := must(c.CreateTemporary()), c.NewPublisher(func() { chans.Signal(due) }), texts("topic://in", "1")
+	batch[0].Headers, batch[0].Properties = message.Fields{field(message.ReplyTo, reports)}, message.Fields{field("JMS_IBM_Report_COA", "1792")}
+	ok(t, p.Publish(batch))
+	await(t, due)
+	equal(t, results(p), "A")
+	equal(t, subscribe(c, Subscription{Address: reports, Window: 9}).words(), "1")
+}
+
 func BenchmarkThroughTheEngine(b *testing.B) {
 	for _, c := range []struct {
 		name, user, from, to string

@@ -64,7 +64,8 @@ func (q *queue) add(e *entry) {
 	}
 	*it = item{entry: e, owed: true}
 	e.waits++
-	if q.sub != nil && (e.outlet.reflected || q.offline() && q.onDisk()) {
+	// The owner of a temporary queue may read a report only once its own message, which waits for that report, is answered.
+	if q.sub != nil && (e.outlet.reflected || q.offline() && q.onDisk()) || q.owner != nil && e.outlet.reports {
 		q.list(it)
 		q.keep()
 	}
