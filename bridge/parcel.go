@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/crossmq/crossmq/message"
@@ -23,6 +24,7 @@ type parcel struct {
 	attempts  int
 	notBefore time.Time // with order: key
 	packed    int64     // when message was made, in Unix milliseconds
+	deadline  int64     // of an answer's request, if the answer expires with that
 
 	watch *watch // nil unless the message is logged, tapped or traced
 	fate  Fate
@@ -247,7 +249,7 @@ func (p *parcel) expires() int64 {
 		return 0
 	}
 	at, _ := p.letter.Headers.Get(message.Expiration).Int()
-	return at
+	return cmp.Or(at, p.deadline)
 }
 
 // expire gives the parcel a fault if its time is up.

@@ -7,8 +7,10 @@ import (
 	"sync"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/crossmq/crossmq/bridge"
+	"github.com/crossmq/crossmq/internal/clock"
 	"github.com/crossmq/crossmq/message"
 )
 
@@ -57,7 +59,7 @@ func listener(taken bool) (broker, *server) {
 	return b, s
 }
 
-// unattended is a listener whose clients acknowledge nothing.
+// unattended is a listener whose clients acknowledge nothing, so that a message waits there until it expires.
 func unattended() broker {
 	b, s := listener(false)
 	s.Endpoint = clientless{s.Endpoint}
@@ -67,10 +69,28 @@ func unattended() broker {
 type clientless struct{ bridge.Endpoint }
 
 func (clientless) OpenSink(context.Context, bridge.Publication) (bridge.Sink, error) {
-	return new(waitingRoom), nil
+	return &waitingRoom{make(chan int64, 100)}, nil
 }
 
-type waitingRoom struct{}
+type waitingRoom struct{ expiries chan int64 }
+
+func (w *waitingRoom) Offer(_ context.Context, batch []bridge.Outbound) error {
+	for _, o := range batch {
+		if o.Expires != 0 {
+			w.expiries <- o.Expires
+		}
+	}
+	return nil
+}
+
+func (w *waitingRoom) Outcomes(ctx context.Context) ([]bridge.Outcome, error) {
+	select {
+	case at := <-w.expiries:
+		clock.Sleep(ctx, time.Until(time.UnixMilli(at)))
+	case <-ctx.Done():
+	}
+	return []bridge.Outcome{{Status: bridge.Rejected, Cause: message.Faultf(message.ReasonExpired, "expired")}}, ctx.Err()
+}
 
 func (*waitingRoom) Send(ctx context.Context, _ []bridge.Outbound) error {
 	<-ctx.Done()

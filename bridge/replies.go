@@ -106,6 +106,7 @@ func (rs *requests) answer(p *parcel, d *drafts, to *Port, now time.Time) *messa
 	}
 	if expiry, _ := m.Headers.Get(message.Expiration).Int(); expiry == 0 && to.serves() { // or it would wait for an asker who has left
 		changes = append(changes, message.Field{Name: message.Expiration, Value: message.LongValue(deadline)})
+		p.deadline = deadline
 	}
 	p.message, p.address = d.of(m, changes, removed), to.addressOf(a.replyTo.Str())
 	return nil

@@ -212,6 +212,16 @@ func TestRequestAndReply(t *testing.T) {
 			expect(t, "dead letters", len(service.Messages("dead")), 500)
 		})
 	}
+	bubble(t, "an answer at a listener expires with its request", func(t *testing.T) {
+		askers, service := unattended(), topics("service")
+		r := asking(askers, service)
+		r.ReplyTimeout = 30 * time.Second
+		b := start(t, r)
+		askers.publish("q", `{"headers":{"JMSReplyTo":"a"},"text":"gone"}`)
+		answer(service, 0, message.CorrelationID)
+		later()
+		expect(t, "expired and settled", fmt.Sprint(b.Stats("r.replies").Expired, service.Settled("answers")), "1 1")
+	})
 	bubble(t, "pending requests are bounded and expire", func(t *testing.T) {
 		askers, service := queues("askers"), topics("service")
 		r := asking(askers, service)
