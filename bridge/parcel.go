@@ -190,11 +190,28 @@ func (l *lane) ask(p *parcel, replyTo string, now time.Time) bool {
 	return registered || err != nil
 }
 
+// Within its slack, packing a parcel anew is not worth the work, which for a request is a sync.
+const envelopeSlack = 20 * time.Millisecond
+
+func (r *Route) requestSlack() time.Duration { return r.ReplyTimeout / 20 }
+
+// holdsStaleRequest reports whether a request's time has been running, as it does behind a slow or a held message.
+func (l *lane) holdsStaleRequest(parcels []parcel) bool {
+	if l.route.requests == nil {
+		return false
+	}
+	staleBefore := time.Now().Add(-l.route.requestSlack()).UnixMilli()
+	for i := range parcels {
+		if p := &parcels[i]; p.asks && p.packed < staleBefore && p.ready() {
+			return true
+		}
+	}
+	return false
+}
+
 // refresh packs parcels anew after a wait, if they hold a time that has been running. It reports false in a drain.
 func (l *lane) refresh(s *session, parcels []parcel) bool {
-	// Within these times it is not worth the work, which for a request is a sync.
-	const envelopeSlack = 20 * time.Millisecond
-	now, requestSlack := time.Now(), l.route.ReplyTimeout/20
+	now, requestSlack := time.Now(), l.route.requestSlack()
 	for i := range parcels {
 		p := &parcels[i]
 		age := now.Sub(time.UnixMilli(p.packed))

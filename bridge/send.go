@@ -19,6 +19,9 @@ func (l *lane) send(s *session, parcels []parcel) (setback error) {
 	if cautious || l.route.Order == Strict {
 		parcels = parcels[:1]
 	}
+	if l.holdsStaleRequest(parcels) && !l.refresh(s, parcels) {
+		return s.patient.Err()
+	}
 	defer func() { clear(l.batch) }()
 	if err := l.gather(s, parcels); err != nil || len(l.batch) == 0 {
 		return err
