@@ -180,6 +180,8 @@ func (l *lane) deliver(s *session, parcels []parcel) int {
 		var setback error
 		switch first := &parcels[front]; {
 		case first.done:
+		case first.fault != nil && l.mayBeCommitted(first):
+			setback = l.lookUp(s, first)
 		case first.fault != nil:
 			if !l.setAside(s, first) || !first.done && (!l.hold(s) || !l.prepareAgain(s, first)) {
 				return 0

@@ -89,3 +89,29 @@ func (t *target) identify(o *Outbound, route string, m *message.Message) {
 		}
 	}
 }
+
+// mayBeCommitted reports whether the target might have a parcel that failed before it was sent. A message that was
+// sound the first time can fail when it comes again, at an exit or under a new setting.
+func (l *lane) mayBeCommitted(p *parcel) bool {
+	marked := p.terms.Delivery == ExactlyOnce && (l.route.NonPersistentDelivery == ExactlyOnce || !nonPersistent(p.letter))
+	return marked && !p.lookedUp && p.source.Position.Seq != 0 && l.target.commits()
+}
+
+// lookUp ends a parcel as a repeat if the target has it. It returns why that is not known yet, if so.
+func (l *lane) lookUp(s *session, p *parcel) (setback error) {
+	if err := l.target.connect(s.alive); err != nil {
+		return err
+	}
+	l.target.marks.begin()
+	standing, err := l.target.standing(s.alive, p.source.Position)
+	if p.lookedUp = err == nil; standing == committed {
+		p.fault = nil
+		l.repeated(p)
+	}
+	return err
+}
+
+func (l *lane) repeated(p *parcel) {
+	p.done, p.delivered, p.fate = true, true, Repeated
+	l.monitor.repeats.Add(1)
+}

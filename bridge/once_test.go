@@ -58,6 +58,20 @@ func TestExactlyOnceDeadLetters(t *testing.T) {
 		later()
 		expect(t, "all", out.bodies("x")+", "+disk.bodies("dead-letters"), "1 2, 3")
 	})
+	bubble(t, "are not made of a message that the target has", func(t *testing.T) {
+		in, out, disk := logs("in"), logs("out"), newDisk()
+		in.count("q", 2)
+		r := route("r", in.at("q"), out.at("x"))
+		r.Delivery = bridge.ExactlyOnce
+		b := startWith(t, &disk, r)
+		r.Exits = exit(func(p *bridge.Passage) { p.Verdict = bridge.Reject })
+		b.reload(t, &disk, edition(r, "2"))
+		in.Rewind("q")
+		in.publish("q", `{"text":"3"}`)
+		later()
+		expect(t, "all", out.bodies("x")+", "+disk.bodies("dead-letters"), "1 2, 3")
+		expect(t, "repeats", b.Stats("r").Repeats, 2)
+	})
 }
 
 func TestDeliveryByPersistence(t *testing.T) {

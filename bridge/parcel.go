@@ -29,7 +29,7 @@ type parcel struct {
 	watch *watch // nil unless the message is logged, tapped or traced
 	fate  Fate
 
-	done, delivered, asks, owesReports, wasHeld bool
+	done, delivered, asks, owesReports, wasHeld, lookedUp bool
 }
 
 func (p *parcel) ready() bool { return !p.done && p.fault == nil }

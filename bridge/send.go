@@ -53,6 +53,7 @@ func (l *lane) gather(s *session, parcels []parcel) error {
 		p := &parcels[i]
 		var o Outbound
 		if p.ready() {
+			p.lookedUp = true
 			l.describe(&o, p)
 			switch standing, err := l.target.standing(s.alive, o.Mark); {
 			case err != nil:
@@ -60,8 +61,7 @@ func (l *lane) gather(s *session, parcels []parcel) error {
 			case standing == inBatch:
 				return nil
 			case standing == committed:
-				p.done, p.delivered, p.fate = true, true, Repeated
-				l.monitor.repeats.Add(1)
+				l.repeated(p)
 			default:
 				p.expire(now) // only now: one that the target already has did not expire
 			}
