@@ -65,6 +65,20 @@ func TestMessageExits(t *testing.T) {
 			expect(t, "held", b.Stats("r").Held, want == "1*")
 		})
 	}
+	for name, verdict := range map[string]bridge.Verdict{"again": bridge.Again, "stop": bridge.Stop} {
+		bubble(t, "with order: key, hold back no earlier message: "+name, func(t *testing.T) {
+			in, out := queues("in"), queues("out")
+			in.count("q", 4)
+			out.on("2*", 3, false, full, nil)
+			r := route("r", in.at("q"), out.at("x"))
+			r.Order, r.Exits = bridge.ByKey, verdictOn("3", verdict, -1)
+			b := start(t, r)
+			later()
+			expect(t, "target", out.bodies("x"), "1* 2*")
+			expect(t, "settled", in.Settled("q"), 2)
+			expect(t, "state", b.status("r").State, bridge.Held)
+		})
+	}
 	bubble(t, "see a message once, and may send it elsewhere", func(t *testing.T) {
 		in, a, b := queues("in"), queues("a"), queues("b")
 		var calls atomic.Int32

@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"context"
 	"slices"
 	"time"
 
@@ -91,6 +92,16 @@ func (k *keyLines) moveUp() {
 	slices.SortFunc(heads, func(a, b lineHead) int { return a.place - b.place })
 }
 
+// due returns when the first of the heads may be tried, and whether there are any.
+func (k *keyLines) due() (at time.Time, waiting bool) {
+	for i, head := range k.heads {
+		if p := k.at(head.place); i == 0 || p.notBefore.Before(at) {
+			at = p.notBefore
+		}
+	}
+	return at, len(k.heads) > 0
+}
+
 // finished returns the parcels at the front that are done.
 func (k *keyLines) finished() []parcel {
 	if len(k.heads) == 0 {
@@ -115,16 +126,28 @@ func (l *lane) runByKey(s *session) {
 	var round []parcel
 	var from []int      // the place of each parcel of the round
 	var messages []held // taken, and not yet prepared
-	open := true
+	open, stalled := true, false
 	for wake := (time.Time{}); ; {
 		if len(messages) == 0 {
 			messages, open = l.take(s, wake, nil)
 		}
 		// Requests that are ready must leave before another waits for the room that their answers make.
 		for len(messages) > 0 && !(l.route.requests.crowded() && slices.ContainsFunc(pending.parcels, func(p parcel) bool { return p.ready() && p.asks })) {
-			parcels := l.prepare(s.drainable, nil, messages)
-			if len(parcels) == 0 {
+			due, waiting := pending.due()
+			if stalled && waiting && !due.After(time.Now()) {
+				break
+			}
+			// Nor do earlier messages wait for an exit that holds a later one back.
+			life, release := s.drainable, func() {}
+			if waiting {
+				life.patient, release = context.WithDeadline(life.patient, due)
+			}
+			parcels := l.prepare(life, nil, messages)
+			release()
+			if stalled = len(parcels) == 0; stalled && !waiting {
 				return
+			} else if stalled {
+				break
 			}
 			pending.add(parcels)
 			messages = messages[len(parcels):]
