@@ -140,6 +140,23 @@ func TestRetryExit(t *testing.T) {
 		later()
 		expect(t, "all", out.bodies("x")+", "+in.bodies("dead")+", "+strings.Join(causes, ""), "1 3, 2, 222")
 	})
+	bubble(t, "with order: key, has only the refused key wait", func(t *testing.T) {
+		in, out := queues("in"), queues("out")
+		out.on("a1", 1, false, full, nil)
+		r := route("r", in.at("q"), out.at("x"))
+		r.Order = bridge.ByKey
+		r.RetryExit = func(context.Context, string, *message.Message, int, string) (bool, time.Duration, error) {
+			return true, 90 * time.Second, nil
+		}
+		start(t, r)
+		for _, body := range strings.Fields("a1 a2 b1 b2") {
+			in.publish("q", `{"key":"`+body[:1]+`","text":"`+body+`"}`)
+		}
+		later()
+		expect(t, "while a waits", out.bodies("x"), "b1 b2")
+		later()
+		expect(t, "in the end", out.bodies("x"), "b1 b2 a1 a2")
+	})
 }
 
 func TestHeldRouteAsksItsExitAgain(t *testing.T) {

@@ -229,7 +229,7 @@ func (l *lane) sendRound(s *session, round []parcel) bool {
 		l.target.mended()
 	}
 	for i := range round {
-		if p := &round[i]; p.ready() && setback != nil {
+		if p := &round[i]; p.ready() && setback != nil && !p.notBefore.After(time.Now()) {
 			p.attempts++
 			p.notBefore = time.Now().Add(min(firstPause<<min(p.attempts, 10), l.target.ReconnectInterval))
 		}

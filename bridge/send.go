@@ -148,13 +148,13 @@ func rejection(o Outcome) *message.Fault {
 	return message.AsFault(o.Cause, message.ReasonPutInhibited)
 }
 
-// consultRetryExit lets the exit decide about the first message that the target refused.
+// consultRetryExit lets the exit decide about the first message that the target refused, or with order: key about each.
 // An exit that cannot answer leaves the message waiting.
 func (l *lane) consultRetryExit(s *session, setback error) error {
 	for i, p := range l.sent {
 		outcome := l.batch[i].Outcome
 		if outcome.Status == Unknown {
-			break
+			return setback
 		}
 		if outcome.Status == Accepted {
 			continue
@@ -166,14 +166,19 @@ func (l *lane) consultRetryExit(s *session, setback error) error {
 			return err
 		}
 		if !again {
-			p.fault = fault
-		} else if !clock.Sleep(s.patient, after) {
+			p.fault, after = fault, 0
+		}
+		if l.route.Order == ByKey {
+			p.notBefore = time.Now().Add(after)
+			continue
+		}
+		if again && !clock.Sleep(s.patient, after) {
 			return s.patient.Err()
 		}
 		for _, later := range l.sent[i+1:] {
 			later.fault = nil // each gets its own turn with the exit
 		}
-		return nil
+		break
 	}
-	return setback
+	return nil
 }
