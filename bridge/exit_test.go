@@ -170,6 +170,16 @@ func TestHeldRouteAsksItsExitAgain(t *testing.T) {
 		later()
 		expect(t, "after", out.bodies("x"), "1* 2* 3*")
 	})
+	bubble(t, "and holds the key that the route sets", func(t *testing.T) {
+		in, out := queues("in"), queues("out")
+		in.count("q", 3)
+		r := route("r", in.at("q"), out.at("x"))
+		r.Order, r.Exits = bridge.ByKey, verdictOn("2", bridge.Reject, 2)
+		r.Edits.Set = []bridge.Assignment{{Name: "@key", Template: template("account")}}
+		start(t, r)
+		later()
+		expect(t, "target", out.bodies("x"), "1* 2* 3*")
+	})
 }
 
 func TestMessagesCannotNameARoutesOwnQueue(t *testing.T) {

@@ -31,7 +31,11 @@ func UnitOf(m *message.Message) (string, bool) {
 	return "", false
 }
 
-func keyOf(m *message.Message) orderKey {
+func (p *parcel) key() orderKey {
+	m := p.letter
+	if p.stage == Admitted && p.message != nil { // an exit rejected it, after the edits that may have set its key
+		m = p.message
+	}
 	if unit, ok := UnitOf(m); ok {
 		return orderKey{name: unit, partition: -1}
 	}
@@ -60,7 +64,7 @@ func (k *keyLines) add(parcels []parcel) {
 		if parcels[i].done {
 			continue
 		}
-		key, place := keyOf(parcels[i].letter), k.passed+len(k.parcels)-1
+		key, place := parcels[i].key(), k.passed+len(k.parcels)-1
 		if line, taken := k.behind[key]; taken {
 			k.behind[key] = append(line, place)
 		} else {
@@ -74,7 +78,7 @@ func (k *keyLines) moveUp() {
 	heads := k.heads[:0]
 	for _, head := range k.heads {
 		switch p, line := k.at(head.place), k.behind[head.key]; {
-		case !p.done && keyOf(p.letter) != head.key: // it was held, and has now passed the edits
+		case !p.done && p.key() != head.key: // it was held, and has now passed the edits or the exits
 			all := k.parcels
 			*k = keyLines{passed: k.passed, behind: map[orderKey][]int{}}
 			k.add(all)

@@ -137,7 +137,10 @@ func (l *lane) trace(parcels []parcel) {
 			m = p.letter
 		}
 		traced, span := tracer.Start(&l.hop, m, p.source.arrived.time())
-		if p.message = traced; span == nil {
+		if p.fault == nil {
+			p.message = traced
+		}
+		if span == nil {
 			continue
 		}
 		if p.watch == nil {
