@@ -189,7 +189,7 @@ func (l *lane) deliver(s *session, parcels []parcel) int {
 		case l.paused():
 			setback = errPaused
 		default:
-			if setback = l.target.connect(s.alive); setback == nil {
+			if setback = l.target.connect(s.alive); setback == nil && !l.paused() { // connecting can take minutes
 				passUpTo(front + atMostOnce(parcels[front:]))
 				setback = l.send(s, parcels[front:])
 			}

@@ -189,6 +189,13 @@ func (c creditless) OpenSource(ctx context.Context, s bridge.Subscription) (brid
 	return c.Endpoint.OpenSource(ctx, s)
 }
 
+type slowToConnect struct{ bridge.Endpoint }
+
+func (s slowToConnect) OpenSink(ctx context.Context, p bridge.Publication) (bridge.Sink, error) {
+	time.Sleep(10 * time.Second)
+	return s.Endpoint.OpenSink(ctx, p)
+}
+
 func TestPause(t *testing.T) {
 	for _, order := range []bridge.Order{bridge.Pipelined, bridge.ByKey} {
 		bubble(t, "holds messages at the source: "+string(order), func(t *testing.T) {
@@ -203,6 +210,23 @@ func TestPause(t *testing.T) {
 			expect(t, "sent and settled", fmt.Sprint(out.bodies("x"), in.Settled("q")), "0")
 			must(t, b.Pause("r", false))
 			b.expectState(t, "r", bridge.Running, "", "")
+			expect(t, "sent", out.bodies("x"), "1 2 3")
+		})
+		bubble(t, "holds a batch whose target is being connected: "+string(order), func(t *testing.T) {
+			in, out := queues("in"), queues("out")
+			out.peer.Endpoint = slowToConnect{out.Broker}
+			r := route("r", in.at("q"), out.at("x"))
+			r.Order = order
+			b := start(t, r)
+			later()
+			out.SetDown(false)
+			in.count("q", 3)
+			time.Sleep(time.Second)
+			must(t, b.Pause("r", true))
+			later()
+			expect(t, "while paused", out.bodies("x"), "")
+			must(t, b.Pause("r", false))
+			later()
 			expect(t, "sent", out.bodies("x"), "1 2 3")
 		})
 	}
