@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"syscall"
 	"testing"
 
 	"github.com/crossmq/crossmq/internal/store"
@@ -202,4 +203,28 @@ func TestWritingGoesOnOnceTheDiskIsWell(t *testing.T) {
 			}
 		}
 	}
+}
+
+// overQuota is a disk whose user has no room for a new name.
+type overQuota struct {
+	store.FS
+	refuses bool
+}
+
+func (d *overQuota) Rename(from, to string) error {
+	if d.refuses {
+		return syscall.EDQUOT
+	}
+	return d.FS.Rename(from, to)
+}
+
+func TestARenameWithoutRoomMayBeTriedAgain(t *testing.T) {
+	disk := &overQuota{FS: storetest.NewDisk()}
+	_, l := open(t, "data", store.Options{FS: disk})
+	disk.refuses = true
+	if err := appendIDs(l, 1, 1); !store.NoRoom(err) {
+		t.Fatalf("got %v", err)
+	}
+	disk.refuses = false
+	fill(t, l, 5)
 }

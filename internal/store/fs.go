@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
-	"syscall"
 
 	"github.com/gofrs/flock"
 )
@@ -163,7 +162,7 @@ func replaceFile(disk FS, path string, fill func(File) error) error {
 		return f.Sync()
 	})
 	if err == nil {
-		if err = disk.Rename(draft, path); err != nil && !errors.Is(err, syscall.ENOSPC) {
+		if err = disk.Rename(draft, path); err != nil && !NoRoom(err) {
 			err = doubt{err}
 		}
 	}
