@@ -110,17 +110,16 @@ func (l *Log) retire(all bool) ([]segment, error) {
 	n := max(0, l.segmentAfter(l.cursor.Offset)-1)
 	// An empty last segment stays, since the next one would have its name.
 	drained := l.cursor.Seq == l.end.Seq && l.synced == l.end && l.writable() == nil && n < len(l.segments) && l.segments[len(l.segments)-1].size > 0
-	switch {
-	case drained && all:
-		// If the notes find no room, the last segment must keep them.
-		if l.checkpoint() == nil {
-			l.moveCursor(l.end)
-			n = len(l.segments)
-		}
-	case drained && l.idle == nil:
+	// The timer is set even with all, since nothing else would try again after a failure.
+	if drained && l.idle == nil {
 		l.idle = time.AfterFunc(idleAfter, l.tidy)
-	case drained:
+	} else if drained {
 		l.idle.Reset(idleAfter)
+	}
+	// If the notes find no room, the last segment must keep them.
+	if drained && all && l.checkpoint() == nil {
+		l.moveCursor(l.end)
+		n = len(l.segments)
 	}
 	if n == 0 {
 		return nil, nil

@@ -203,3 +203,24 @@ func TestTableCompactsItselfUnderConcurrentUse(t *testing.T) {
 		t.Fatalf("the file has %d bytes", size)
 	}
 }
+
+func TestADrainedLogFreesItsSegmentsOnceTheDiskIsWell(t *testing.T) {
+	for _, fault := range []storetest.Fault{storetest.Full, storetest.FailedSync} {
+		for step := range 8 {
+			synctest.Test(t, func(t *testing.T) {
+				disk := storetest.NewDisk()
+				s, l := open(t, "data", store.Options{FS: disk, Quota: smallQuota})
+				for id := 1; appendIDs(l, id, 5) == nil; id += 5 {
+					check(t, l.Sync())
+				}
+				disk.Inject(fault, step)
+				_ = l.Advance(l.Stats().End)
+				disk.Heal()
+				time.Sleep(2 * time.Second)
+				if used, _ := s.Usage(); used != 0 {
+					t.Errorf("fault %d, step %d: %d bytes are used, and an append gives %v", fault, step, used, appendIDs(l, 1, 1))
+				}
+			})
+		}
+	}
+}
