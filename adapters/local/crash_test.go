@@ -93,3 +93,30 @@ func TestMoveLosesAndRepeatsNothingThroughEveryFault(t *testing.T) {
 		equal(t, trial, contents(t, e, "q"), series(3, 60, 3))
 	})
 }
+
+func TestAMoveThatFillsTheDiskLeavesQueuesThatOpenAndDrain(t *testing.T) {
+	for step, struck := 0, true; struck; step++ {
+		disk := storetest.NewDisk()
+		e := open(t, small("data"), disk)
+		send(t, sinkOf(e, bridge.Publication{}), numbered("q", 1, 6))
+		inOneQueue := func(when string) {
+			all := slices.Sorted(slices.Values(append(contents(t, e, "q"), contents(t, e, "to")...)))
+			equal(t, fmt.Sprintf("step %d, %s", step, when), all, series(1, 6, 1))
+		}
+		disk.Inject(storetest.Full, step)
+		_, _ = e.Move(ctx, "q", 0, func(m *message.Message) (string, error) { return []string{"to", ""}[number(m)%2], nil })
+		struck = disk.Counts().Struck
+		inOneQueue("before a restart")
+
+		disk = disk.Restart(nil)
+		disk.Inject(storetest.Full, 0)
+		e = open(t, small("data"), disk)
+		inOneQueue("on the full disk")
+
+		// The next move replaces the note of the first.
+		disk.Heal()
+		must(e.Move(ctx, "q", 1, func(m *message.Message) (string, error) { return map[int]string{5: "to"}[number(m)], nil }))
+		e = open(t, small("data"), disk.Synced())
+		inOneQueue("after another move")
+	}
+}

@@ -68,7 +68,8 @@ func (e *Endpoint) Open(log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
-	if err := finishMoves(s); err != nil {
+	// A full disk must open, so that it can drain. What has moved is hidden all the same.
+	if err := finishMoves(s); err != nil && !store.NoRoom(err) {
 		return errors.Join(err, s.Close())
 	}
 	e.mu.Lock()

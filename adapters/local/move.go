@@ -131,15 +131,16 @@ func (m *move) deliver(l *load) error {
 
 // finishMoves drops from their old queues the messages that reached a new one just before a crash or a failure.
 // Doing so again changes nothing. Damaged queues wait for their salvage.
-func finishMoves(s *store.Store) error {
+// After a failure it goes on with the other queues, and returns the first.
+func finishMoves(s *store.Store) (failure error) {
 	for _, to := range s.Logs() {
 		for _, key := range to.Notes(movePrefix) {
-			if err := finishMove(s, to, key); err != nil && !isDamage(err) {
-				return err
+			if err := finishMove(s, to, key); !isDamage(err) {
+				failure = cmp.Or(failure, err)
 			}
 		}
 	}
-	return nil
+	return failure
 }
 
 func finishMove(s *store.Store, to *store.Log, key string) error {

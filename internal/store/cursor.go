@@ -52,6 +52,7 @@ func (l *Log) advance(to Position, sync bool) error {
 
 // Drop takes records out of the log wherever they stand, durably. Each span is that of one record or of several in a
 // row, as Read gave them; one that has left already is ignored. The space is freed when the cursor passes.
+// After a failure the records are hidden until the store is opened again, and the next Drop makes that last.
 func (l *Log) Drop(spans []Span) error {
 	return l.release(false, func() error {
 		var gaps []Span
@@ -63,6 +64,8 @@ func (l *Log) Drop(spans []Span) error {
 			}
 		}
 		if err := l.addGaps(gaps); err != nil {
+			l.freshGaps = append(l.freshGaps, gaps...)
+			l.insertGaps(gaps)
 			return err
 		}
 		return l.writeHead(true)
@@ -170,12 +173,12 @@ func (l *Log) pastGaps(p Position) Position {
 	return p
 }
 
-// addGaps records gaps durably.
+// addGaps records gaps durably, with the fresh ones.
 func (l *Log) addGaps(gaps []Span) error {
-	if len(gaps) == 0 {
+	if len(gaps)+len(l.freshGaps) == 0 {
 		return nil
 	}
-	for _, gap := range gaps {
+	for _, gap := range slices.Concat(l.freshGaps, gaps) {
 		if err := l.notes.Put(gap.key(), nil); err != nil {
 			return err
 		}
@@ -183,6 +186,7 @@ func (l *Log) addGaps(gaps []Span) error {
 	if err := l.syncNotes(); err != nil {
 		return err
 	}
+	l.freshGaps = nil
 	l.insertGaps(gaps)
 	return nil
 }

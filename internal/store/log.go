@@ -67,6 +67,7 @@ type Log struct {
 	freshNotes map[string][]byte // changes since noted; nil deletes
 	gaps       []Span            // ahead of the cursor, in order
 	passedGaps []Span            // behind it, and still in the notes table
+	freshGaps  []Span            // of either kind, and not yet synced to that table
 
 	damage *Damage // the first that was seen
 	broken *Damage // damage that leaves the log's state unknown, so that it takes no appends

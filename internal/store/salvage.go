@@ -43,6 +43,9 @@ func (l *Log) Salvage() (losses []Loss, err error) {
 	if losses, err = l.notes.salvage(files[notesFile]); err != nil {
 		return nil, err
 	}
+	if err := l.addGaps(nil); err != nil { // loadGaps knows only those in the table
+		return nil, err
+	}
 	if l.stateLost && l.notes.path != l.broken.File {
 		losses = append(losses, Loss{Damage: *l.broken})
 		if len(l.segments) > 0 {
