@@ -3,6 +3,7 @@ package store_test
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -227,4 +228,27 @@ func TestARenameWithoutRoomMayBeTriedAgain(t *testing.T) {
 	}
 	disk.refuses = false
 	fill(t, l, 5)
+}
+
+func TestWhatAStartFindsOutlastsAFailedSyncAtTheStartBefore(t *testing.T) {
+	for step, struck := 0, true; struck; step++ {
+		disk := storetest.NewDisk()
+		s, l := open(t, "data", store.Options{FS: disk})
+		check(t, errors.Join(appendIDs(l, 1, 5), must(s.Table("t")).Put("k", payload(1))))
+		disk = disk.Restart(nil)
+		disk.Inject(storetest.FailedSync, step)
+		if s, err := store.Open("data", store.Options{FS: disk}); err == nil {
+			_, _ = s.Table("t")
+		}
+		struck = disk.Counts().Struck
+
+		found := func(disk *storetest.Disk) string {
+			s, l := open(t, "data", store.Options{FS: disk})
+			return fmt.Sprint(ids(t, must(readAll(l))), lastNote(l), must(s.Table("t")).Keys(""))
+		}
+		disk = disk.Restart(nil)
+		if before, after := found(disk), found(disk.Synced()); before != after {
+			t.Errorf("step %d: %s before a loss of power, and %s after", step, before, after)
+		}
+	}
 }

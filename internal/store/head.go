@@ -97,7 +97,7 @@ func (l *Log) loadHead() (found bool, err error) {
 	if bad >= 0 {
 		l.store.log.Warn("one copy of a queue's cursor is unreadable, so messages that had left may come again", "file", l.headPath(), "offset", bad)
 	}
-	return true, withFile(l.store.disk, l.headPath(), false, File.Sync)
+	return true, withFile(l.store.disk, l.headPath(), false, func(f File) error { return syncOrRewrite(f, int64(len(slots))) })
 }
 
 // writeHead needs no new space, and is tried even after the store has failed, so that a full disk can drain.
@@ -108,7 +108,7 @@ func (l *Log) writeHead(sync bool) error {
 		if err := writeAt(f, l.encode(l.Name()), l.slot); err != nil || !sync {
 			return err
 		}
-		if err := f.Sync(); err != nil {
+		if err := syncOrRewrite(f, slotGap+slotSize); err != nil {
 			return err
 		}
 		l.slot, l.headDirty = slotGap-l.slot, false

@@ -127,7 +127,7 @@ func (l *Log) recoverTail() error {
 			}
 			if !torn || whole.Offset < l.synced.Offset {
 				l.halt(damage)
-				return f.Sync()
+				return syncOrRewrite(f, last.size)
 			}
 			cut := last.end() - whole.Offset
 			last.size -= cut
@@ -137,7 +137,7 @@ func (l *Log) recoverTail() error {
 				return err
 			}
 		}
-		return f.Sync()
+		return syncOrRewrite(f, last.size)
 	})
 }
 

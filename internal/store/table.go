@@ -70,7 +70,7 @@ func (t *Table) recover(size int64) error {
 				err = f.Truncate(t.size)
 			}
 		}
-		return cmp.Or(err, f.Sync())
+		return cmp.Or(err, syncOrRewrite(f, size))
 	})
 }
 

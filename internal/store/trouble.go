@@ -3,6 +3,7 @@ package store
 import (
 	"errors"
 	"fmt"
+	"io"
 	"runtime"
 	"syscall"
 )
@@ -105,4 +106,14 @@ func (w withdrawn) sync(f File) error {
 		}
 	}
 	return f.Sync()
+}
+
+// syncOrRewrite syncs a file of that size, whose unsynced bytes cannot be withdrawn. After a failure the system may go
+// on showing them and never write them, so they are written again, for the next start to sync.
+func syncOrRewrite(f File, size int64) error {
+	err := f.Sync()
+	if err != nil {
+		_, _ = io.Copy(io.NewOffsetWriter(f, 0), io.NewSectionReader(f, 0, size))
+	}
+	return err
 }
