@@ -127,8 +127,8 @@ func (b *blueprint) addLane(c *consumer, r *Route, to, next Port, role string) *
 	back := Port{Peer: r.From.Peer, Address: AddressVariable}
 	_ = back.describe(Writing) // where that fails, so does each report
 	l.reporter = newTarget(back, Publication{ID: l.target.publication.ID + ".reports", Instance: b.Instance, Replies: true, Reports: true, Log: l.log})
-	if r.Exits != nil {
-		l.target.publication.Address = "" // an exit may send a message elsewhere
+	if r.Exits != nil && next.same(to) {
+		l.target.publication.Address = "" // an exit may send a message elsewhere, but not past the route's disk queue
 	}
 	l.hop = Hop{Route: r.Name, From: r.From.String(), To: next.String(), FromProtocol: r.From.traits.Protocol, ToProtocol: next.traits.Protocol}
 	if c.internal() {

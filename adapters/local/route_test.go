@@ -3,6 +3,8 @@ package local
 import (
 	"context"
 	"log/slog"
+	"os"
+	"path/filepath"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -14,13 +16,16 @@ import (
 )
 
 // runRoute runs a route from the queue "in" of a broker to the queue "out" of another, in the test's bubble.
-func runRoute(t *testing.T, e *Endpoint, in, out *bridgetest.Broker, o bridge.RouteOptions) {
+func runRoute(t *testing.T, e *Endpoint, in, out *bridgetest.Broker, o bridge.RouteOptions, changes ...func(*bridge.Route)) {
 	peers := map[string]*bridge.Peer{}
 	for name, endpoint := range map[string]bridge.Endpoint{"in": in, "out": out, bridge.LocalName: e} {
 		peers[name] = &bridge.Peer{Name: name, Endpoint: endpoint, PeerOptions: bridge.DefaultPeerOptions()}
 	}
 	peers["in"].MaxMessageSize = 100
 	route := bridge.Route{Name: "r", From: bridge.Port{Peer: peers["in"], Address: "in"}, To: []bridge.Port{{Peer: peers["out"], Address: "out"}}, RouteOptions: o}
+	for _, change := range changes {
+		change(&route)
+	}
 	b := must(bridge.New(bridge.DefaultOptions(), peers, []bridge.Route{route}, slog.New(slog.DiscardHandler)))
 	running, stop := context.WithCancel(ctx)
 	done := make(chan error)
@@ -44,6 +49,33 @@ func TestPurgeTakesBackWhatWaitsForATarget(t *testing.T) {
 		time.Sleep(time.Minute)
 		if got := out.Messages("out"); purged != 1 || len(got) != 1 || number(&got[0]) != 2 {
 			t.Errorf("purged %d, and delivered %+v", purged, got)
+		}
+	})
+}
+
+type passAll struct{}
+
+func (passAll) Apply(_ context.Context, _ string, batch []bridge.Passage) error {
+	for i := range batch {
+		batch[i].Verdict = bridge.Pass
+	}
+	return nil
+}
+
+func TestARouteWithAnExitStoresBesideADamagedQueue(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dir, traits := t.TempDir(), bridge.Traits{Positions: true, Commits: true}
+		e, in, out := open(t, small(dir), nil), bridgetest.New(traits), bridgetest.New(traits)
+		send(t, sinkOf(e, bridge.Publication{}), numbered("other", 1, 1))
+		check(t, e.Close())
+		check(t, os.Remove(must(filepath.Glob(filepath.Join(dir, "*", "*", "*.seg")))[0]))
+		o := bridge.DefaultRouteOptions()
+		o.Store, o.Delivery = bridge.Yes, bridge.ExactlyOnce
+		in.Publish("in", message.Message{Body: message.Text("1")})
+		runRoute(t, open(t, small(dir), nil), in, out, o, func(r *bridge.Route) { r.Exits = passAll{} })
+		time.Sleep(time.Minute)
+		if got := out.Messages("out"); len(got) != 1 {
+			t.Errorf("delivered %+v", got)
 		}
 	})
 }
