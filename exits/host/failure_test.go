@@ -93,6 +93,16 @@ func TestAnExitThatCannotStartHoldsTheRoute(t *testing.T) {
 	checkOutcomes(t, batch, "pass picky", "pass picky")
 }
 
+func TestAStartOutlastsTheCallersThatGiveUpOnIt(t *testing.T) {
+	t.Parallel()
+	exit := newExit(t, "sluggish", "A", timeout(500*time.Millisecond))
+	admit := host.Security(exit.Exit)
+	eventually(t, "an admission", func() bool {
+		_, err := admit(t.Context(), host.Connection{Password: "secret"})
+		return err == nil
+	})
+}
+
 func TestNoMessageIsBlamedForABrokenExit(t *testing.T) {
 	t.Parallel()
 	for role, data := range map[string]string{"quitter": "", "obedient": "frail"} {

@@ -32,6 +32,9 @@ func TestMain(m *testing.M) {
 		fmt.Print("early\r\n", strings.Repeat("x", 300_000), "no newline")
 		fmt.Fprintln(os.Stderr, "on stderr")
 		exits.Serve(obedient())
+	case "sluggish":
+		time.Sleep(time.Second)
+		exits.Serve(obedient())
 	case "only-send":
 		exits.Serve(exits.Exit{Send: obedient().Send})
 	case "garbler":

@@ -22,10 +22,17 @@ const (
 // worker keeps one process of an exit alive. It serves one goroutine at a time.
 type worker struct {
 	exit      *Exit
-	process   *process // nil while there is none
-	failure   error    // why the last one ended or did not start
+	process   *process     // nil while there is none
+	starting  chan attempt // non-nil until the outcome of a start is taken
+	failure   error        // why the last one ended or did not start
 	pauses    *backoff.ExponentialBackOff
 	notBefore time.Time
+}
+
+// attempt is the outcome of a start.
+type attempt struct {
+	process *process
+	err     error
 }
 
 func newWorker(e *Exit) *worker {
@@ -112,28 +119,40 @@ func (w *worker) await(ctx context.Context) error {
 	return nil
 }
 
-// start makes one attempt to have a process.
+// start makes one attempt to have a process. If ctx ends first, the attempt goes on for the next caller, since a start
+// may take longer than any caller waits.
 func (w *worker) start(ctx context.Context) error {
 	if w.process != nil {
 		return nil
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(w.exit.closing, cancel)()
-	p, err := launch(ctx, w.exit)
-	if err == nil && w.failure != nil {
+	if w.starting == nil {
+		starting, restart := make(chan attempt, 1), w.failure != nil
+		w.starting = starting
+		go func() { starting <- w.exit.attempt(restart) }()
+	}
+	select {
+	case a := <-w.starting:
+		if w.starting = nil; a.err == nil {
+			w.process, w.failure = a.process, nil
+			w.exit.log.Info("exit started", "pid", a.process.child.ID())
+		} else if w.exit.closing.Err() == nil {
+			w.setBack("exit cannot start; messages wait", a.err)
+		}
+		return a.err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+func (e *Exit) attempt(restart bool) attempt {
+	p, err := launch(e.closing, e)
+	if err == nil && restart {
 		time.Sleep(probation)
-		if _, err = p.control(ctx, wire.Ping, nil, w.exit.options.Timeout); err != nil {
+		if _, err = p.control(e.closing, wire.Ping, nil, e.options.Timeout); err != nil {
 			err = p.kill(err)
 		}
 	}
-	if err == nil {
-		w.process, w.failure = p, nil
-		w.exit.log.Info("exit started", "pid", p.child.ID())
-	} else if ctx.Err() == nil {
-		w.setBack("exit cannot start; messages wait", err)
-	}
-	return err
+	return attempt{p, err}
 }
 
 func (w *worker) discard(cause error) {
@@ -147,6 +166,9 @@ func (w *worker) setBack(what string, cause error) {
 }
 
 func (w *worker) end() error {
+	if w.starting != nil {
+		_ = w.start(context.Background()) // the closing cuts it short
+	}
 	if w.process == nil {
 		return nil
 	}
