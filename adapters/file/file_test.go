@@ -3,6 +3,7 @@ package file
 import (
 	"encoding/binary"
 	"errors"
+	"hash/crc32"
 	"io"
 	"log/slog"
 	"os"
@@ -168,6 +169,21 @@ func TestOnlyOurOwnTornWriteIsRemoved(t *testing.T) {
 		_, err = f.send("out.jsonl", `{"text":"z"}`)
 		f.must(err)
 		f.expect(f.read("out.jsonl", 0), c.want)
+	}
+}
+
+// A loss of power can leave the file at its new size, without the bytes.
+func TestAnAppendOfFullLengthStaysOnlyWithItsBytes(t *testing.T) {
+	const before, text = "{\"text\":\"a\"}\n", "{\"text\":\"b\"}\n"
+	for left, want := range map[string]string{text: "ab", string(make([]byte, len(text))): "a", "{\"text\":\"X\"}\n": "a"} {
+		f := newFolder(t)
+		in := intent{int64(len(before)), int64(len(before + text)), crc32.ChecksumIEEE([]byte(before))}
+		f.save(intentName("out.jsonl"), string(append(make([]byte, intentAt), in.record([]byte(text))...)))
+		f.save("out.jsonl", before+left)
+		f.expect(f.read("out.jsonl", 0), want)
+		_, err := f.send("out.jsonl", `{"text":"z"}`)
+		f.must(err)
+		f.expect(f.read("out.jsonl", 0), want+"z")
 	}
 }
 

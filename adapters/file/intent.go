@@ -20,9 +20,19 @@ const intentAt = 1
 
 func intentName(name string) string { return "." + name + ".lock" }
 
+// record returns what the hidden file holds: the intent, and the checksum of the text that it is about.
+func (in intent) record(text []byte) []byte {
+	record, _ := binary.Append(nil, binary.BigEndian, in)
+	return binary.BigEndian.AppendUint32(record, crc32.ChecksumIEEE(text))
+}
+
 func checkBefore(f *os.File, end int64) (uint32, error) {
 	const covered = 4096
-	sum, start := crc32.NewIEEE(), max(0, end-covered)
+	return checksum(f, max(0, end-covered), end)
+}
+
+func checksum(f *os.File, start, end int64) (uint32, error) {
+	sum := crc32.NewIEEE()
 	_, err := io.Copy(sum, io.NewSectionReader(f, start, end-start))
 	return sum.Sum32(), err
 }
@@ -34,9 +44,17 @@ func wholeSize(f, intents *os.File) (int64, error) {
 		return 0, err
 	}
 	var in intent
-	unreadable := binary.Read(io.NewSectionReader(intents, intentAt, int64(binary.Size(in))), binary.BigEndian, &in)
-	if unreadable != nil || in.Start < 0 || info.Size() <= in.Start || info.Size() >= in.End {
+	record := make([]byte, binary.Size(in)+crc32.Size)
+	n, _ := intents.ReadAt(record, intentAt)
+	sumAt, unreadable := binary.Decode(record[:n], binary.BigEndian, &in)
+	if unreadable != nil || in.Start < 0 || info.Size() <= in.Start || info.Size() > in.End {
 		return info.Size(), nil // an intent that is not whole was never acted on
+	}
+	// After a loss of power a file may have its new size and not its new bytes. An older release wrote no checksum.
+	if info.Size() == in.End {
+		if sum, err := checksum(f, in.Start, in.End); err != nil || n < len(record) || sum == binary.BigEndian.Uint32(record[sumAt:]) {
+			return info.Size(), err
+		}
 	}
 	check, err := checkBefore(f, in.Start)
 	if check != in.Check {

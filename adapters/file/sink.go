@@ -2,7 +2,6 @@ package file
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -108,8 +107,7 @@ func (s *sink) write(ctx context.Context, name string, format Format) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}
-	record, _ := binary.Append(nil, binary.BigEndian, in)
-	if err := writeSynced(intents, record, intentAt); err != nil {
+	if err := writeSynced(intents, in.record(s.text), intentAt); err != nil {
 		return err
 	}
 	if in.Start == 0 {
