@@ -120,3 +120,19 @@ func TestAMoveThatFillsTheDiskLeavesQueuesThatOpenAndDrain(t *testing.T) {
 		inOneQueue("after another move")
 	}
 }
+
+func TestFailingSyncsCostAnAtMostOnceConsumerOneRead(t *testing.T) {
+	disk := storetest.NewDisk()
+	e := open(t, small("data"), disk)
+	send(t, sinkOf(e, bridge.Publication{}), numbered("q", 1, 10))
+	for range 4 {
+		if source, err := e.OpenSource(ctx, bridge.Subscription{Address: "q", Window: 2, AtMostOnce: true}); err == nil {
+			disk.BeforeSync = func(string) { disk.Inject(storetest.FailedSync, 0) }
+			if got, err := source.Receive(ctx); err == nil {
+				t.Fatalf("got %+v", got)
+			}
+			_ = source.Close(ctx)
+		}
+	}
+	equal(t, "left", contents(t, e, "q"), series(3, 10, 1))
+}

@@ -43,6 +43,12 @@ func (e *Endpoint) OpenSource(_ context.Context, s bridge.Subscription) (bridge.
 	if q.consumer != nil {
 		return nil, fmt.Errorf("disk queue %q already has a consumer", s.Address)
 	}
+	// Messages are lost if the cursor passes them and cannot be synced, so no more are read until it can.
+	if s.AtMostOnce {
+		if err := q.SyncCursor(); err != nil {
+			return nil, err
+		}
+	}
 	src := &source{queue: q, subscription: s, lost: make(chan struct{})}
 	q.consumer = src
 	src.failed, src.fail = context.WithCancelCause(context.Background())
