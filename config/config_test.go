@@ -67,6 +67,9 @@ func TestErrorsNameThePlaceAndTheCause(t *testing.T) {
 		{sound + "    store: true\n", "c.yaml:10: route r: store: needs a data_dir"},
 		{sound + "    ttl: 1s\n    default_ttl: 2s\n", "c.yaml:11: route r: default_ttl: has no effect"},
 		{sound + "    set: {zip: 01234}\n", "c.yaml:10: zip: write a number in plain decimal"},
+		{sound + "    set: {zip: 08901}\n", "c.yaml:10: zip: write a number in plain decimal"},
+		{sound + "    set: {zip: {int: 01234}}\n", "c.yaml:10: zip: write a number in plain decimal"},
+		{sound + "    set: &s {a: *s}\n", "c.yaml:10: a: "},
 		{sound + "\tx: y\n", "c.yaml:"},
 		{sound + "---\nname: other\n", "c.yaml:10: a second YAML document"},
 		{sound + "  s: &s {<<: *s}\n", "c.yaml:"},
@@ -127,6 +130,21 @@ func TestSetKeepsTypes(t *testing.T) {
 	for i, want := range []message.Type{message.Long, message.Double, message.Int, message.Bool, message.Null} {
 		if got := s.Bridge.Routes()[0].Edits.Set[i].Value.Type(); got != want {
 			t.Errorf("value %d is a %s, want %s", i, got, want)
+		}
+	}
+}
+
+func TestSetKeepsWhatATypedValueSays(t *testing.T) {
+	t.Setenv("REGION", "north")
+	for given, want := range map[string]string{
+		`{list: [4.0, True, ~]}`: `{"list":[4.0,true,null]}`,
+		`{map: {z: 1, a: 2}}`:    `{"map":{"z":1,"a":2}}`,
+		`{symbol: 2024-01-01}`:   `{"symbol":"2024-01-01"}`,
+		`{symbol: "${REGION}"}`:  `{"symbol":"north"}`,
+	} {
+		got := forecast(t, sound+"    set: {a: "+given+"}\n", "IN").Message.AppendJSON(nil)
+		if !strings.Contains(string(got), want) {
+			t.Errorf("%s gave %s", given, got)
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"strings"
@@ -39,7 +40,7 @@ func (l *loader) edits(parts editParts) (bridge.Edits, error) {
 		assignments = append(assignments, pair{scalar(bridge.KeyField, parts.Key.Line), parts.Key})
 	}
 	for _, p := range assignments {
-		a, err := assignment(p)
+		a, err := l.assignment(p)
 		if err != nil {
 			return edits, l.errorf(p.value, "%s: %w", p.key.Value, err)
 		}
@@ -48,7 +49,7 @@ func (l *loader) edits(parts editParts) (bridge.Edits, error) {
 	return edits, nil
 }
 
-func assignment(p pair) (a bridge.Assignment, err error) {
+func (d decoder) assignment(p pair) (a bridge.Assignment, err error) {
 	a.Name = p.key.Value
 	if p.value.Kind == yaml.ScalarNode && (p.value.Tag == "!!str" || p.value.Tag == "!!timestamp") {
 		text, err := expand(strings.ReplaceAll(p.value.Value, "$${", "$$${"), nil) // the template needs the escape too
@@ -58,7 +59,7 @@ func assignment(p pair) (a bridge.Assignment, err error) {
 		a.Template, err = bridge.ParseTemplate(text)
 		return a, err
 	}
-	if a.Value, err = typedValue(p.value); err == nil && message.HeaderType(a.Name) == message.Long && a.Value.Type() == message.Long &&
+	if a.Value, err = d.typedValue(p.value); err == nil && message.HeaderType(a.Name) == message.Long && a.Value.Type() == message.Long &&
 		!message.ValidHeader(a.Name, a.Value) {
 		err = errors.New("the header field cannot hold this value")
 	}
@@ -66,24 +67,55 @@ func assignment(p pair) (a bridge.Assignment, err error) {
 }
 
 // typedValue reads YAML as the JSON form would read the same text.
-func typedValue(node *yaml.Node) (message.Value, error) {
-	text := []byte(node.Value)
-	if !json.Valid(text) {
-		if node.Tag == "!!int" {
-			return message.Value{}, errors.New("write a number in plain decimal, or text in quotes")
-		}
-		var value any
-		err := node.Decode(&value)
-		if err == nil {
-			text, err = json.Marshal(value)
-		}
-		if err != nil {
-			return message.Value{}, err
-		}
+func (d decoder) typedValue(node *yaml.Node) (message.Value, error) {
+	if err := node.Decode(new(any)); err != nil { // it refuses aliases that loop or multiply
+		return message.Value{}, err
 	}
-	list, err := message.ParseValue(message.List, "["+string(text)+"]")
+	text, err := d.jsonText(node)
+	if err != nil {
+		return message.Value{}, err
+	}
+	list, err := message.ParseValue(message.List, "["+text+"]")
 	if err != nil {
 		return message.Value{}, errors.New("expected text, a number, a boolean, null, or a typed value such as {int: 4}")
 	}
 	return list.Items()[0], nil
+}
+
+// jsonText keeps the order of keys and the spelling of numbers, on which their types depend.
+func (d decoder) jsonText(node *yaml.Node) (string, error) {
+	var parts []string
+	var errs []error
+	add := func(prefix string, node *yaml.Node) {
+		text, err := d.jsonText(node)
+		parts, errs = append(parts, prefix+text), append(errs, err)
+	}
+	switch {
+	case node.Kind == yaml.SequenceNode:
+		for _, item := range items(node) {
+			add("", item)
+		}
+		return "[" + strings.Join(parts, ",") + "]", cmp.Or(errs...)
+	case node.Kind == yaml.MappingNode:
+		entries, err := d.pairs(node)
+		for _, p := range entries {
+			add(jsonString(p.key.Value)+":", p.value)
+		}
+		return "{" + strings.Join(parts, ",") + "}", cmp.Or(err, cmp.Or(errs...))
+	case isNull(node):
+		return "null", nil
+	case node.Tag == "!!bool":
+		return strings.ToLower(node.Value), nil
+	case node.Tag != "!!int" && node.Tag != "!!float":
+		text, err := expand(node.Value, nil)
+		return jsonString(text), err
+	case !json.Valid([]byte(node.Value)):
+		return "", errors.New("write a number in plain decimal, or text in quotes")
+	}
+	return node.Value, nil
+}
+
+func jsonString(text string) string {
+	quoted, _ := json.Marshal(text) // a string never fails
+	return string(quoted)
 }
