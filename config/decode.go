@@ -65,8 +65,11 @@ func (d decoder) fill(node *yaml.Node, targets ...any) error {
 		return err
 	}
 	known := byName(settings(targets...))
-	for _, p := range pairs {
+	for i, p := range pairs {
 		s, err := d.lookUp(p.key, known)
+		if err != nil && i > 0 && pairs[i-1].key.Value == "password" && node.Style&yaml.FlowStyle != 0 && isNull(p.value) {
+			return d.errorf(p.key, "password: quote a value that has a comma") // the key is the rest of it
+		}
 		if err != nil {
 			return err
 		}

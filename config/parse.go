@@ -17,7 +17,14 @@ const maxFileSize = 16 << 20
 
 var yamlLine = regexp.MustCompile(`^yaml:(?: line (\d+:))?`)
 
-func (d decoder) syntaxError(err error) error {
+var unknownAnchor = regexp.MustCompile(`unknown anchor '(.*)' referenced`)
+
+func (d decoder) syntaxError(err error, source []byte) error {
+	// The parser gives no line for this, and quotes a name that may be a password.
+	if name := unknownAnchor.FindStringSubmatch(err.Error()); name != nil {
+		before := regexp.MustCompile(`\*`+regexp.QuoteMeta(name[1])+`([^\w-]|$)`).Split(string(source), 2)[0]
+		return d.errorf(&yaml.Node{Line: 1 + strings.Count(before, "\n")}, "no anchor above has this name: quote a value that starts with *")
+	}
 	text := yamlLine.ReplaceAllString(err.Error(), "$1")
 	if strings.HasSuffix(text, "cannot start any token") {
 		if strings.HasPrefix(text, " ") {
@@ -51,7 +58,7 @@ func (d decoder) parse() (*yaml.Node, error) {
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
-			return nil, d.syntaxError(err)
+			return nil, d.syntaxError(err, text)
 		case isNull(document.Content[0]):
 		case root != nil:
 			return nil, d.errorf(&document, "a second YAML document starts here; a file holds one bridge")

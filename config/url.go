@@ -31,7 +31,7 @@ func expandURL(template string) (string, error) {
 // Its errors quote nothing past the scheme, since any part of a malformed URL may be the password.
 func parseURL(text string) (peer netx.Peer, query url.Values, err error) {
 	name, rest, found := strings.Cut(strings.TrimSpace(text), "://")
-	if !found {
+	if !found || strings.Contains(name, "@") {
 		return peer, nil, errors.New("expected a URL such as kafka://127.0.0.1:9092")
 	}
 	peer.Scheme = strings.ToLower(name)
