@@ -56,7 +56,7 @@ func (d decoder) parse() (*yaml.Node, error) {
 		case errors.Is(err, io.EOF) && root == nil:
 			return nil, fmt.Errorf("%s:1: the file is empty", d.file)
 		case errors.Is(err, io.EOF):
-			return root, nil
+			return root, d.checkTags(root)
 		case err != nil:
 			return nil, d.syntaxError(err, text)
 		case isNull(document.Content[0]):
@@ -66,4 +66,17 @@ func (d decoder) parse() (*yaml.Node, error) {
 			root = document.Content[0]
 		}
 	}
+}
+
+// checkTags refuses the likes of !env, which would be dropped. It quotes none, since a password may start with that sign.
+func (d decoder) checkTags(node *yaml.Node) error {
+	if strings.HasPrefix(node.Tag, "!") && !strings.HasPrefix(node.Tag, "!!") {
+		return d.errorf(node, "YAML tags are not read: quote a value that starts with !, and write ${NAME} for a variable")
+	}
+	for _, child := range node.Content {
+		if err := d.checkTags(child); err != nil {
+			return err
+		}
+	}
+	return nil
 }
