@@ -108,6 +108,11 @@ func TestSecrets(t *testing.T) {
 	if peer, _, parseErr := parseURL(url); err != nil || parseErr != nil || peer.Password != secret || peer.Hosts[0] != "host:5672" {
 		t.Errorf("from the environment: got %+v, %v, %v", peer, err, parseErr)
 	}
+	t.Setenv("BROKER", "host:5673")
+	url, err = expandURL("amqp://${BROKER}?user=app@example.com&password=${SECRET}")
+	if _, query, parseErr := parseURL(url); err != nil || parseErr != nil || query.Get("password") != secret {
+		t.Errorf("in the query: got %v, %v, %v", query, err, parseErr)
+	}
 	path := filepath.Join(t.TempDir(), "password")
 	if err := os.WriteFile(path, []byte("\ufeff"+secret+"\r\n"), 0o600); err != nil {
 		t.Fatal(err)

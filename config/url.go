@@ -17,6 +17,26 @@ import (
 
 // expandURL fills in the environment's variables, escaping those in the user and password.
 func expandURL(template string) (string, error) {
+	base, query, hasQuery := strings.Cut(template, "?")
+	text, err := expandBase(base)
+	if !hasQuery || err != nil {
+		return text, err
+	}
+	settings := strings.Split(query, "&")
+	for i, setting := range settings {
+		var escape func(string) string
+		if strings.HasPrefix(setting, "user=") || strings.HasPrefix(setting, "password=") {
+			escape = url.QueryEscape
+		}
+		if settings[i], err = expand(setting, escape); err != nil {
+			return "", err
+		}
+	}
+	return text + "?" + strings.Join(settings, "&"), nil
+}
+
+// expandBase is for what stands before the query.
+func expandBase(template string) (string, error) {
 	start, end := strings.Index(template, "://"), strings.LastIndex(template, "@")
 	if start < 0 || end < start {
 		return expand(template, nil)
