@@ -122,6 +122,19 @@ func TestSecrets(t *testing.T) {
 	}
 }
 
+func TestAPathMayHoldAnAtSign(t *testing.T) {
+	t.Setenv("HOMES", "/srv/home")
+	for given, want := range map[string]string{
+		"file://${HOMES}/ann@corp":      "/srv/home/ann@corp",
+		"cmq+unix:///run/bridge@1.sock": "/run/bridge@1.sock",
+		"amqp://host/a%40b":             "/a@b",
+	} {
+		if peer, _, err := parseURL(orFatal(expandURL(given))(t)); err != nil || peer.Path != want {
+			t.Errorf("%s: got %q, %v", given, peer.Path, err)
+		}
+	}
+}
+
 func TestSettingsInAQuery(t *testing.T) {
 	port, err := Port("p", "mqtt://127.0.0.1?version=3.1.1&envelope=mq&max_message_size=1KiB", "t", quiet)
 	if err != nil || port.Envelope == nil || port.MaxMessageSize != 1024 {

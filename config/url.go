@@ -38,7 +38,7 @@ func expandURL(template string) (string, error) {
 // expandBase is for what stands before the query.
 func expandBase(template string) (string, error) {
 	start, end := strings.Index(template, "://"), strings.LastIndex(template, "@")
-	if start < 0 || end < start {
+	if start < 0 || end < start || strings.Contains(template[start+len("://"):end], "/") {
 		return expand(template, nil)
 	}
 	scheme, schemeErr := expand(template[:start], nil)
@@ -65,7 +65,7 @@ func parseURL(text string) (peer netx.Peer, query url.Values, err error) {
 	start := strings.LastIndex(rest[:end], "@") + 1
 	// net/url takes one host only, so it reads the rest around a stand-in.
 	u, err := url.Parse("//" + rest[:start] + "host" + rest[end:])
-	if err != nil || u.Fragment != "" || strings.Contains(u.Path, "@") {
+	if err != nil || u.Fragment != "" || s.port != "" && strings.Contains(u.EscapedPath(), "@") {
 		return peer, nil, malformed
 	}
 	// An @ in a setting's name ends a password that holds a question mark.
