@@ -55,6 +55,8 @@ func TestErrorsNameThePlaceAndTheCause(t *testing.T) {
 		{change("billing", "!env NAME"), "c.yaml:1: YAML tags are not read"},
 		{change("hunter2", "${NO_SUCH_VARIABLE}"), "c.yaml:3: orders: the environment variable NO_SUCH_VARIABLE is not set"},
 		{change("version: 3.1.1", "tls: {ca: ca.pem}"), "c.yaml:5: old: there are tls settings"},
+		{change("9093", "9093/orders"), "c.yaml:4: events: this URL takes no path"},
+		{change(`connect: "mqtt://127.0.0.1", version: 3.1.1`, `listen: "mqtt://127.0.0.1/plant"`), "c.yaml:5: old: this URL takes no path"},
 		{change("version: 3.1.1", "property_control: none"), "need an envelope"},
 		{change("events:orders", "evnts:orders"), `c.yaml:9: to: unknown endpoint "evnts"; did you mean "events"?`},
 		{change("events:orders", "old:orders"), "c.yaml:9: route r: to: old:orders would lose"},
@@ -131,6 +133,14 @@ func TestAPathMayHoldAnAtSign(t *testing.T) {
 	} {
 		if peer, _, err := parseURL(orFatal(expandURL(given))(t)); err != nil || peer.Path != want {
 			t.Errorf("%s: got %q, %v", given, peer.Path, err)
+		}
+	}
+}
+
+func TestAPathIsTakenWhereItIsUsed(t *testing.T) {
+	for _, url := range []string{"amqp://127.0.0.1/vhost", "ws://127.0.0.1/mqtt", "kafka://127.0.0.1/", "file:///in"} {
+		if _, err := Port("p", url, "t", quiet); err != nil {
+			t.Errorf("%s: %v", url, err)
 		}
 	}
 }

@@ -96,7 +96,7 @@ func listedURL(at *yaml.Node) (netx.Peer, url.Values, error) {
 }
 
 func (c connection) endpoint(peer netx.Peer, build func(netx.Peer) (bridge.Endpoint, error)) (bridge.Endpoint, error) {
-	if err := c.apply(&peer); err != nil {
+	if err := cmp.Or(checkPath(peer, false), c.apply(&peer)); err != nil {
 		return nil, err
 	}
 	return build(peer)

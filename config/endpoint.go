@@ -158,6 +158,15 @@ func (l *loader) placed(d *draft, err error) error {
 	return l.errorf(d.at, "%s: %w", d.name, err)
 }
 
+// checkPath refuses a path that nothing would use, such as a topic.
+func checkPath(url netx.Peer, listens bool) error {
+	virtualHost := schemes[url.Scheme].protocol == amqpProtocol && !listens
+	if url.Hosts == nil || url.Path == "" || url.Path == "/" || url.Scheme == "ws" || url.Scheme == "wss" || virtualHost {
+		return nil
+	}
+	return errors.New("this URL takes no path: a queue or topic is given apart from it, as the address")
+}
+
 // checkTLS refuses settings for encryption on a scheme that has none.
 func checkTLS(scheme string, tls any) error {
 	if schemes[scheme].secure || reflect.ValueOf(tls).IsZero() {

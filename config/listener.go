@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,7 +36,7 @@ func (l *loader) listener(d *draft) (bridge.Endpoint, error) {
 	if err := l.read(d, &common, options); err != nil {
 		return nil, err
 	}
-	if err := checkTLS(d.url.Scheme, common.TLS); err != nil {
+	if err := cmp.Or(checkPath(d.url, true), checkTLS(d.url.Scheme, common.TLS)); err != nil {
 		return nil, l.placed(d, err)
 	}
 	setup := hub.Setup{
