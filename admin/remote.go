@@ -5,9 +5,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"encoding/json"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"io"
@@ -76,7 +74,7 @@ func (r Remote) line() (l line, err error) {
 	l.url = baseURL(address, secure)
 	l.name, l.transport = l.url, &http.Transport{DialContext: (&net.Dialer{Timeout: patience}).DialContext, TLSHandshakeTimeout: patience}
 	if secure {
-		if l.transport.TLSClientConfig, err = r.clientTLS(address, own); err != nil {
+		if l.transport.TLSClientConfig, err = r.clientTLS(own); err != nil {
 			return l, err
 		}
 	}
@@ -132,26 +130,12 @@ func (r Remote) tokenPlaces(address Address, own bool) (places []tokenPlace) {
 }
 
 // clientTLS trusts the very certificate that the configuration names, under whatever name it has.
-func (r Remote) clientTLS(address Address, own bool) (*tls.Config, error) {
+func (r Remote) clientTLS(own bool) (*tls.Config, error) {
 	config, err := r.ClientTLS.Client()
 	if err != nil || !own || r.ClientTLS.CA != "" || r.TLS.Cert == "" {
 		return config, err
 	}
-	text, err := os.ReadFile(r.TLS.Cert)
-	if err != nil {
-		return nil, err
-	}
-	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
-		if leaf, err := x509.ParseCertificate(block.Bytes); err == nil {
-			config.RootCAs = x509.NewCertPool()
-			config.RootCAs.AddCert(leaf)
-			if host, _ := address.split(); leaf.VerifyHostname(host) != nil && len(leaf.DNSNames) > 0 {
-				config.ServerName = strings.Replace(leaf.DNSNames[0], "*", "any", 1)
-			}
-			break
-		}
-	}
-	return config, nil
+	return config, netx.Pin(config, r.TLS.Cert)
 }
 
 func (l line) ask(ctx context.Context, c Command, out io.Writer, log *slog.Logger) error {

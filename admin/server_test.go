@@ -172,9 +172,12 @@ func TestThisMachinesTokenIsNotOfferedToAnother(t *testing.T) {
 }
 
 func certificate(t *testing.T, path string) {
+	selfSigned(t, path, &x509.Certificate{DNSNames: []string{"gateway.example"}, NotAfter: time.Now().Add(time.Hour)})
+}
+
+func selfSigned(t *testing.T, path string, template *x509.Certificate) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	check(t, err)
-	template := &x509.Certificate{DNSNames: []string{"gateway.example"}, NotAfter: time.Now().Add(time.Hour)}
 	cert, certErr := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 	secret, err := x509.MarshalPKCS8PrivateKey(key)
 	check(t, errors.Join(certErr, err))
@@ -196,6 +199,20 @@ func TestTLSAndARenewedCertificate(t *testing.T) {
 	check(t, s.Reload(s.options))
 	check(t, reach(t, remote))
 	refused(t, s.Reload(Options{Address: s.options.Address}), "restart")
+}
+
+func TestTheConfiguredCertificateIsTrustedWithoutAHostName(t *testing.T) {
+	isolate(t)
+	path := filepath.Join(t.TempDir(), "admin.pem")
+	selfSigned(t, path, &x509.Certificate{NotAfter: time.Now().Add(time.Hour)})
+	_, remote := serve(t, Options{TLS: netx.ServerTLS{Cert: path}})
+	check(t, reach(t, remote))
+
+	text, err := os.ReadFile(path)
+	check(t, err)
+	_, cert := pem.Decode(text)
+	check(t, os.WriteFile(path, append([]byte("\ufeff"), cert...), 0o600))
+	check(t, reach(t, remote))
 }
 
 func TestBadCommandsAreRefused(t *testing.T) {

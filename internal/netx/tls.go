@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"os"
@@ -65,6 +66,28 @@ func (t TLS) Client() (*tls.Config, error) {
 	return config, nil
 }
 
+// Pin makes a client accept the first certificate of a PEM file, whatever its names and dates, and no other.
+func Pin(config *tls.Config, path string) error {
+	text, err := readPEM(path)
+	if err != nil {
+		return err
+	}
+	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
+		if block.Type != "CERTIFICATE" {
+			continue
+		}
+		config.InsecureSkipVerify = true // the handshake still proves that the peer has the certificate's key
+		config.VerifyConnection = func(state tls.ConnectionState) error {
+			if !bytes.Equal(state.PeerCertificates[0].Raw, block.Bytes) {
+				return fmt.Errorf("the peer's certificate is not the one in %s", path)
+			}
+			return nil
+		}
+		return nil
+	}
+	return fmt.Errorf("%s holds no PEM certificate", path)
+}
+
 // checkSuite comes after the handshake, since Go lets no one choose among TLS 1.3's suites beforehand.
 func checkSuite(config *tls.Config, state tls.ConnectionState) error {
 	if len(config.CipherSuites) > 0 && !slices.Contains(config.CipherSuites, state.CipherSuite) {
@@ -79,12 +102,12 @@ func (t TLS) authorities() (*x509.CertPool, error) {
 	if t.CA == "" {
 		return nil, nil
 	}
-	pem, err := readPEM(t.CA)
+	text, err := readPEM(t.CA)
 	if err != nil {
 		return nil, fmt.Errorf("ca: %w", err)
 	}
 	pool := x509.NewCertPool()
-	if !pool.AppendCertsFromPEM(pem) {
+	if !pool.AppendCertsFromPEM(text) {
 		return nil, fmt.Errorf("ca: %s holds no PEM certificate", t.CA)
 	}
 	return pool, nil
