@@ -64,3 +64,22 @@ func TestReadingAheadKeepsOrder(t *testing.T) {
 		t.Errorf("got %d messages", got)
 	}
 }
+
+func TestASignalEndsAWaitForInput(t *testing.T) {
+	path := write(t, t.TempDir(), "name: n\nendpoints: {f: {connect: 'file://.'}}\nroutes: {r: {from: 'f:in', to: 'f:out'}}")
+	for _, args := range [][]string{{"passwd"}, {"check", "-c", path, "--explain", "r"}} {
+		synctest.Test(t, func(t *testing.T) { // which fails if the command goes on waiting
+			ctx, cancel := context.WithCancel(t.Context())
+			silent, typist := io.Pipe()
+			defer typist.Close()
+			root := newRoot()
+			root.SetArgs(args)
+			root.SetIn(silent)
+			root.SetOut(io.Discard)
+			cancel()
+			if err := root.ExecuteContext(ctx); !errors.Is(err, context.Canceled) {
+				t.Errorf("%s: %v", args[0], err)
+			}
+		})
+	}
+}

@@ -17,7 +17,14 @@ func passwd() *cobra.Command {
 	return &cobra.Command{
 		Use: "passwd", Short: "Hash the password on standard input, for a listener's users", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			password, err := readPassword(cmd)
+			if terminal, err := term.GetState(int(os.Stdin.Fd())); err == nil {
+				defer func() { _ = term.Restore(int(os.Stdin.Fd()), terminal) }() // a signal would leave the echo off
+			}
+			var password string
+			err := untilSignal(cmd.Context(), func() (err error) {
+				password, err = readPassword(cmd)
+				return err
+			})
 			if err != nil {
 				return err
 			}

@@ -63,7 +63,9 @@ func (a *app) check() *cobra.Command {
 		Short: "Check the routes without connecting",
 	}, func(cmd *cobra.Command, s *config.Service) error {
 		if cmd.Flag("explain").Changed {
-			return explain.Route(s.Bridge, route, address, cmd.InOrStdin(), cmd.OutOrStdout())
+			return untilSignal(cmd.Context(), func() error {
+				return explain.Route(s.Bridge, route, address, cmd.InOrStdin(), cmd.OutOrStdout())
+			})
 		}
 		if err := errors.Join(s.Unready...); err != nil {
 			return err
