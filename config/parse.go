@@ -7,32 +7,55 @@ import (
 	"io"
 	"os"
 	"regexp"
+	"sort"
+	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // maxFileSize is the largest configuration file.
 const maxFileSize = 16 << 20
 
-var yamlLine = regexp.MustCompile(`^yaml:(?: line (\d+:))?`)
-
-var unknownAnchor = regexp.MustCompile(`unknown anchor '(.*)' referenced`)
+var yamlLine = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
 
 func (d decoder) syntaxError(err error, source []byte) error {
-	// The parser gives no line for this, and quotes a name that may be a password.
-	if name := unknownAnchor.FindStringSubmatch(err.Error()); name != nil {
-		before := regexp.MustCompile(`\*`+regexp.QuoteMeta(name[1])+`([^\w-]|$)`).Split(string(source), 2)[0]
-		return d.errorf(&yaml.Node{Line: 1 + strings.Count(before, "\n")}, "no anchor above has this name: quote a value that starts with *")
+	text, line := err.Error(), 0
+	if start := yamlLine.FindStringSubmatch(text); start != nil {
+		text = text[len(start[0]):]
+		line, _ = strconv.Atoi(start[1])
 	}
-	text := yamlLine.ReplaceAllString(err.Error(), "$1")
-	if strings.HasSuffix(text, "cannot start any token") {
-		if strings.HasPrefix(text, " ") {
-			text = "1:" + text // the parser leaves out the first line's number
-		}
+	// For these the parser gives no line, or the one before the enclosing block.
+	if line == 0 || strings.HasPrefix(text, "did not find expected") {
+		line = max(line, faultyLine(err, source))
+	}
+	switch {
+	case strings.HasSuffix(text, "cannot start any token"):
 		text += ": indent with spaces, not tabs, and quote a value that starts with @, % or `"
+	case strings.HasPrefix(text, "unknown anchor"): // its name may be a password
+		text = "no anchor above has this name: quote a value that starts with *"
 	}
-	return errors.New(d.file + ":" + text)
+	return d.errorf(&yaml.Node{Line: line}, "%s", text)
+}
+
+// faultyLine returns how many of the source's lines it takes to give the same error.
+func faultyLine(fault error, source []byte) int {
+	source, _, _ = transform.Bytes(unicode.BOMOverride(transform.Nop), source) // UTF-16 cannot be cut at a line feed's byte
+	var ends []int
+	end := 0
+	for line := range bytes.Lines(source) {
+		end += len(line)
+		ends = append(ends, end)
+	}
+	return 1 + sort.Search(len(ends)-1, func(i int) bool {
+		for documents := yaml.NewDecoder(bytes.NewReader(source[:ends[i]])); ; {
+			if err := documents.Decode(new(yaml.Node)); err != nil {
+				return err.Error() == fault.Error()
+			}
+		}
+	})
 }
 
 func (d decoder) parse() (*yaml.Node, error) {
