@@ -9,6 +9,7 @@ import (
 	"math"
 	"reflect"
 	"regexp"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 
@@ -53,7 +54,8 @@ func (l *loader) readTop() error {
 		if err == nil {
 			return nil
 		}
-		return l.errorf(cmp.Or(find(top, setting), l.root), "%w", err)
+		named, _, _ := strings.Cut(err.Error(), ":") // a check of several settings starts with the one at fault
+		return l.errorf(cmp.Or(find(top, named), find(top, setting), l.root), "%w", err)
 	}
 	if err := cmp.Or(
 		refuse("name", checkNames(l.settings.bridge)),
@@ -145,7 +147,10 @@ func checkNames(o bridge.Options) error {
 	if o.Name == "" {
 		return errors.New("name is required: client ids and consumer groups derive from it")
 	}
-	return cmp.Or(checkName(o.Name), checkName(cmp.Or(o.Instance, o.Name)))
+	if err := checkName(o.Instance); err != nil && o.Instance != "" {
+		return fmt.Errorf("instance: %w", err)
+	}
+	return checkName(o.Name)
 }
 
 // each adds the entries of a mapping whose keys are names that the user chooses, and returns them.
