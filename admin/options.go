@@ -4,8 +4,10 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"net/netip"
+	"os"
 	"reflect"
 	"strconv"
 	"strings"
@@ -22,7 +24,7 @@ type Options struct {
 	TLS       netx.ServerTLS `yaml:"admin_tls" help:"Serves the admin address over TLS, with the settings of a listener's tls."`
 }
 
-// Check reads the certificates. It listens nowhere and writes nothing.
+// Check reads the certificates and the token file. It listens nowhere and writes nothing.
 func (o Options) Check() error {
 	if o.Address == "" && (o.TokenFile != "" || len(o.Hosts) > 0 || o.secure()) {
 		return errors.New("admin_token_file, admin_hosts and admin_tls need admin")
@@ -30,6 +32,12 @@ func (o Options) Check() error {
 	for _, host := range o.Hosts {
 		if host == "" || strings.ContainsAny(host, ":/* ") {
 			return fmt.Errorf("admin_hosts: %.80q is not a host name: give no scheme, port or wildcard", host)
+		}
+	}
+	if info, err := os.Stat(o.TokenFile); err == nil && info.Mode().IsRegular() { // a pipe can be read only once
+		// A command may be run by a user who cannot open it.
+		if _, err := (tokenPlace{path: o.TokenFile}).read(); err != nil && !errors.Is(err, fs.ErrPermission) {
+			return fmt.Errorf("admin_token_file: %w", err)
 		}
 	}
 	_, err := o.tlsConfig()

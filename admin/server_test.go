@@ -215,6 +215,13 @@ func TestTheConfiguredCertificateIsTrustedWithoutAHostName(t *testing.T) {
 	check(t, reach(t, remote))
 }
 
+func TestCheckReadsATokenFileThatIsThere(t *testing.T) {
+	options := Options{Address: "127.0.0.1:0", TokenFile: filepath.Join(t.TempDir(), "token")}
+	check(t, options.Check())
+	check(t, os.WriteFile(options.TokenFile, []byte("short\n"), 0o600))
+	refused(t, options.Check(), "a token is 16 to 512")
+}
+
 func TestBadCommandsAreRefused(t *testing.T) {
 	isolate(t)
 	_, remote := serve(t, Options{})
