@@ -33,8 +33,8 @@ var (
 	ErrUnanswered = errors.New("cmq: the listener has not answered")
 	// ErrBackedOut ends a producer whose batch could not be committed. No message that waited for the commit was delivered.
 	ErrBackedOut = errors.New("cmq: the batch was backed out")
-	// ErrStale says that a delivery came on an earlier connection, and will come again.
-	ErrStale = errors.New("cmq: the delivery came on a connection that is lost")
+	// ErrStale says that a delivery came on an earlier connection, or before an ExactlyOnce consumer's Requeue, and will come again.
+	ErrStale = errors.New("cmq: the listener has taken the delivery back")
 )
 
 // Reasons that a listener gives. Test with errors.Is; the error itself has the listener's own words.

@@ -45,6 +45,7 @@ type ConsumerOptions struct {
 	Durable, Shared bool
 	// ExactlyOnce makes this the only consumer of its queue, and gives each message the Position that it has, if any.
 	// A message is a repeat if one of its Stream with the same Seq or a higher one has been handled.
+	// So a Requeue gives back every unanswered message, unless the subscription is to topics and not Durable.
 	ExactlyOnce bool
 	// Direct messages count as acknowledged when the listener sends them.
 	Direct bool
@@ -78,7 +79,7 @@ type Consumer struct {
 	taken          int
 	dropped        uint64
 	waiters        int
-	epoch          uint32 // counts the links that were lost
+	epoch          uint32 // counts the times that the listener took its deliveries back
 	last           uint64 // the newest delivery that a call has returned
 	acks           acks
 	closeAfter     bool // a handler was running when Close was called
@@ -259,7 +260,8 @@ func (c *Consumer) Close(ctx context.Context) error {
 }
 
 func (c *Consumer) begin(wire.Opened) error {
-	c.credit, c.owed, c.acks.unconfirmed = 0, wire.Credit{Messages: max(0, c.options.Prefetch), Bytes: c.options.PrefetchBytes}, false
+	c.credit, c.owed = 0, wire.Credit{Messages: max(0, c.options.Prefetch), Bytes: c.options.PrefetchBytes}
+	c.acks.used, c.acks.unconfirmed = false, false
 	if c.options.Overrun == Wait {
 		c.owed.Messages, c.owed.Bytes = c.owed.Messages-c.buffered, c.owed.Bytes-c.size
 	}
@@ -267,10 +269,14 @@ func (c *Consumer) begin(wire.Opened) error {
 }
 
 func (c *Consumer) lose() {
-	c.epoch++
 	c.acks.unconfirmed = c.acks.used
-	c.acks.waiting, c.acks.covered, c.acks.used, c.last = nil, 0, false, 0
-	if !c.options.Direct {
+	c.acks.waiting, c.acks.covered, c.acks.used = nil, 0, false
+	c.forget()
+}
+
+// forget gives up the deliveries that the listener takes back when the conversation ends.
+func (c *Consumer) forget() {
+	if c.epoch, c.last = c.epoch+1, 0; !c.options.Direct {
 		c.runs, c.buffered, c.size = nil, 0, 0
 	}
 }

@@ -143,3 +143,26 @@ func TestAnExactlyOnceConsumerIsAloneAndGetsPositions(t *testing.T) {
 	_, err = client.NewConsumer(r.ctx, cmq.ConsumerOptions{Address: "out", ExactlyOnce: true})
 	r.is(err, cmq.ErrInUse)
 }
+
+// A later message would move the mark by which the program tells repeats.
+func TestNothingOvertakesWhatAnExactlyOnceConsumerRequeues(t *testing.T) {
+	r := start(t, stored(t))
+	r.load(5)
+	c := r.consumer(r.dial(), cmq.ConsumerOptions{ExactlyOnce: true, AckTimer: time.Hour})
+	r.expect(c, 1, 1)
+	held := r.take(c, 2, 3)
+	r.ok(held[0].Requeue())
+	var seen []string
+	r.ok(c.Handle(r.ctx, func(m *message.Message) error {
+		switch seen = append(seen, string(m.Body.Data)); {
+		case len(seen) == 2:
+			return errors.New("not now")
+		case len(seen) > 2 && string(m.Body.Data) == "5":
+			return c.Close(r.ctx)
+		}
+		return nil
+	}))
+	if !slices.Equal(seen, []string{"2", "3", "3", "4", "5"}) {
+		t.Errorf("the handler saw %v", seen)
+	}
+}

@@ -2,6 +2,7 @@ package cmq
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/crossmq/crossmq/cmq/wire"
@@ -43,6 +44,7 @@ type conversation struct {
 
 	state    state
 	granted  bool // on some link
+	reopens  bool // it is to close, and open again on the same link
 	lostAt   time.Time
 	err      error // why it is over
 	handlers int
@@ -124,13 +126,13 @@ func (v *conversation) finish(ctx context.Context) error {
 func (v *conversation) speak(out *wire.Outbox) {
 	switch v.state {
 	case unsent:
-		v.state = asked
+		v.state, v.reopens = asked, false
 		out.Add(wire.Make(wire.TypeOpen, v.id, &v.request))
 	case open, asked:
 		if v.state == open {
 			v.role.speak(out)
 		}
-		if v.err != nil {
+		if v.err != nil || v.reopens {
 			v.state = leaving
 			out.Add(wire.Make(wire.TypeClose, v.id, new(wire.Error)))
 		}
@@ -143,8 +145,12 @@ func (v *conversation) speak(out *wire.Outbox) {
 func (v *conversation) hear(f wire.Frame, run wire.Run) error {
 	switch {
 	case v.state == leaving && f.Type == wire.TypeClose:
-		v.socket.leave(v)
-	case v.state == leaving:
+		v.state = unsent
+		if why := reason(f); v.err != nil || !errors.Is(why, &wire.Error{Code: wire.Normal}) {
+			v.fail(why)
+		}
+		v.socket.wake()
+	case v.state == leaving, v.reopens && f.Type != wire.TypeClose:
 	case f.Type == wire.TypeClose && (v.state == asked || v.state == open):
 		v.state = answered
 		v.fail(reason(f))

@@ -36,7 +36,7 @@ type Delivery struct {
 // Ack says that the message is handled, with the others that the consumer's AckPolicy covers.
 func (d Delivery) Ack() error { return d.settle(wire.Settle{Verdict: wire.Accept}) }
 
-// Requeue gives the message back. It comes again after those that are prefetched.
+// Requeue gives the message back. It comes again after those that are prefetched, or with ExactlyOnce before them.
 func (d Delivery) Requeue() error { return d.settle(wire.Settle{Verdict: wire.Requeue}) }
 
 // Reject says that the message can never be handled, which makes it a dead letter of its route.
@@ -93,6 +93,11 @@ func (c *Consumer) settle(d Delivery, s wire.Settle) error {
 	first := a.covered == 0
 	a.covered += max(1, s.Last+1-min(s.Last+1, max(s.First, a.highest+1)))
 	a.highest = max(a.highest, s.Last)
+	// Once a later message was handled, this one would pass for a repeat. A close gives them all back in order.
+	if s.Verdict == wire.Requeue && o.ExactlyOnce && (o.Durable || !message.ParsePlace(o.Address).IsTopic()) {
+		c.reopens = true
+		c.forget()
+	}
 	switch {
 	case a.due:
 	case o.AckTimer == 0 || s.Verdict != wire.Accept || 100*int64(a.covered) >= int64(o.AckThreshold)*int64(o.Prefetch):
