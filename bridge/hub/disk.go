@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/crossmq/crossmq/internal/selector"
 	"github.com/crossmq/crossmq/message"
 )
 
@@ -144,10 +145,18 @@ func (h *Hub) recover() error {
 	}
 	h.journal = &journal{table: table, log: h.log, hub: &h.mu}
 	for _, q := range byID {
+		q.recallSelector()
 		q.recallSent()
 		q.goOffline()
 	}
 	return nil
+}
+
+// recallSelector keeps a subscription from filling with what it declines before its consumer has returned.
+func (q *queue) recallSelector() {
+	if compiled, err := selector.Compile(q.sub.Selector); err == nil && q.sub.Selector != "" {
+		q.applySelector(compiled.Match)
+	}
 }
 
 // restore brings back an item. Subscriptions share each message through bySeq.

@@ -26,7 +26,7 @@ type Subscription struct {
 	// a Priority and no Name share one subscription for each filter; one with no Priority observes all messages.
 	Priority int
 	// Select, if set, chooses messages. It runs with the hub's lock held. On a queue the others stay for other
-	// consumers; a subscription does without them. Selector is its text.
+	// consumers; a subscription does without them. Selector is its text, as a JMS selector.
 	Select   func(*message.Message) bool
 	Selector string
 
@@ -227,7 +227,7 @@ func (h *Hub) newSubscription(name string, sub *subscription) *queue {
 	return q
 }
 
-// applySelector also weeds out what was collected after a restart, before the selector was known.
+// applySelector also weeds out what was collected before the selector was known.
 func (q *queue) applySelector(selects func(*message.Message) bool) {
 	q.sub.selects = selects
 	q.ready.deleteFunc(func(it *item) bool {

@@ -9,6 +9,8 @@ import (
 	"github.com/crossmq/crossmq/adapters/amqp"
 	"github.com/crossmq/crossmq/bridge/hub"
 	"github.com/crossmq/crossmq/internal/access"
+	"github.com/crossmq/crossmq/internal/store"
+	"github.com/crossmq/crossmq/internal/store/storetest"
 	"github.com/crossmq/crossmq/mapping/amqp/wire"
 	"github.com/crossmq/crossmq/message"
 )
@@ -204,4 +206,27 @@ func TestAFaultySessionDoomsTheTransactionThatItSentIn(t *testing.T) {
 	p.expect(wire.End)
 	p.discharge(id, no)
 	p.equal(p.refusal(), "amqp:transaction:rollback")
+}
+
+func TestADurableSubscriptionKeepsItsSelectorThroughARestart(t *testing.T) {
+	t.Parallel()
+	on := func(disk *storetest.Disk) rig {
+		data := must(store.Open("data", store.Options{FS: disk}))
+		return newRig(t, func(s *hub.Setup, _ *amqp.ListenerOptions) {
+			s.Store, s.MaxQueued = func() (*store.Store, error) { return data, nil }, 1
+		})
+	}
+	subscribe := func(r rig) *goamqp.Receiver {
+		return must(must(r.dial(&goamqp.ConnOptions{ContainerID: "c"})).NewReceiver(r.ctx, "topic://t.a", &goamqp.ReceiverOptions{
+			Name: "d", SourceDurability: goamqp.DurabilityUnsettledState, Filters: []goamqp.LinkFilter{goamqp.NewSelectorFilter("n = 2")},
+		}))
+	}
+	disk := storetest.NewDisk()
+	subscribe(on(disk))
+	r := on(disk.Synced())
+	sender := must(r.session().NewSender(r.ctx, "topic://t.a", nil))
+	for n := range int32(3) { // the others would fill it
+		r.equal(sender.Send(r.ctx, &goamqp.Message{ApplicationProperties: map[string]any{"n": n}, Value: n}, nil), nil)
+	}
+	r.equal(must(subscribe(r).Receive(r.ctx, nil)).Value, int32(2))
 }
