@@ -61,6 +61,15 @@ func TestTakeDoesNotWaitForASweep(t *testing.T) {
 	equal(t, c.words(), "brief")
 }
 
+func TestAClientsMessageExpiresInATemporaryQueue(t *testing.T) {
+	c := start(t, Local("app")).client("")
+	name := must(c.CreateTemporary())
+	p := c.NewPublisher(nothing)
+	ok(t, p.Publish(append(expiring(name, 0), texts(name, "next")...)))
+	equal(t, results(p), "AA")
+	equal(t, subscribe(c, Subscription{Address: name, Window: 9}).words(), "next")
+}
+
 func TestADeliveryThatHasBegunCanOutliveItsExpiry(t *testing.T) {
 	for _, c := range []struct {
 		finishes, kept bool

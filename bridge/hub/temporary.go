@@ -72,7 +72,8 @@ func (h *Hub) putTemporary(m *message.Message) *message.Fault {
 	case q.full():
 		return message.Faultf(reasonQueueFull, "the temporary queue is full")
 	}
-	q.adopt(&entry{message: m, name: q.name, seq: h.nextSeq(), size: m.Size()})
+	expires, _ := m.Headers.Get(message.Expiration).Int()
+	q.adopt(&entry{message: m, name: q.name, seq: h.nextSeq(), size: m.Size(), handling: handling{expires: expires}})
 	q.dispatch()
 	return nil
 }
