@@ -192,6 +192,24 @@ func TestACommitRollsBackIfATemporaryQueueHasGone(t *testing.T) {
 	r.equal(p.refusal(), "amqp:transaction:rollback")
 }
 
+func TestACommitRollsBackIfAReplyAddressHasGone(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, func(s *hub.Setup, _ *amqp.ListenerOptions) {
+		s.Others = access.Rules{Publish: []string{"t.a"}}
+	})
+	p, replies := r.peer(10), must(r.session().NewReceiver(r.ctx, "", &goamqp.ReceiverOptions{DynamicAddress: true}))
+	p.attach(sending(coordinator, wire.Coordinator.List()))
+	p.attach(sending(producer, wire.Target.List(text("topic://t.a"))))
+	id := p.declare()
+	p.sendIn(id, "fine")
+	request := &goamqp.Message{Properties: &goamqp.MessageProperties{ReplyTo: new(replies.Address())}, Value: "x"}
+	p.transfer(producer, wire.TransactionalState.List(id), must(request.MarshalBinary()))
+	r.equal(wire.DescriptorOf(wire.Field(p.outcome(), 1)), wire.Accepted)
+	r.equal(replies.Close(r.ctx), nil)
+	p.discharge(id, no)
+	r.equal(p.refusal(), "amqp:transaction:rollback")
+}
+
 func TestAFaultySessionDoomsTheTransactionThatItSentIn(t *testing.T) {
 	t.Parallel()
 	p := transacting(newRig(t))

@@ -240,8 +240,11 @@ func (t *transaction) commit(discharge received) error {
 		t.doom = cmp.Or(t.doom, errGivenBack)
 	}
 	for i := 0; i < len(t.messages) && t.doom == nil; i++ { // a temporary queue or a route may have gone meanwhile
-		if address := t.messages[i].Address; i == 0 || address != t.messages[i-1].Address {
-			t.doom = t.conn.routed(address)
+		m := &t.messages[i]
+		if fault := t.conn.client.CheckReplies(m); fault != nil {
+			t.doom = fault
+		} else if i == 0 || m.Address != t.messages[i-1].Address {
+			t.doom = t.conn.routed(m.Address)
 		}
 	}
 	if t.doom != nil {
