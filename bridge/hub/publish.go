@@ -79,6 +79,9 @@ func (c *Conn) resolve(to *destination, address string, known bool) {
 	}
 	if !known || !c.identity.MayPublish(at.name) {
 		to.Route = Route{Status: NotAuthorized, Fault: message.Faultf(message.ReasonNotAuthorized, "not authorised to publish to %.200q", address)}
+		if known && isTemporary(at.name) {
+			to.Route = Route{Status: NoRoute, Fault: errTemporaryGone()}
+		}
 		return
 	}
 	if at.topic {

@@ -199,6 +199,16 @@ func TestTemporaryQueue(t *testing.T) {
 	equal(t, len(r.queues), 0)
 }
 
+func TestATemporaryQueueThatHasGoneIsNoMatterOfRights(t *testing.T) {
+	r := start(t, named(map[string]access.User{"ann": {Rules: access.Rules{Publish: []string{"in"}}}}), read("#"))
+	owner, p := r.client(""), r.client("ann").NewPublisher(nothing)
+	name := must(owner.CreateTemporary())
+	ok(t, p.Publish(texts(name, "early")))
+	hangUp(owner)
+	ok(t, p.Publish(texts(name, "late")))
+	equal(t, results(p), "AN")
+}
+
 func TestDescribe(t *testing.T) {
 	r := newRig(t, Local("app"))
 	traits := must(r.Describe(bridge.Reading, "topic://a/#"))
