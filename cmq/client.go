@@ -241,6 +241,9 @@ func (c *Client) Close(ctx context.Context) error {
 	c.closed = true
 	c.mu.Unlock()
 	sockets, _ := c.snapshot()
+	for _, s := range sockets {
+		s.sendAcks() // a producer may wait until ctx ends, or for these very ones
+	}
 	var failures []error
 	handling := false
 	for _, s := range sockets {

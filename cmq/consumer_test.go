@@ -86,6 +86,14 @@ func TestAcknowledgementsGoAtTheThresholdOrTheTimer(t *testing.T) {
 	r.ok(p.Flush(r.ctx))
 }
 
+func TestClosingTheClientSendsAcknowledgementsBeforeItWaitsForAnswers(t *testing.T) {
+	r := start(t, cmqtest.Config{})
+	client := r.dialAt(r.URL, cmq.Options{Conversations: 1})
+	r.post(r.producer(client, cmq.ProducerOptions{}), 1, 1)
+	r.expect(r.consumer(client, cmq.ConsumerOptions{AckTimer: time.Hour}), 1, 1)
+	r.ok(client.Close(r.ctx))
+}
+
 func TestAHandlersResultSettlesItsMessage(t *testing.T) {
 	r := start(t, cmqtest.Config{})
 	p, c := r.producer(r.dial(), cmq.ProducerOptions{}), r.consumer(r.dial(), cmq.ConsumerOptions{Prefetch: cmq.NoPrefetch})

@@ -80,6 +80,17 @@ func (s *socket) leave(v *conversation) {
 	}
 }
 
+// sendAcks sends the acknowledgements that wait for a timer.
+func (s *socket) sendAcks() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.each(func(v *conversation) {
+		if c, ok := v.role.(*Consumer); ok {
+			c.sendAcks()
+		}
+	})
+}
+
 // quiesce lets no more conversations join, and returns those that are there.
 func (s *socket) quiesce() (open []*conversation) {
 	s.mu.Lock()
