@@ -155,7 +155,9 @@ func (c *Consumer) receive(ctx context.Context, dst []Delivery) ([]Delivery, err
 			c.give(n, size)
 		}
 	}
-	c.taken += len(dst)
+	if c.taken += len(dst); c.waiters > 0 && c.options.Prefetch == NoPrefetch {
+		c.socket.wake() // this call may have taken what another asked for
+	}
 	return dst, nil
 }
 

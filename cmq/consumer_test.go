@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/crossmq/crossmq/adapters/native"
+	"github.com/crossmq/crossmq/bridge/hub"
 	"github.com/crossmq/crossmq/cmq"
 	"github.com/crossmq/crossmq/cmq/cmqtest"
 	"github.com/crossmq/crossmq/message"
@@ -55,6 +57,21 @@ func TestPrefetchBoundsWhatIsHandedOutAhead(t *testing.T) {
 			r.expect(other, c.held+1, 20)
 		})
 	}
+}
+
+func TestACallAsksAgainWhenAnotherTakesItsMessage(t *testing.T) {
+	r := start(t, changed(cmqtest.Config{}, func(_ *hub.Setup, o *native.ListenerOptions) { o.Heartbeat = 2 * patience }))
+	c := r.consumer(r.dialAt(r.URL, cmq.Options{Heartbeat: 2 * patience}), cmq.ConsumerOptions{Prefetch: cmq.NoPrefetch})
+	done := make(chan error, 2)
+	for range 2 {
+		go func() {
+			_, err := c.ReceiveBatch(r.ctx, make([]cmq.Delivery, 2))
+			done <- err
+		}()
+	}
+	time.Sleep(moment) // so that both have asked, and one gets two
+	r.post(r.producer(r.dial(), cmq.ProducerOptions{}), 1, 4)
+	r.ok(errors.Join(<-done, <-done))
 }
 
 func TestOverrunKeepsTheNewestOrTheOldest(t *testing.T) {
