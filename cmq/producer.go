@@ -121,8 +121,9 @@ func flag(set bool, m wire.Mode) wire.Mode {
 	return 0
 }
 
-// Next returns the number of the next message. Each takes one, even if it is refused. A new producer starts at 1, or
-// on a Channel after the last that the listener knows to be answered: a restarted program goes on from that place in its input.
+// Next returns the number of the next message. Each takes one, even if it is refused, except a Direct one that the call
+// refuses. A new producer starts at 1, or on a Channel after the last that the listener knows to be answered: a restarted
+// program goes on from that place in its input.
 func (p *Producer) Next() uint64 {
 	p.socket.mu.Lock()
 	defer p.socket.mu.Unlock()

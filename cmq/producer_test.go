@@ -80,6 +80,17 @@ func TestDirectMessagesWaitForNoAnswer(t *testing.T) {
 	r.take(r.consumer(r.dial(), cmq.ConsumerOptions{Direct: true}), 1, 2000)
 }
 
+func TestRefusedDirectMessagesDoNotFillTheWindow(t *testing.T) {
+	r := start(t, cmqtest.Config{})
+	p := r.producer(r.dialAt(r.URL, cmq.Options{MaxMessageSize: 100_000}), cmq.ProducerOptions{Direct: true, Window: 8})
+	r.post(p, 1, 1)
+	for range 8 {
+		r.refused(p.Post(r.ctx, &message.Message{Body: message.Binary(make([]byte, 200_000))}), message.ReasonTooBig)
+	}
+	r.post(p, 2, 2)
+	r.expect(r.consumer(r.dial(), cmq.ConsumerOptions{}), 1, 2)
+}
+
 func TestEachRefusalReachesItsCall(t *testing.T) {
 	r := start(t, stored(t))
 	client := r.dial()

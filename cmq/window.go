@@ -23,6 +23,9 @@ func (p *Producer) pack(m *message.Message, held bool) error {
 	waiting := p.written < len(p.packer.Chunks)
 	size, fault := p.packer.Add(&r)
 	if fault != nil {
+		if p.options.Direct { // the listener moves the window only after a quarter of it has come
+			p.next--
+		}
 		return &Refusal{r.Number, r.Number, fault}
 	}
 	if p.idle() && p.options.AnswerTimeout > 0 {
