@@ -109,7 +109,7 @@ func (o *Operator) browse(ctx context.Context, c Command, out io.Writer) error {
 func (o *Operator) replay(ctx context.Context, c Command, out io.Writer) error {
 	name := queueName(c)
 	if o.Bridge == nil {
-		return errors.New("replay needs the routes: give the configuration with -c")
+		return errors.New("replay needs the routes: give the configuration with -c, and no --data-dir")
 	}
 	if c.Route != "" {
 		if _, err := o.Bridge.Route(c.Route); err != nil {
