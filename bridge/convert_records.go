@@ -94,14 +94,19 @@ func (c Conversion) source(body *message.Body) codec.Charset {
 	return codec.Charset{CCSID: int(ccsid), Encoding: cmp.Or(int(c.FromEncoding), int(body.Encoding))}
 }
 
+// inherited reports whether the route sets none of these labels. One that it sets describes the body that leaves.
+func (c Conversion) inherited(names ...string) bool {
+	return !slices.ContainsFunc(c.chosen, func(a Assignment) bool { return slices.Contains(names, a.Name) })
+}
+
 // encodingOnMQ returns the encoding that a record's properties give it, or 0. An envelope names a character set
 // but leaves out 273, which in EBCDIC differs from the default by its floats.
-func encodingOnMQ(m *message.Message) int {
-	if named := m.Properties.Get(encodingProperty); named.Present() {
+func (c Conversion) encodingOnMQ(m *message.Message) int {
+	if named := m.Properties.Get(encodingProperty); named.Present() && c.inherited(encodingProperty) {
 		encoding, _ := strconv.Atoi(named.Text())
 		return encoding
 	}
-	if m.Properties.Get(message.CharacterSet).Present() && codec.IsEBCDIC(int(m.Body.CCSID)) {
+	if m.Properties.Get(message.CharacterSet).Present() && c.inherited(message.CharacterSet) && codec.IsEBCDIC(int(m.Body.CCSID)) {
 		return int(codec.BigEndian)
 	}
 	return 0
@@ -110,7 +115,7 @@ func encodingOnMQ(m *message.Message) int {
 func (c Conversion) applyLayout(m *message.Message) (*message.Message, int, *message.Fault) {
 	from := c.source(&m.Body)
 	if from.Encoding == 0 && c.To != "record" && !codec.IsUTF16(from.CCSID) {
-		from.Encoding = encodingOnMQ(m)
+		from.Encoding = c.encodingOnMQ(m)
 	}
 	var body message.Body
 	var substituted int
@@ -140,15 +145,12 @@ func (c Conversion) applyLayout(m *message.Message) (*message.Message, int, *mes
 
 // unlabelText takes off a record what described its JSON. A queue manager converts MQSTR as text, packed numbers and all.
 func (c Conversion) unlabelText(m *message.Message) {
-	inherited := func(names ...string) bool {
-		return !slices.ContainsFunc(c.chosen, func(a Assignment) bool { return slices.Contains(names, a.Name) })
-	}
-	if strings.Contains(strings.ToLower(m.Headers.Get(message.ContentType).Text()), "json") && inherited(message.ContentType) {
+	if strings.Contains(strings.ToLower(m.Headers.Get(message.ContentType).Text()), "json") && c.inherited(message.ContentType) {
 		m.Headers = m.Headers.Without(message.ContentType)
 	}
 	formats := []string{formatProperty, mqmdPrefix + "Format"}
 	for _, name := range formats {
-		if strings.TrimSpace(m.Properties.Get(name).Text()) == "MQSTR" && !c.allText && inherited(formats...) {
+		if strings.TrimSpace(m.Properties.Get(name).Text()) == "MQSTR" && !c.allText && c.inherited(formats...) {
 			m.Properties = m.Properties.With(name, message.StringValue(""))
 		}
 	}

@@ -51,6 +51,21 @@ func TestARecordIsReadInTheEncodingThatItsPropertyNames(t *testing.T) {
 	}
 }
 
+func TestTheRoutesOwnLabelsDoNotDescribeTheRecordThatArrives(t *testing.T) {
+	book := filepath.Join(t.TempDir(), "r.cpy")
+	must(t, os.WriteFile(book, []byte("01 R. 05 N PIC S9(4) COMP. 05 F COMP-1."), 0o600))
+	for name, value := range map[string]string{"JMS_IBM_Encoding": "546", "JMS_IBM_Character_Set": "IBM037"} {
+		bubble(t, name, func(t *testing.T) {
+			in, out := queues("in"), queues("out")
+			r := route("r", in.at("q"), out.at("x"))
+			r.Convert.Records, r.Edits.Set = bridge.Records{Copybook: book, Encoding: 546}, []bridge.Assignment{{Name: name, Template: template(value)}}
+			start(t, r)
+			in.publish("q", `{"bytes":"000141180000","ccsid":37}`)
+			expect(t, "record", fmt.Sprintf("%x", out.bodies("x")), "01000000c03f")
+		})
+	}
+}
+
 func TestConversionOfNumbers(t *testing.T) {
 	type to = bridge.Conversion
 	type records = bridge.Records
