@@ -122,6 +122,14 @@ func TestDeadLettersAndExits(t *testing.T) {
 	})
 }
 
+// halting is a target that tries nothing of a batch after a message that it does not accept.
+type halting struct{ bridge.Endpoint }
+
+func (h halting) OpenSink(ctx context.Context, p bridge.Publication) (bridge.Sink, error) {
+	p.ExactlyOnce = true
+	return h.Endpoint.OpenSink(ctx, p)
+}
+
 func TestRetryExit(t *testing.T) {
 	bubble(t, "decides whether and when", func(t *testing.T) {
 		in, out := queues("in"), queues("out")
@@ -139,6 +147,27 @@ func TestRetryExit(t *testing.T) {
 		expect(t, "after a minute", out.bodies("#"), "1")
 		later()
 		expect(t, "all", out.bodies("x")+", "+in.bodies("dead")+", "+strings.Join(causes, ""), "1 3, 2, 222")
+	})
+	bubble(t, "with order: key, does not give up the keys behind a refused one", func(t *testing.T) {
+		in, out := queues("in"), queues("out")
+		out.peer.Endpoint = halting{out.Broker}
+		out.SetJudge(func(m *message.Message) (bool, bridge.Outcome, error) {
+			if m.Key[0] < 'd' {
+				return false, full, nil
+			}
+			return true, accepted, nil
+		})
+		for _, key := range strings.Fields("a b c d e") {
+			in.Publish("q", message.Message{Key: []byte(key), Body: message.Text(key)})
+		}
+		r := route("r", in.at("q"), out.at("x"))
+		r.Order, r.DeadLetter = bridge.ByKey, new(in.at("dead"))
+		r.RetryExit = func(_ context.Context, _ string, _ *message.Message, attempt int, _ string) (bool, time.Duration, error) {
+			return attempt < 3, time.Second, nil
+		}
+		start(t, r)
+		later()
+		expect(t, "delivered and dead", out.bodies("x")+", "+in.bodies("dead"), "d e, a b c")
 	})
 	bubble(t, "with order: key, has only the refused key wait", func(t *testing.T) {
 		in, out := queues("in"), queues("out")

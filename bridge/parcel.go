@@ -20,11 +20,12 @@ type parcel struct {
 	address string
 	fault   *message.Fault
 
-	token     token // if it asks
-	attempts  int
-	notBefore time.Time // with order: key
-	packed    int64     // when message was made, in Unix milliseconds
-	deadline  int64     // of an answer's request, if the answer expires with that
+	token      token // if it asks
+	attempts   int
+	passedOver int       // how often the retry exit was asked about an earlier message of its batch
+	notBefore  time.Time // with order: key
+	packed     int64     // when message was made, in Unix milliseconds
+	deadline   int64     // of an answer's request, if the answer expires with that
 
 	watch *watch // nil unless the message is logged, tapped or traced
 	fate  Fate

@@ -16,7 +16,8 @@ const cautiousFor = 5 * time.Second
 // It returns why some of them have to wait, if so.
 func (l *lane) send(s *session, parcels []parcel) (setback error) {
 	cautious := time.Now().Before(l.cautiousUntil)
-	if cautious || l.route.Order == Strict {
+	// With order: key, those behind a refused message go again at once. If all are refused, that must not go on in batches.
+	if cautious || l.route.Order == Strict || l.route.Order == ByKey && parcels[0].passedOver > 1 {
 		parcels = parcels[:1]
 	}
 	if l.holdsStaleRequest(parcels) && !l.refresh(s, parcels) {
@@ -148,7 +149,7 @@ func rejection(o Outcome) *message.Fault {
 	return message.AsFault(o.Cause, message.ReasonPutInhibited)
 }
 
-// consultRetryExit lets the exit decide about the first message that the target refused, or with order: key about each.
+// consultRetryExit lets the exit decide about the first message that the target refused.
 // An exit that cannot answer leaves the message waiting.
 func (l *lane) consultRetryExit(s *session, setback error) error {
 	for i, p := range l.sent {
@@ -160,7 +161,7 @@ func (l *lane) consultRetryExit(s *session, setback error) error {
 			continue
 		}
 		fault := rejection(outcome)
-		p.attempts++
+		p.attempts, p.passedOver = p.attempts+1, 0
 		again, after, err := l.route.RetryExit(s.patient, l.route.Name, p.letter, p.attempts, fault.Text)
 		if p.fault = nil; err != nil {
 			return err
@@ -170,13 +171,12 @@ func (l *lane) consultRetryExit(s *session, setback error) error {
 		}
 		if l.route.Order == ByKey {
 			p.notBefore = time.Now().Add(after)
-			continue
-		}
-		if again && !clock.Sleep(s.patient, after) {
+		} else if again && !clock.Sleep(s.patient, after) {
 			return s.patient.Err()
 		}
 		for _, later := range l.sent[i+1:] {
-			later.fault = nil // each gets its own turn with the exit
+			later.fault = nil // each gets its own turn with the exit, since the target may not have tried it
+			later.passedOver++
 		}
 		break
 	}
