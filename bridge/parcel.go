@@ -2,6 +2,8 @@ package bridge
 
 import (
 	"cmp"
+	"fmt"
+	"slices"
 	"time"
 
 	"github.com/crossmq/crossmq/message"
@@ -108,16 +110,25 @@ func (l *lane) pack(life drainable, parcels []parcel) []parcel {
 		}
 		i, now = i-1, time.Now()
 	}
-	if requests != nil {
-		if err := requests.save(); err != nil {
-			for i := range parcels {
-				if p := &parcels[i]; p.ready() && p.asks {
-					p.fault = message.Faultf(message.ReasonPutInhibited, "the request cannot be recorded: %v", err)
-				}
-			}
-		}
+	if requests != nil && !l.saveRequests(life, parcels) {
+		return parcels[:0]
 	}
 	return l.seal(life, l.target, parcels)
+}
+
+// saveRequests waits until the requests among the parcels are recorded. It reports false in a drain.
+func (l *lane) saveRequests(life drainable, parcels []parcel) bool {
+	err := l.route.requests.save()
+	if err == nil || !slices.ContainsFunc(parcels, func(p parcel) bool { return p.ready() && p.asks }) {
+		return true
+	}
+	for ; err != nil; err = l.route.requests.save() {
+		if !l.target.recover(life.patient, fmt.Errorf("a request cannot be recorded: %w", err)) {
+			return false
+		}
+	}
+	l.target.mended()
+	return true
 }
 
 // dispatch makes the message that the target gets, or finds why there can be none.

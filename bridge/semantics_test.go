@@ -3,6 +3,8 @@ package bridge_test
 import (
 	"fmt"
 	"strings"
+	"sync/atomic"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -169,6 +171,13 @@ func TestUnmatched(t *testing.T) {
 	})
 }
 
+// scriptedLedger keeps nothing, and leaves the outcome of a write to the test.
+type scriptedLedger func() error
+
+func (l scriptedLedger) open() (bridge.Ledger, error)        { return l, nil }
+func (scriptedLedger) Each(func(string, []byte) error) error { return nil }
+func (l scriptedLedger) Write(map[string][]byte) error       { return l() }
+
 func TestRequestAndReply(t *testing.T) {
 	answer := func(service broker, from int, convention string) {
 		for _, request := range service.Messages("svc")[from:] {
@@ -277,6 +286,25 @@ func TestRequestAndReply(t *testing.T) {
 		time.Sleep(10 * time.Second)
 		answer(service, 0, message.CorrelationID)
 		expect(t, "answers and dead letters", askers.bodies("a")+", "+dead.bodies("x"), "1, 0")
+	})
+	bubble(t, "a request waits until it can be recorded", func(t *testing.T) {
+		askers, service := queues("askers"), topics("service")
+		var freed atomic.Bool
+		r := asking(askers, service)
+		r.ReplyTimeout, r.Ledger = 30*time.Second, scriptedLedger(func() error {
+			if !freed.Load() {
+				return syscall.ENOSPC
+			}
+			return nil
+		}).open
+		b := start(t, r)
+		askers.publish("q", `{"headers":{"JMSReplyTo":"a"},"text":"1"}`)
+		later()
+		expect(t, "on a full disk", service.bodies("#")+string(b.status("r").State), string(bridge.TargetDown))
+		freed.Store(true)
+		time.Sleep(10 * time.Second)
+		answer(service, 0, message.CorrelationID)
+		expect(t, "afterwards", askers.bodies("a")+" "+string(b.status("r").State), "1 running")
 	})
 	bubble(t, "failed applies to answers, and MQMD properties do not undo the rewriting", func(t *testing.T) {
 		askers, service := queues("askers"), topics("service")
