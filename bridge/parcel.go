@@ -224,13 +224,24 @@ func (l *lane) holdsStaleRequest(parcels []parcel) bool {
 // refresh packs parcels anew after a wait, if they hold a time that has been running. It reports false in a drain.
 func (l *lane) refresh(s *session, parcels []parcel) bool {
 	now, requestSlack := time.Now(), l.route.requestSlack()
+	var stale []parcel
+	var places []int
 	for i := range parcels {
 		p := &parcels[i]
 		age := now.Sub(time.UnixMilli(p.packed))
-		stale := p.asks && age > requestSlack || l.target.Envelope != nil && age > envelopeSlack && p.letter.Headers.Get(message.Expiration).Present()
-		if p.ready() && stale && len(l.pack(s.drainable, parcels[i:i+1])) == 0 {
+		if p.ready() && (p.asks && age > requestSlack || l.target.Envelope != nil && age > envelopeSlack && p.letter.Headers.Get(message.Expiration).Present()) {
+			stale, places = append(stale, *p), append(places, i)
+		}
+	}
+	for len(stale) > 0 { // together, since each packing may cost a sync and a call of the send exits
+		packed := l.pack(s.drainable, stale)
+		if len(packed) == 0 {
 			return false
 		}
+		for i := range packed {
+			parcels[places[i]] = packed[i]
+		}
+		stale, places = stale[len(packed):], places[len(packed):]
 	}
 	return true
 }

@@ -287,6 +287,23 @@ func TestRequestAndReply(t *testing.T) {
 		answer(service, 0, message.CorrelationID)
 		expect(t, "answers and dead letters", askers.bodies("a")+", "+dead.bodies("x"), "1, 0")
 	})
+	bubble(t, "the requests that waited are recorded anew together", func(t *testing.T) {
+		askers, service, dead := queues("askers"), topics("service"), queues("dead")
+		r := asking(askers, service)
+		r.ReplyTimeout, r.DeadLetter = 30*time.Second, new(dead.at("x"))
+		var writes atomic.Int32
+		r.Ledger = scriptedLedger(func() error { writes.Add(1); return nil }).open
+		askers.publish("q", `{"headers":{"JMSReplyTo":"q"}}`)
+		for range 100 {
+			askers.publish("q", `{"headers":{"JMSReplyTo":"a"}}`)
+		}
+		dead.SetDown(true)
+		start(t, r)
+		later()
+		dead.SetDown(false)
+		later()
+		expect(t, "requests and writes", fmt.Sprint(len(service.Messages("svc")), writes.Load()), "100 2")
+	})
 	bubble(t, "a request waits until it can be recorded", func(t *testing.T) {
 		askers, service := queues("askers"), topics("service")
 		var freed atomic.Bool
