@@ -57,7 +57,7 @@ func (l *lane) offer(ctx context.Context, s *session, feeder Feeder, offered cha
 	}
 	parcels := l.prepare(drainable{ctx, ctx}, slices.Grow((*list)[:0], len(messages)), messages)
 	*list = parcels
-	if l.paused() && slices.ContainsFunc(parcels, func(p parcel) bool { return p.ready() }) && (!l.waitWhilePaused(s.patient) || !l.refresh(s, parcels)) {
+	if l.paused() && slices.ContainsFunc(parcels, func(p parcel) bool { return p.ready() }) && (!l.waitWhilePaused(s.patient) || !l.refresh(s, parcels, slackAfterWait)) {
 		return 0
 	}
 	now := time.Now().UnixMilli()

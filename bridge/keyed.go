@@ -219,7 +219,7 @@ func (l *lane) sendRound(s *session, round []parcel) bool {
 	}
 	setback := l.target.connect(s.alive)
 	if setback == nil {
-		if !l.waitWhilePaused(s.patient) || !l.refresh(s, round) {
+		if !l.waitWhilePaused(s.patient) || !l.refresh(s, round, slackAfterWait) {
 			return false
 		}
 		setback = l.send(s, round)

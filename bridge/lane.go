@@ -203,7 +203,7 @@ func (l *lane) deliver(s *session, parcels []parcel) int {
 		}
 		l.account(parcels[before:front])
 		passUpTo(front)
-		if setback != nil && (!l.recover(s, setback) || !l.refresh(s, parcels[front:])) {
+		if setback != nil && (!l.recover(s, setback) || !l.refresh(s, parcels[front:], slackAfterWait)) {
 			if !l.consumer.subscription.AtMostOnce {
 				l.drop(passed-front, "the source closed before they were sent")
 			}

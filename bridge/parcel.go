@@ -202,33 +202,22 @@ func (l *lane) ask(p *parcel, replyTo string, now time.Time) bool {
 	return registered || err != nil
 }
 
-// Within its slack, packing a parcel anew is not worth the work, which for a request is a sync.
-const envelopeSlack = 20 * time.Millisecond
+// An envelope is made anew if it is older than its slack. Where the lane has not plainly waited, that is wide enough
+// for a busy one to be spared the work.
+const slackAfterWait, slackInPassing = 20 * time.Millisecond, time.Second
 
-func (r *Route) requestSlack() time.Duration { return r.ReplyTimeout / 20 }
-
-// holdsStaleRequest reports whether a request's time has been running, as it does behind a slow or a held message.
-func (l *lane) holdsStaleRequest(parcels []parcel) bool {
-	if l.route.requests == nil {
-		return false
+// refresh packs parcels anew if they hold a time that has been running, as it does in an outage, or behind a slow or
+// a held message. It reports false in a drain.
+func (l *lane) refresh(s *session, parcels []parcel, envelopeSlack time.Duration) bool {
+	if l.route.requests == nil && l.target.Envelope == nil {
+		return true
 	}
-	staleBefore := time.Now().Add(-l.route.requestSlack()).UnixMilli()
-	for i := range parcels {
-		if p := &parcels[i]; p.asks && p.packed < staleBefore && p.ready() {
-			return true
-		}
-	}
-	return false
-}
-
-// refresh packs parcels anew after a wait, if they hold a time that has been running. It reports false in a drain.
-func (l *lane) refresh(s *session, parcels []parcel) bool {
-	now, requestSlack := time.Now(), l.route.requestSlack()
+	now, requestSlack := time.Now().UnixMilli(), l.route.ReplyTimeout/20
 	var stale []parcel
 	var places []int
 	for i := range parcels {
 		p := &parcels[i]
-		age := now.Sub(time.UnixMilli(p.packed))
+		age := time.Duration(now-p.packed) * time.Millisecond
 		if p.ready() && (p.asks && age > requestSlack || l.target.Envelope != nil && age > envelopeSlack && p.letter.Headers.Get(message.Expiration).Present()) {
 			stale, places = append(stale, *p), append(places, i)
 		}

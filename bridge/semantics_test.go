@@ -109,6 +109,30 @@ func TestExpiry(t *testing.T) {
 	}
 }
 
+// lifeEnvelope carries only the life that a message has left, in seconds.
+type lifeEnvelope struct{ bridge.Envelope }
+
+func (lifeEnvelope) Describe(bare bridge.Traits) bridge.Traits { return bare }
+
+func (lifeEnvelope) Enclose(m *message.Message, _ *bridge.Traits, now time.Time) (*message.Message, error) {
+	at, _ := m.Headers.Get(message.Expiration).Int()
+	return &message.Message{Body: message.Text(fmt.Sprint((at - now.UnixMilli()) / 1000))}, nil
+}
+
+func TestAnEnvelopeHasTheLifeThatIsLeft(t *testing.T) {
+	bubble(t, "after a wait behind a dead letter", func(t *testing.T) {
+		in, out, dead := queues("in"), queues("out"), queues("dead")
+		out.peer.Envelope, out.peer.MaxMessageSize = lifeEnvelope{}, 100
+		dead.peer.SendExits = exit(func(*bridge.Passage) { time.Sleep(40 * time.Second) })
+		r := route("r", in.at("q"), out.at("x"))
+		r.TTL, r.DeadLetter = 100*time.Second, new(dead.at("x"))
+		in.publish("q", `{"text":"`+strings.Repeat("x", 200)+`"}`, `{"text":"2"}`)
+		start(t, r)
+		later()
+		expect(t, "life", out.bodies("x"), "60")
+	})
+}
+
 func TestOrderByKey(t *testing.T) {
 	for name, outcome := range map[string]bridge.Outcome{"refused": full, "held": refused} {
 		bubble(t, name, func(t *testing.T) {

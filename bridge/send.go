@@ -20,7 +20,7 @@ func (l *lane) send(s *session, parcels []parcel) (setback error) {
 	if cautious || l.route.Order == Strict || l.route.Order == ByKey && parcels[0].passedOver > 1 {
 		parcels = parcels[:1]
 	}
-	if l.holdsStaleRequest(parcels) && !l.refresh(s, parcels) {
+	if !l.refresh(s, parcels, slackInPassing) {
 		return s.patient.Err()
 	}
 	defer func() { clear(l.batch) }()
