@@ -199,6 +199,20 @@ func TestHeldRouteAsksItsExitAgain(t *testing.T) {
 		later()
 		expect(t, "after", out.bodies("x"), "1* 2* 3*")
 	})
+	for name, n := range map[string]int{"last": 2, "followed": 3} {
+		bubble(t, "before a listener, if the message is "+name, func(t *testing.T) {
+			in, out := queues("in"), attended()
+			in.count("q", n)
+			r := route("r", in.at("q"), out.at("x"))
+			r.Exits = verdictOn("2", bridge.Reject, 2)
+			b := start(t, r)
+			expect(t, "before", out.bodies("x"), "1*")
+			later()
+			expect(t, "after", out.bodies("x"), strings.Join([]string{"1*", "2*", "3*"}[:n], " "))
+			expect(t, "settled", in.Settled("q"), n)
+			expect(t, "state", b.status("r").State, bridge.Running)
+		})
+	}
 	bubble(t, "and holds the key that the route sets", func(t *testing.T) {
 		in, out := queues("in"), queues("out")
 		in.count("q", 3)

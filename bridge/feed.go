@@ -17,6 +17,7 @@ type feeding struct {
 	parcels []parcel
 	settled chan struct{} // set if the next batch must wait for this one
 	spent   *[]parcel     // set if these are the last of that list, which can then serve again
+	held    bool          // once settled, says that the last parcel has held the route, and is to be tried afresh
 }
 
 // feed is run for a target that is one of our listeners: it offers messages without waiting for their outcomes.
@@ -57,24 +58,22 @@ func (l *lane) offer(ctx context.Context, s *session, feeder Feeder, offered cha
 	}
 	parcels := l.prepare(drainable{ctx, ctx}, slices.Grow((*list)[:0], len(messages)), messages)
 	*list = parcels
-	if l.paused() && slices.ContainsFunc(parcels, func(p parcel) bool { return p.ready() }) && (!l.waitWhilePaused(s.patient) || !l.refresh(s, parcels, slackAfterWait)) {
-		return 0
-	}
-	now := time.Now().UnixMilli()
-	for i := range parcels {
-		if p := &parcels[i]; p.ready() {
-			p.expire(now)
-		}
-	}
 	for rest := parcels; len(rest) > 0; {
+		if l.paused() && slices.ContainsFunc(rest, func(p parcel) bool { return p.ready() }) && (!l.waitWhilePaused(s.patient) || !l.refresh(s, rest, slackAfterWait)) {
+			return 0
+		}
+		if !l.refresh(s, rest, slackInPassing) {
+			return 0
+		}
 		f := &feeding{parcels: rest}
 		// Nothing may overtake a faulty message, which may yet hold the route.
-		if i := slices.IndexFunc(rest, func(p parcel) bool { return p.fault != nil }); i >= 0 {
+		if i := firstFaulty(rest); i >= 0 {
 			f.parcels, f.settled = rest[:i+1], make(chan struct{})
 		} else if l.route.Order == Strict {
 			f.settled = make(chan struct{})
 		}
-		if rest = rest[len(f.parcels):]; len(rest) == 0 {
+		n := len(f.parcels)
+		if n == len(rest) {
 			f.spent = list
 		}
 		l.batch = l.batch[:0]
@@ -97,9 +96,30 @@ func (l *lane) offer(ctx context.Context, s *session, feeder Feeder, offered cha
 			case <-ctx.Done():
 				return 0
 			}
+			if f.held {
+				if n--; !l.prepareAgain(s, &rest[n]) {
+					return 0
+				}
+			}
 		}
+		rest = rest[n:]
 	}
 	return len(parcels)
+}
+
+// firstFaulty returns the index of the first parcel that has a fault or has expired, or -1.
+func firstFaulty(parcels []parcel) int {
+	now := time.Now().UnixMilli()
+	for i := range parcels {
+		p := &parcels[i]
+		if p.ready() {
+			p.expire(now)
+		}
+		if p.fault != nil {
+			return i
+		}
+	}
+	return -1
 }
 
 // collect matches outcomes to the parcels that were offered, and passes those in order.
@@ -117,7 +137,8 @@ func (l *lane) collect(ctx context.Context, s *session, feeder Feeder, offered <
 		unpassed = f.parcels
 		for i := range f.parcels {
 			p := &f.parcels[i]
-			if p.ready() {
+			wasOffered := p.ready()
+			if wasOffered {
 				for len(outcomes) == 0 {
 					flush()
 					var err error
@@ -133,11 +154,14 @@ func (l *lane) collect(ctx context.Context, s *session, feeder Feeder, offered <
 				}
 				outcomes = outcomes[1:]
 			}
-			for p.fault != nil && !p.done {
-				// It is not offered again, which would put the outcomes out of step.
+			for p.fault != nil && !p.done && !f.held {
 				if flush(); !l.setAside(s, p) || !p.done && !l.hold(s) {
 					return
 				}
+				f.held = !p.done && !wasOffered // offering one twice would put the outcomes out of step
+			}
+			if f.held {
+				break
 			}
 			if p.owesReports && !l.reportSuccess(s, f.parcels[i:i+1]) {
 				return
@@ -147,7 +171,7 @@ func (l *lane) collect(ctx context.Context, s *session, feeder Feeder, offered <
 		if flush(); f.settled != nil {
 			close(f.settled)
 		}
-		if f.spent != nil {
+		if f.spent != nil && !f.held {
 			clear(*f.spent)
 			l.spareLists.Put(f.spent)
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -64,6 +65,39 @@ func unattended() broker {
 	b, s := listener(false)
 	s.Endpoint = clientless{s.Endpoint}
 	return b
+}
+
+// attended is a listener whose clients acknowledge everything at once.
+func attended() broker {
+	b, s := listener(false)
+	s.Endpoint = eager{s.Endpoint}
+	return b
+}
+
+type eager struct{ bridge.Endpoint }
+
+func (e eager) OpenSink(ctx context.Context, p bridge.Publication) (bridge.Sink, error) {
+	sink, err := e.Endpoint.OpenSink(ctx, p)
+	return counter{sink, make(chan int, 100)}, err
+}
+
+type counter struct {
+	bridge.Sink
+	taken chan int
+}
+
+func (c counter) Offer(ctx context.Context, batch []bridge.Outbound) error {
+	c.taken <- len(batch)
+	return c.Send(ctx, batch)
+}
+
+func (c counter) Outcomes(ctx context.Context) ([]bridge.Outcome, error) {
+	select {
+	case n := <-c.taken:
+		return slices.Repeat([]bridge.Outcome{accepted}, n), nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
 }
 
 type clientless struct{ bridge.Endpoint }
