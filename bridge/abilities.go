@@ -45,7 +45,7 @@ type Loser interface {
 
 // Lagger is a Source that knows how many messages wait for it at its peer.
 type Lagger interface {
-	// Lag does not block, and is safe for concurrent use.
+	// Lag does not block, and is safe for concurrent use. A list of servers returns -1 if none of them says.
 	Lag() int64
 }
 

@@ -2,6 +2,7 @@ package servers_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -29,6 +30,8 @@ type farm struct {
 	other *bridgetest.Broker
 	log   strings.Builder
 	sent  int
+
+	running *bridge.Bridge
 }
 
 func onFarm(t *testing.T, name string, test func(f *farm), ranks ...servers.Rank) {
@@ -76,6 +79,7 @@ func (f *farm) run(use bridge.Use) (stop func()) {
 	if err != nil {
 		f.Fatal(err)
 	}
+	f.running = b
 	ctx, cancel := context.WithCancel(f.Context())
 	done := make(chan struct{})
 	go func() {
@@ -383,6 +387,36 @@ func TestSources(t *testing.T) {
 		later()
 		f.expect(bodies("asker", f.on...), "1 3|2 4")
 	}, rank{}, rank{})
+}
+
+// lagging is a server whose sources have a backlog of 7, and that trouble.
+type lagging struct {
+	bridge.Endpoint
+	bridge.Source
+	trouble error
+}
+
+func (l lagging) OpenSource(ctx context.Context, s bridge.Subscription) (_ bridge.Source, err error) {
+	l.Source, err = l.Endpoint.OpenSource(ctx, s)
+	return l, err
+}
+
+func (lagging) Lag() int64                    { return 7 }
+func (l lagging) Trouble() (time.Time, error) { return time.Time{}, l.trouble }
+
+func TestStatusHasWhatTheServersSay(t *testing.T) {
+	for want, troubles := range map[string][]error{
+		"-1 running ": nil, "14 running ": {nil, nil}, "14 source_down server s1: no leader": {nil, errors.New("no leader")},
+	} {
+		onFarm(t, want, func(f *farm) {
+			for i, trouble := range troubles {
+				f.Servers[i].Endpoint = lagging{Endpoint: f.on[i], trouble: trouble}
+			}
+			f.run(bridge.Reading)
+			s := f.running.Status()[0]
+			f.expect(fmt.Sprintf("%d %s %s", s.Lag, s.State, s.Cause), want)
+		}, servers.Rank{}, servers.Rank{})
+	}
 }
 
 func TestCheckRefuses(t *testing.T) {

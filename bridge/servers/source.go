@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"time"
 
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/internal/logs"
@@ -290,6 +291,33 @@ func (s *source) Settle(n int) {
 
 // Lost implements bridge.Loser.
 func (s *source) Lost() <-chan struct{} { return s.lost }
+
+// Lag implements bridge.Lagger: it adds up that of the servers which are connected.
+func (s *source) Lag() int64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	lag := int64(-1)
+	for in := range s.inlets {
+		if lagger, ok := in.Source.(bridge.Lagger); ok {
+			lag = max(lag, 0) + lagger.Lag()
+		}
+	}
+	return lag
+}
+
+// Trouble implements bridge.Retrier: it returns the oldest of any server.
+func (s *source) Trouble() (since time.Time, cause error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for in := range s.inlets {
+		if retrier, ok := in.Source.(bridge.Retrier); ok {
+			if began, err := retrier.Trouble(); err != nil && (cause == nil || began.Before(since)) {
+				since, cause = began, fmt.Errorf("server %s: %w", in.id, err)
+			}
+		}
+	}
+	return since, cause
+}
 
 func (s *source) Close(ctx context.Context) error {
 	s.crew.dismiss()
