@@ -79,6 +79,22 @@ func TestMessageExits(t *testing.T) {
 			expect(t, "state", b.status("r").State, bridge.Held)
 		})
 	}
+	bubble(t, "with order: key, have nothing counted again behind a message that they hold back", func(t *testing.T) {
+		in, out := topics("in"), queues("out")
+		in.publish("q", `{"key":"a","text":"1"}`, `{"key":"b","text":"1"}`, `{"key":"c","text":"unselected"}`)
+		out.on("1", -1, false, full, nil)
+		r := route("r", in.at("q"), out.at("x"))
+		r.Order, r.Selector = bridge.ByKey, bodyIs("1")
+		r.Exits = exit(func(p *bridge.Passage) {
+			if string(p.Message.Key) == "b" {
+				p.Verdict = bridge.Again
+			}
+		})
+		b := start(t, r)
+		before := b.Stats("r").Unselected
+		later()
+		expect(t, "unselected", b.Stats("r").Unselected, before)
+	})
 	bubble(t, "see a message once, and may send it elsewhere", func(t *testing.T) {
 		in, a, b := queues("in"), queues("a"), queues("b")
 		var calls atomic.Int32

@@ -146,7 +146,11 @@ func (l *lane) runByKey(s *session) {
 			if waiting {
 				life.patient, release = context.WithDeadline(life.patient, due)
 			}
-			parcels := l.prepare(life, nil, messages)
+			next := messages
+			if stalled { // each try would count those behind it again, and register their requests
+				next = messages[:1]
+			}
+			parcels := l.prepare(life, nil, next)
 			release()
 			if stalled = len(parcels) == 0; stalled && !waiting {
 				return
