@@ -278,7 +278,7 @@ func (c *Consumer) lose() {
 
 // forget gives up the deliveries that the listener takes back when the conversation ends.
 func (c *Consumer) forget() {
-	if c.epoch, c.last = c.epoch+1, 0; !c.options.Direct {
+	if c.epoch, c.last, c.acks.through = c.epoch+1, 0, 0; !c.options.Direct {
 		c.runs, c.buffered, c.size = nil, 0, 0
 	}
 }

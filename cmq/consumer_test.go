@@ -191,3 +191,18 @@ func TestNothingOvertakesWhatAnExactlyOnceConsumerRequeues(t *testing.T) {
 		t.Errorf("the handler saw %v", seen)
 	}
 }
+
+func TestARequeueAfterAnAckGivesNothingBack(t *testing.T) {
+	r := start(t, stored(t))
+	r.load(3)
+	c := r.consumer(r.dial(), cmq.ConsumerOptions{ExactlyOnce: true})
+	held := r.take(c, 1, 3)
+	for _, d := range held[:2] {
+		r.ok(errors.Join(d.Ack(), d.Requeue()))
+	}
+	for range 2 { // the numbers start again
+		r.ok(held[2].Requeue())
+		r.is(held[2].Ack(), cmq.ErrStale)
+		held[2] = r.take(c, 3, 3)[0]
+	}
+}

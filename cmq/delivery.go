@@ -65,6 +65,7 @@ type acks struct {
 	waiting []wire.Settle
 	covered uint64 // about how many messages they cover
 	highest uint64
+	through uint64 // every delivery up to this one has a verdict
 	due     bool
 	timer   *time.Timer
 	// used says that this link has had some, and unconfirmed that one which had was lost.
@@ -94,9 +95,11 @@ func (c *Consumer) settle(d Delivery, s wire.Settle) error {
 	a.covered += max(1, s.Last+1-min(s.Last+1, max(s.First, a.highest+1)))
 	a.highest = max(a.highest, s.Last)
 	// Once a later message was handled, this one would pass for a repeat. A close gives them all back in order.
-	if s.Verdict == wire.Requeue && o.ExactlyOnce && (o.Durable || !message.ParsePlace(o.Address).IsTopic()) {
+	if s.Verdict == wire.Requeue && o.ExactlyOnce && s.First > a.through && (o.Durable || !message.ParsePlace(o.Address).IsTopic()) {
 		c.reopens = true
 		c.forget()
+	} else if s.First <= a.through+1 {
+		a.through = max(a.through, s.Last)
 	}
 	switch {
 	case a.due:
