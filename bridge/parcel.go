@@ -206,8 +206,8 @@ func (l *lane) ask(p *parcel, replyTo string, now time.Time) bool {
 // for a busy one to be spared the work.
 const slackAfterWait, slackInPassing = 20 * time.Millisecond, time.Second
 
-// refresh packs parcels anew if they hold a time that has been running, as it does in an outage, or behind a slow or
-// a held message. It reports false in a drain.
+// refresh packs anew the parcels that can leave now, if they hold a time that has been running, as it does in an
+// outage, or behind a slow or a held message. It reports false in a drain.
 func (l *lane) refresh(s *session, parcels []parcel, envelopeSlack time.Duration) bool {
 	if l.route.requests == nil && l.target.Envelope == nil {
 		return true
@@ -215,7 +215,7 @@ func (l *lane) refresh(s *session, parcels []parcel, envelopeSlack time.Duration
 	now, requestSlack := time.Now().UnixMilli(), l.route.ReplyTimeout/20
 	var stale []parcel
 	var places []int
-	for i := range parcels {
+	for i := 0; i < len(parcels) && !l.barsTheWay(&parcels[i]); i++ {
 		p := &parcels[i]
 		age := time.Duration(now-p.packed) * time.Millisecond
 		if p.ready() && (p.asks && age > requestSlack || l.target.Envelope != nil && age > envelopeSlack && p.letter.Headers.Get(message.Expiration).Present()) {

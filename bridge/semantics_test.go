@@ -133,6 +133,30 @@ func TestAnEnvelopeHasTheLifeThatIsLeft(t *testing.T) {
 	})
 }
 
+func TestEnvelopesAreNotMadeAnewForEachDeadLetterBeforeThem(t *testing.T) {
+	for name, slow := range map[string]struct{ exit, dead time.Duration }{
+		"with a slow send exit": {exit: 100 * time.Millisecond}, "with slow dead letters": {dead: 2 * time.Second},
+	} {
+		bubble(t, name, func(t *testing.T) {
+			in, out, dead := queues("in"), queues("out"), queues("dead")
+			var calls atomic.Int32
+			out.peer.Envelope, out.peer.MaxMessageSize = lifeEnvelope{}, 100
+			out.peer.SendExits = exit(func(*bridge.Passage) { calls.Add(1); time.Sleep(slow.exit) })
+			dead.peer.SendExits = exit(func(*bridge.Passage) { time.Sleep(slow.dead) })
+			r := route("r", in.at("q"), out.at("x"))
+			r.TTL, r.DeadLetter = time.Hour, new(dead.at("x"))
+			for range 20 {
+				in.publish("q", `{"text":"`+strings.Repeat("x", 200)+`"}`, `{"text":"2"}`)
+			}
+			start(t, r)
+			later()
+			if expect(t, "delivered", len(out.Messages("x")), 20); calls.Load() > 40 {
+				t.Errorf("20 messages passed the send exit %d times", calls.Load())
+			}
+		})
+	}
+}
+
 func TestOrderByKey(t *testing.T) {
 	for name, outcome := range map[string]bridge.Outcome{"refused": full, "held": refused} {
 		bubble(t, name, func(t *testing.T) {

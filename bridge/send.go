@@ -67,16 +67,19 @@ func (l *lane) gather(s *session, parcels []parcel) error {
 				p.expire(now) // only now: one that the target already has did not expire
 			}
 		}
-		switch {
-		case p.ready():
+		if p.ready() {
 			l.batch, l.sent = append(l.batch, o), append(l.sent, p)
-		case p.done || l.route.Order == ByKey || p.fault == expired && p.terms.Expired == Discard:
-		default:
-			// Nothing overtakes a message that may yet hold the route, or whose dead letter a later mark would cover.
+		} else if l.barsTheWay(p) {
 			return nil
 		}
 	}
 	return nil
+}
+
+// barsTheWay reports whether nothing may overtake the parcel: it may yet hold the route, or a later mark would cover
+// its dead letter.
+func (l *lane) barsTheWay(p *parcel) bool {
+	return p.fault != nil && !p.done && l.route.Order != ByKey && (p.fault != expired || p.terms.Expired != Discard)
 }
 
 // describe fills in an empty Outbound.
