@@ -53,7 +53,7 @@ func (l *lane) forecast(m *message.Message, now time.Time) Forecast {
 	if p.ready() {
 		l.leaveReportsToFirst(&p)
 		p.stage, p.letter = Routed, p.message
-		dry.dispatch(&p, now)
+		_ = dry.dispatch(&p, now) // with no ledger and nothing pending, nothing waits
 	}
 	if p.ready() {
 		p.expire(now.UnixMilli())

@@ -2,6 +2,7 @@ package bridge
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -100,11 +101,15 @@ func (l *lane) pack(life drainable, parcels []parcel) []parcel {
 		if !p.ready() {
 			continue
 		}
-		if p.message, p.address, p.packed = p.letter, l.target.Address, now.UnixMilli(); l.onward != nil || l.dispatch(p, now) {
+		if p.message, p.address, p.packed = p.letter, l.target.Address, now.UnixMilli(); l.onward != nil {
 			continue
 		}
-		// Too many requests are pending. Those before this one must leave, for their answers to make room.
-		if i > 0 || !requests.waitForRoom(life.patient) {
+		setback := l.dispatch(p, now)
+		if setback == nil {
+			continue
+		}
+		// Those before this one leave first, since their answers may be what makes room.
+		if i > 0 || !l.waitForRequests(life, setback) {
 			parcels = parcels[:i]
 			break
 		}
@@ -116,14 +121,26 @@ func (l *lane) pack(life drainable, parcels []parcel) []parcel {
 	return l.seal(life, l.target, parcels)
 }
 
+// waitForRequests waits until dispatch is worth trying again. It reports false in a drain.
+func (l *lane) waitForRequests(life drainable, setback error) bool {
+	rs := cmp.Or(l.route.requests, l.route.answers)
+	if errors.Is(setback, errCrowded) {
+		return rs.waitForRoom(life.patient)
+	}
+	return l.waitForLedger(life, "the pending requests cannot be read", setback, rs.read)
+}
+
 // saveRequests waits until the requests among the parcels are recorded. It reports false in a drain.
 func (l *lane) saveRequests(life drainable, parcels []parcel) bool {
 	err := l.route.requests.save()
-	if err == nil || !slices.ContainsFunc(parcels, func(p parcel) bool { return p.ready() && p.asks }) {
-		return true
-	}
-	for ; err != nil; err = l.route.requests.save() {
-		if !l.target.recover(life.patient, fmt.Errorf("a request cannot be recorded: %w", err)) {
+	return err == nil || !slices.ContainsFunc(parcels, func(p parcel) bool { return p.ready() && p.asks }) ||
+		l.waitForLedger(life, "a request cannot be recorded", err, l.route.requests.save)
+}
+
+// waitForLedger shows the target as down until retry succeeds. It reports false in a drain.
+func (l *lane) waitForLedger(life drainable, trouble string, err error, retry func() error) bool {
+	for ; err != nil; err = retry() {
+		if !l.target.recover(life.patient, fmt.Errorf("%s: %w", trouble, err)) {
 			return false
 		}
 	}
@@ -132,14 +149,16 @@ func (l *lane) saveRequests(life drainable, parcels []parcel) bool {
 }
 
 // dispatch makes the message that the target gets, or finds why there can be none.
-// It reports false if the message is a request that has to wait for room.
-func (l *lane) dispatch(p *parcel, now time.Time) bool {
+// It returns why a request or an answer has to wait, if so.
+func (l *lane) dispatch(p *parcel, now time.Time) (setback error) {
 	to := &l.target.Port
 	if l.convert(p); p.fault != nil {
-		return true
+		return nil
 	}
 	if answers := l.route.answers; answers != nil {
-		p.fault = answers.answer(p, &l.drafts, to, now)
+		if p.fault, setback = answers.answer(p, &l.drafts, to, now); setback != nil {
+			return setback
+		}
 	} else if p.address = p.redirect; p.address == "" {
 		p.message, p.address, p.fault = addressed(p.message, &l.route.From, to)
 	}
@@ -152,11 +171,11 @@ func (l *lane) dispatch(p *parcel, now time.Time) bool {
 			l.monitor.echoes.Add(1)
 		}
 	}
-	if replyTo := p.letter.Headers.Get(message.ReplyTo).Str(); replyTo != "" && p.ready() && !l.ask(p, replyTo, now) {
-		return false
+	if replyTo := p.letter.Headers.Get(message.ReplyTo).Str(); replyTo != "" && p.ready() {
+		setback = l.ask(p, replyTo, now)
 	}
-	if !p.ready() {
-		return true
+	if setback != nil || !p.ready() {
+		return setback
 	}
 	size := l.drafts.sizeOf(p.message, p.source, to.MaxMessageSize)
 	if p.fault = to.checkSize(p.message, size); p.fault == nil {
@@ -164,7 +183,7 @@ func (l *lane) dispatch(p *parcel, now time.Time) bool {
 	} else if size != p.source.size {
 		p.fault = message.Faultf(p.fault.Reason, "%s; its body arrived as %d bytes", p.fault.Text, len(p.source.Body.Data))
 	}
-	return true
+	return nil
 }
 
 func (l *lane) convert(p *parcel) {
@@ -184,22 +203,18 @@ func (l *lane) convert(p *parcel) {
 	}
 }
 
-// ask sees to a message that has a reply address. It reports false if the message has to wait for room.
-func (l *lane) ask(p *parcel, replyTo string, now time.Time) bool {
+// ask sees to a message that has a reply address. It returns why the message has to wait, if so.
+func (l *lane) ask(p *parcel, replyTo string, now time.Time) (setback error) {
 	if l.route.Reports {
 		l.claimReports(p)
 	}
 	if l.route.requests == nil {
-		return true
+		return nil
 	}
 	if p.fault = l.checkReplyAddress(replyTo); p.fault != nil {
-		return true
+		return nil
 	}
-	registered, err := l.route.requests.register(p, &l.drafts, now)
-	if err != nil {
-		p.fault = message.AsFault(err, message.ReasonPutInhibited)
-	}
-	return registered || err != nil
+	return l.route.requests.register(p, &l.drafts, now)
 }
 
 // An envelope is made anew if it is older than its slack. Where the lane has not plainly waited, that is wide enough

@@ -1,9 +1,11 @@
 package bridge
 
 import (
+	"cmp"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"strings"
 	"time"
 
@@ -59,9 +61,11 @@ func (rs *requests) newToken(a *asker, packed []byte) (t token) {
 	return token(sum[:len(t)])
 }
 
+var errCrowded = errors.New("too many requests are pending")
+
 // register makes the parcel's message a request that is answered at the route's own reply address.
-// It reports false if too many are pending.
-func (rs *requests) register(p *parcel, d *drafts, now time.Time) (bool, error) {
+// It fails with errCrowded, or if the ledger cannot be read.
+func (rs *requests) register(p *parcel, d *drafts, now time.Time) error {
 	m := p.message
 	a := asker{m.Headers.Get(message.ReplyTo), m.Headers.Get(message.MessageID), m.Headers.Get(message.CorrelationID)}
 	packed := a.append(make([]byte, 0, 256))
@@ -70,7 +74,7 @@ func (rs *requests) register(p *parcel, d *drafts, now time.Time) (bool, error) 
 	}
 	r := request{token: p.token, deadline: now.UnixMilli() + rs.route.ReplyTimeout.Milliseconds()}
 	if added, err := rs.add(r, packed, now.UnixMilli()); !added {
-		return false, err
+		return cmp.Or(err, errCrowded)
 	}
 
 	id, correlation := r.token.ids()
@@ -79,20 +83,21 @@ func (rs *requests) register(p *parcel, d *drafts, now time.Time) (bool, error) 
 		message.Fields{{Name: askedID, Value: a.id}, {Name: askedCorrelation, Value: a.correlation},
 			// The rivals of those header fields.
 			{Name: mqmdPrefix + "MsgId"}, {Name: mqmdPrefix + "CorrelId"}, {Name: mqmdPrefix + "ReplyToQ"}, {Name: mqmdPrefix + "ReplyToQMgr"}})
-	return true, nil
+	return nil
 }
 
 // answer addresses the parcel's message to the asker, under the id that the asker waits for.
-func (rs *requests) answer(p *parcel, d *drafts, to *Port, now time.Time) *message.Fault {
+// It fails if the ledger cannot be read.
+func (rs *requests) answer(p *parcel, d *drafts, to *Port, now time.Time) (*message.Fault, error) {
 	m := p.message
 	t, role, ok := parseToken(m.Headers.Get(message.CorrelationID))
 	packed, deadline, err := rs.find(t, ok && !isReport(m), now.UnixMilli())
 	if err != nil {
-		return message.AsFault(err, message.ReasonUnknownAddress)
+		return nil, err
 	}
 	a, _, found := cutAsker(packed)
 	if !ok || !found {
-		return message.Faultf(message.ReasonUnknownAddress, "no pending request of route %s has the reply's JMSCorrelationID", rs.route.Name)
+		return message.Faultf(message.ReasonUnknownAddress, "no pending request of route %s has the reply's JMSCorrelationID", rs.route.Name), nil
 	}
 	awaited := a.correlation
 	if role == forMessageID && a.id.Present() || !awaited.Present() {
@@ -109,5 +114,5 @@ func (rs *requests) answer(p *parcel, d *drafts, to *Port, now time.Time) *messa
 		p.deadline = deadline
 	}
 	p.message, p.address = d.of(m, changes, removed), to.addressOf(a.replyTo.Str())
-	return nil
+	return nil, nil
 }

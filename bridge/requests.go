@@ -45,6 +45,13 @@ func (rs *requests) inherit(old *requests) {
 	rs.pending, rs.loaded, rs.pages, rs.page, rs.unsaved = old.pending, old.loaded, old.pages, old.page, old.unsaved
 }
 
+// read is load with the lock taken.
+func (rs *requests) read() error {
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	return rs.load()
+}
+
 // load reads the ledger, once.
 func (rs *requests) load() error {
 	if rs.loaded || rs.ledger == nil {

@@ -371,6 +371,28 @@ func TestRequestAndReply(t *testing.T) {
 		answer(service, 0, message.CorrelationID)
 		expect(t, "afterwards", askers.bodies("a")+" "+string(b.status("r").State), "1 running")
 	})
+	bubble(t, "requests and answers wait until the pending ones can be read", func(t *testing.T) {
+		askers, service := queues("askers"), topics("service")
+		var mended atomic.Bool
+		r := asking(askers, service)
+		r.Ledger = func() (bridge.Ledger, error) {
+			if !mended.Load() {
+				return nil, syscall.EMFILE
+			}
+			return scriptedLedger(func() error { return nil }), nil
+		}
+		b := start(t, r)
+		states := func() string { return fmt.Sprintf("%s, %s", b.status("r").State, b.status("r.replies").State) }
+		askers.publish("q", `{"text":"1"}`, `{"headers":{"JMSReplyTo":"a"},"text":"2"}`)
+		service.publish("answers", `{"text":"stray"}`)
+		later()
+		expect(t, "sent meanwhile", service.bodies("svc")+", "+service.bodies("dead"), "1, ")
+		expect(t, "states meanwhile", states(), fmt.Sprintf("%s, %[1]s", bridge.TargetDown))
+		mended.Store(true)
+		later()
+		expect(t, "sent", service.bodies("svc")+", "+service.bodies("dead"), "1 2, stray")
+		expect(t, "states", states(), "running, running")
+	})
 	bubble(t, "failed applies to answers, and MQMD properties do not undo the rewriting", func(t *testing.T) {
 		askers, service := queues("askers"), topics("service")
 		r := asking(askers, service)
