@@ -107,6 +107,26 @@ func TestMessageExits(t *testing.T) {
 	})
 }
 
+func TestASendExitThatSaidStopIsNotAskedAgain(t *testing.T) {
+	for _, order := range []bridge.Order{bridge.Pipelined, bridge.ByKey} {
+		bubble(t, string(order), func(t *testing.T) {
+			in, out := queues("in"), queues("out")
+			in.count("q", 3)
+			out.on("1*", 3, false, full, nil)
+			out.peer.SendExits = verdictOn("2", bridge.Stop, 1)
+			r := route("r", in.at("q"), out.at("x"))
+			r.Order = order
+			b := start(t, r)
+			later()
+			expect(t, "target", out.bodies("x"), "1*")
+			expect(t, "state", b.status("r").State, bridge.Held)
+			b.reload(t, nil, edition(r, "2"))
+			later()
+			expect(t, "after a restart", out.bodies("x"), "1* 2* 3*")
+		})
+	}
+}
+
 func TestDeadLettersAndExits(t *testing.T) {
 	bubble(t, "a dead letter has passed the message exits and its own send exits", func(t *testing.T) {
 		in, out, dead := queues("in"), queues("out"), queues("dead")

@@ -40,6 +40,7 @@ type lane struct {
 	spareLists    *sync.Pool // of *[]parcel
 	cautiousUntil time.Time
 	unfinished    map[*message.Message]*watch // of the parcels that will be prepared again
+	stopped       Passage                     // the source's message at which a send exit said Stop, and why
 
 	// What Status reads, beside the target's signal.
 	holding   signal
@@ -82,7 +83,7 @@ func (l *lane) run(s session) {
 		return
 	}
 	defer l.holding.show(Running, nil)
-	defer func() { l.unfinished = nil }()
+	defer func() { l.unfinished, l.stopped = nil, Passage{} }()
 	l.progress.Store(int64(instantOf(time.Now())))
 	if l.target.serves {
 		l.feed(&s)

@@ -273,11 +273,17 @@ func (l *lane) seal(life drainable, to *target, parcels []parcel) []parcel {
 	for i := range parcels {
 		if passages[i].Message = parcels[i].message; !parcels[i].ready() {
 			passages[i].Verdict = Pass
+		} else if to == l.target && parcels[i].source.Message == l.stopped.Message {
+			passages[i].Verdict, passages[i].Fault = Stop, l.stopped.Fault
 		} else if passages[i].Trail = parcels[i].watch.newTrail(); to.Envelope != nil {
 			parcels[i].watch.sight("in its envelope", parcels[i].message, nil)
 		}
 	}
-	parcels = parcels[:l.decide(life, to.SendExits, nil, len(passages), func(i int) *Passage { return &passages[i] })]
+	n := l.decide(life, to.SendExits, nil, len(passages), func(i int) *Passage { return &passages[i] })
+	if to == l.target && n < len(parcels) && passages[n].Verdict == Stop {
+		l.stopped = Passage{Message: parcels[n].source.Message, Fault: passages[n].Fault}
+	}
+	parcels = parcels[:n]
 	for i := range parcels {
 		parcels[i].watch.retrace(passages[i].Trail)
 		if parcels[i].message = passages[i].Message; passages[i].Verdict != Pass {
