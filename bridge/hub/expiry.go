@@ -1,6 +1,7 @@
 package hub
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -85,10 +86,22 @@ func (q *queue) sweep(now int64) {
 	q.ready.deleteFunc(expire)
 	for _, c := range q.consumers {
 		c.given.deleteFunc(expire)
+		c.expireAnswers(now)
 	}
 	q.keep()
 	q.dispatch()
 	q.tidy()
+}
+
+// expireAnswers rejects to their route the expired answers that the consumer has taken and not settled, since the route
+// serves every asker. An asker that has stopped waiting may have fetched one ahead, and never look at it.
+func (c *Consumer) expireAnswers(now int64) {
+	for _, d := range c.taken.items() {
+		if it := d.item; it != nil && it.owed && it.outlet.replies && c.queue.hub.passed(it.expires, now) {
+			it.fault = cmp.Or(it.fault, errExpired)
+			c.queue.answer(it)
+		}
+	}
 }
 
 // recallSent marks the items that the subscription's state says were given out before the restart.

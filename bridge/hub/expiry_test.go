@@ -70,6 +70,24 @@ func TestAClientsMessageExpiresInATemporaryQueue(t *testing.T) {
 	equal(t, subscribe(c, Subscription{Address: name, Window: 9}).words(), "next")
 }
 
+func TestAnAnswerThatIsNeverSettledHoldsItsRouteOnlyUntilItExpires(t *testing.T) {
+	r := start(t, Local("app"))
+	c, o := r.client(""), must(r.OpenSink(t.Context(), bridge.Publication{Replies: true})).(*outlet)
+	name := must(c.CreateTemporary())
+	asker := subscribe(c, Subscription{Address: name, Window: 9})
+	o.offerAll(expiring(name, time.Hour))
+	equal(t, asker.words(), "brief")
+	r.sweep()
+	equal(t, o.settled(), "")
+	r.mu.Lock()
+	asker.taken.items()[0].item.expires = 1
+	r.mu.Unlock()
+	r.sweep()
+	equal(t, o.settled(), "R")
+	asker.ackAll()
+	equal(t, o.settled(), "")
+}
+
 func TestADeliveryThatHasBegunCanOutliveItsExpiry(t *testing.T) {
 	for _, c := range []struct {
 		finishes, kept bool

@@ -43,6 +43,7 @@ type outlet struct {
 	hub       *Hub
 	id        string
 	reflected bool
+	replies   bool
 	reports   bool
 	progress  chan struct{}
 	outcomes  []bridge.Outcome
@@ -57,7 +58,7 @@ func (h *Hub) OpenSink(_ context.Context, p bridge.Publication) (bridge.Sink, er
 	if h.listener == nil {
 		return nil, errors.New("the listener has not been started")
 	}
-	return &outlet{hub: h, id: p.ID, reflected: p.Reflected, reports: p.Reports, progress: make(chan struct{}, 1)}, nil
+	return &outlet{hub: h, id: p.ID, reflected: p.Reflected, replies: p.Replies, reports: p.Reports, progress: make(chan struct{}, 1)}, nil
 }
 
 // target reads a route's address as clients would write it.
