@@ -88,6 +88,7 @@ func (l *link) node(terminus, capabilities message.Value) (address string, field
 		if l.temporary, err = c.client.CreateTemporary(); err != nil {
 			return "", nil, err
 		}
+		c.readers[l.temporary] = map[*sender]bool{}
 		address, fields[dynamicField] = l.temporary, message.BoolValue(true)
 	}
 	if address == "" {
@@ -175,6 +176,9 @@ func (l *link) openSender(f *wire.Frame) (source message.Value, err error) {
 	}
 	if err := out.subscribe(strings.Clone(name), sub); err != nil {
 		return source, err
+	}
+	if readers := c.readers[message.ParseAddress(sub.Address).Name]; readers != nil {
+		readers[out] = true
 	}
 	l.sender, out.wild = out, strings.ContainsAny(sub.Address, "*#")
 	if wire.DescriptorOf(wire.Field(answer, defaultOutcomeField)) == wire.Released {

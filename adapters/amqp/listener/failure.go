@@ -21,6 +21,7 @@ const (
 	notAllowed         = "amqp:not-allowed"
 	notFound           = "amqp:not-found"
 	notImplemented     = "amqp:not-implemented"
+	resourceDeleted    = "amqp:resource-deleted"
 	resourceLimit      = "amqp:resource-limit-exceeded"
 	resourceLocked     = "amqp:resource-locked"
 	unauthorized       = "amqp:unauthorized-access"

@@ -1,6 +1,7 @@
 package listener_test
 
 import (
+	"errors"
 	"slices"
 	"testing"
 
@@ -173,6 +174,22 @@ func TestADetachedLinkDoesNotKeepItsMessages(t *testing.T) {
 			must(p.Write(append(frame(wire.Detach, number(0)), last...)))
 			r.equal(other.receive(), []any{"1", 1})
 		})
+	}
+}
+
+func TestATemporaryQueueTakesItsReceiversWithIt(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	for _, scheme := range []string{"", "topic://"} {
+		s := r.session()
+		maker := must(s.NewSender(r.ctx, "", &goamqp.SenderOptions{DynamicAddress: true}))
+		reader, other := must(s.NewReceiver(r.ctx, scheme+maker.Address(), nil)), must(s.NewReceiver(r.ctx, "out", nil))
+		r.equal(maker.Close(r.ctx), nil)
+		_, err := reader.Receive(r.ctx, nil)
+		if ended, ok := errors.AsType[*goamqp.LinkError](err); !ok || ended.RemoteErr == nil || ended.RemoteErr.Condition != goamqp.ErrCondResourceDeleted {
+			t.Fatalf("got %v", err)
+		}
+		r.equal(other.Close(r.ctx), nil)
 	}
 }
 

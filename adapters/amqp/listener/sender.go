@@ -30,6 +30,7 @@ type sender struct {
 	interest   interest
 	stolen     atomic.Bool // or it has lingered for too long
 	recalled   bool        // the client attached with no source
+	orphaned   bool        // its temporary queue has gone
 
 	deliveryCount, credit uint32
 	drain, starved        bool
@@ -74,6 +75,10 @@ func (out *sender) pump() {
 	}
 	if out.stolen.Load() {
 		out.detach(failf(stolen, "another connection has attached this link"))
+		return
+	}
+	if out.orphaned {
+		out.detach(failf(resourceDeleted, "the temporary queue has gone with the link that made it"))
 		return
 	}
 	if out.transfer(); s.room() == 0 {
@@ -173,5 +178,6 @@ func (out *sender) stop() {
 	out.conn.verdicts.flush()
 	out.consumer.Close()
 	out.conn.named.remove(out)
+	delete(out.conn.readers[message.ParseAddress(out.interest.address).Name], out)
 	out.rest = wire.Payload{}
 }

@@ -70,9 +70,10 @@ type connection struct {
 	out            []byte
 	sessions       map[uint16]*session
 	links          int
-	warned         bool         // of a session's failure, which a client can repeat at no cost
-	partialBytes   int          // of deliveries that have come in part
-	staging        wire.Staging // for those
+	readers        map[string]map[*sender]bool // of each temporary queue
+	warned         bool                        // of a session's failure, which a client can repeat at no cost
+	partialBytes   int                         // of deliveries that have come in part
+	staging        wire.Staging                // for those
 	transactions   map[string]*transaction
 	lastDeclared   uint64
 	held, heldSize int // messages in transactions
@@ -132,7 +133,7 @@ func (s *Server) Serve(client *hub.Conn) {
 	c := &connection{
 		Server: s, client: client, terms: h.terms, frames: &h.frames,
 		sessions: map[uint16]*session{}, transactions: map[string]*transaction{}, encoder: mapping.NewEncoder(s.Profile),
-		decoder: mapping.Decoder{Vetted: true},
+		decoder: mapping.Decoder{Vetted: true}, readers: map[string]map[*sender]bool{},
 	}
 	c.writer = client.NewWriter(c.flush)
 	if h.peerIdleTimeout > 0 {

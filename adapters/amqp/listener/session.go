@@ -224,9 +224,19 @@ func (l *link) stop() {
 		l.sender.stop()
 	}
 	if l.temporary != "" {
-		l.session.conn.client.DeleteTemporary(l.temporary)
+		l.session.conn.deleteTemporary(l.temporary)
 	}
 	l.receiver, l.sender, l.temporary = nil, nil, ""
+}
+
+// deleteTemporary leaves it to the queue's readers to detach themselves, since their sessions may be ending.
+func (c *connection) deleteTemporary(name string) {
+	c.client.DeleteTemporary(name)
+	for out := range c.readers[name] {
+		out.orphaned = true
+		out.wake()
+	}
+	delete(c.readers, name)
 }
 
 // detach ends the link from our side. Its handle stays until the client has answered.
