@@ -144,6 +144,14 @@ func TestAPathMayHoldAnAtSign(t *testing.T) {
 	}
 }
 
+func TestAPasswordIsEncodedBeforeAPathWithAnAt(t *testing.T) {
+	t.Setenv("SECRET", "a/b%41")
+	peer, _, err := parseURL(orFatal(expandURL("cmq+unix://ann:${SECRET}@/run/bridge@1.sock"))(t))
+	if err != nil || peer.Password != "a/b%41" || peer.Path != "/run/bridge@1.sock" {
+		t.Errorf("got %q at %q, %v", peer.Password, peer.Path, err)
+	}
+}
+
 func TestAPathIsTakenWhereItIsUsed(t *testing.T) {
 	for _, url := range []string{"amqp://127.0.0.1/vhost", "ws://127.0.0.1/mqtt", "kafka://127.0.0.1/", "file:///in"} {
 		if _, err := Port("p", url, "t", quiet); err != nil {

@@ -37,14 +37,16 @@ func expandURL(template string) (string, error) {
 
 // expandBase is for what stands before the query.
 func expandBase(template string) (string, error) {
-	start, end := strings.Index(template, "://"), strings.LastIndex(template, "@")
-	if start < 0 || end < start || strings.Contains(template[start+len("://"):end], "/") {
+	scheme, rest, _ := strings.Cut(template, "://")
+	authority, _, _ := strings.Cut(rest, "/")
+	end := strings.LastIndex(authority, "@")
+	if end < 0 {
 		return expand(template, nil)
 	}
-	scheme, schemeErr := expand(template[:start], nil)
-	user, userErr := expand(template[start:end], func(s string) string { return url.User(s).String() })
-	rest, restErr := expand(template[end:], nil)
-	return scheme + user + rest, errors.Join(schemeErr, userErr, restErr)
+	scheme, schemeErr := expand(scheme, nil)
+	user, userErr := expand(rest[:end], func(s string) string { return url.User(s).String() })
+	rest, restErr := expand(rest[end:], nil)
+	return scheme + "://" + user + rest, errors.Join(schemeErr, userErr, restErr)
 }
 
 // parseURL reads SCHEME://[USER[:PASSWORD]@]HOST[:PORT][,HOST[:PORT]...][/PATH][?SETTINGS].
