@@ -71,6 +71,35 @@ func (l *lane) askExit(ctx context.Context, exit Exit, n int, at func(int) *Pass
 	return nil
 }
 
+// seal takes the ready parcels through a target's send exits, and returns those at the front that are settled.
+func (l *lane) seal(life drainable, to *target, parcels []parcel) []parcel {
+	if to.SendExits == nil || len(parcels) == 0 {
+		return parcels
+	}
+	passages := make([]Passage, len(parcels))
+	for i := range parcels {
+		if passages[i].Message = parcels[i].message; !parcels[i].ready() {
+			passages[i].Verdict = Pass
+		} else if to == l.target && parcels[i].source.Message == l.stopped.Message {
+			passages[i].Verdict, passages[i].Fault = Stop, l.stopped.Fault
+		} else if passages[i].Trail = parcels[i].watch.newTrail(); to.Envelope != nil {
+			parcels[i].watch.sight("in its envelope", parcels[i].message, nil)
+		}
+	}
+	n := l.decide(life, to.SendExits, nil, len(passages), func(i int) *Passage { return &passages[i] })
+	if to == l.target && n < len(parcels) && passages[n].Verdict == Stop {
+		l.stopped = Passage{Message: parcels[n].source.Message, Fault: passages[n].Fault}
+	}
+	parcels = parcels[:n]
+	for i := range parcels {
+		parcels[i].watch.retrace(passages[i].Trail)
+		if parcels[i].message = passages[i].Message; passages[i].Verdict != Pass {
+			parcels[i].fault = exitFault(&passages[i])
+		}
+	}
+	return parcels
+}
+
 func exitFault(p *Passage) *message.Fault {
 	if p.Fault != nil {
 		return p.Fault

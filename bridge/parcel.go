@@ -2,9 +2,6 @@ package bridge
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
-	"slices"
 	"time"
 
 	"github.com/crossmq/crossmq/message"
@@ -121,33 +118,6 @@ func (l *lane) pack(life drainable, parcels []parcel) []parcel {
 	return l.seal(life, l.target, parcels)
 }
 
-// waitForRequests waits until dispatch is worth trying again. It reports false in a drain.
-func (l *lane) waitForRequests(life drainable, setback error) bool {
-	rs := cmp.Or(l.route.requests, l.route.answers)
-	if errors.Is(setback, errCrowded) {
-		return rs.waitForRoom(life.patient)
-	}
-	return l.waitForLedger(life, "the pending requests cannot be read", setback, rs.read)
-}
-
-// saveRequests waits until the requests among the parcels are recorded. It reports false in a drain.
-func (l *lane) saveRequests(life drainable, parcels []parcel) bool {
-	err := l.route.requests.save()
-	return err == nil || !slices.ContainsFunc(parcels, func(p parcel) bool { return p.ready() && p.asks }) ||
-		l.waitForLedger(life, "a request cannot be recorded", err, l.route.requests.save)
-}
-
-// waitForLedger shows the target as down until retry succeeds. It reports false in a drain.
-func (l *lane) waitForLedger(life drainable, trouble string, err error, retry func() error) bool {
-	for ; err != nil; err = retry() {
-		if !l.target.recover(life.patient, fmt.Errorf("%s: %w", trouble, err)) {
-			return false
-		}
-	}
-	l.target.mended()
-	return true
-}
-
 // dispatch makes the message that the target gets, or finds why there can be none.
 // It returns why a request or an answer has to wait, if so.
 func (l *lane) dispatch(p *parcel, now time.Time) (setback error) {
@@ -203,20 +173,6 @@ func (l *lane) convert(p *parcel) {
 	}
 }
 
-// ask sees to a message that has a reply address. It returns why the message has to wait, if so.
-func (l *lane) ask(p *parcel, replyTo string, now time.Time) (setback error) {
-	if l.route.Reports {
-		l.claimReports(p)
-	}
-	if l.route.requests == nil {
-		return nil
-	}
-	if p.fault = l.checkReplyAddress(replyTo); p.fault != nil {
-		return nil
-	}
-	return l.route.requests.register(p, &l.drafts, now)
-}
-
 // An envelope is made anew if it is older than its slack. Where the lane has not plainly waited, that is wide enough
 // for a busy one to be spared the work.
 const slackAfterWait, slackInPassing = 20 * time.Millisecond, time.Second
@@ -262,35 +218,6 @@ func (l *lane) prepareAgain(s *session, p *parcel) bool {
 		*p = again[0]
 	}
 	return len(again) > 0
-}
-
-// seal takes the ready parcels through a target's send exits, and returns those at the front that are settled.
-func (l *lane) seal(life drainable, to *target, parcels []parcel) []parcel {
-	if to.SendExits == nil || len(parcels) == 0 {
-		return parcels
-	}
-	passages := make([]Passage, len(parcels))
-	for i := range parcels {
-		if passages[i].Message = parcels[i].message; !parcels[i].ready() {
-			passages[i].Verdict = Pass
-		} else if to == l.target && parcels[i].source.Message == l.stopped.Message {
-			passages[i].Verdict, passages[i].Fault = Stop, l.stopped.Fault
-		} else if passages[i].Trail = parcels[i].watch.newTrail(); to.Envelope != nil {
-			parcels[i].watch.sight("in its envelope", parcels[i].message, nil)
-		}
-	}
-	n := l.decide(life, to.SendExits, nil, len(passages), func(i int) *Passage { return &passages[i] })
-	if to == l.target && n < len(parcels) && passages[n].Verdict == Stop {
-		l.stopped = Passage{Message: parcels[n].source.Message, Fault: passages[n].Fault}
-	}
-	parcels = parcels[:n]
-	for i := range parcels {
-		parcels[i].watch.retrace(passages[i].Trail)
-		if parcels[i].message = passages[i].Message; passages[i].Verdict != Pass {
-			parcels[i].fault = exitFault(&passages[i])
-		}
-	}
-	return parcels
 }
 
 // expires returns when the parcel's time is up, or 0 if it never is or it is to be forwarded all the same.

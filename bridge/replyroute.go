@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -55,6 +56,47 @@ func replyRoute(r *Route) *Route {
 	back.AcceptLoss, back.Store, back.Reports = r.AcceptLoss, No, false
 	back.Failed, back.Expired = r.Failed, r.Expired
 	return back
+}
+
+// ask sees to a message that has a reply address. It returns why the message has to wait, if so.
+func (l *lane) ask(p *parcel, replyTo string, now time.Time) (setback error) {
+	if l.route.Reports {
+		l.claimReports(p)
+	}
+	if l.route.requests == nil {
+		return nil
+	}
+	if p.fault = l.checkReplyAddress(replyTo); p.fault != nil {
+		return nil
+	}
+	return l.route.requests.register(p, &l.drafts, now)
+}
+
+// waitForRequests waits until dispatch is worth trying again. It reports false in a drain.
+func (l *lane) waitForRequests(life drainable, setback error) bool {
+	rs := cmp.Or(l.route.requests, l.route.answers)
+	if errors.Is(setback, errCrowded) {
+		return rs.waitForRoom(life.patient)
+	}
+	return l.waitForLedger(life, "the pending requests cannot be read", setback, rs.read)
+}
+
+// saveRequests waits until the requests among the parcels are recorded. It reports false in a drain.
+func (l *lane) saveRequests(life drainable, parcels []parcel) bool {
+	err := l.route.requests.save()
+	return err == nil || !slices.ContainsFunc(parcels, func(p parcel) bool { return p.ready() && p.asks }) ||
+		l.waitForLedger(life, "a request cannot be recorded", err, l.route.requests.save)
+}
+
+// waitForLedger shows the target as down until retry succeeds. It reports false in a drain.
+func (l *lane) waitForLedger(life drainable, trouble string, err error, retry func() error) bool {
+	for ; err != nil; err = retry() {
+		if !l.target.recover(life.patient, fmt.Errorf("%s: %w", trouble, err)) {
+			return false
+		}
+	}
+	l.target.mended()
+	return true
 }
 
 // absentees is the retry policy for replies and reports. An asker's temporary queue goes when the asker does, and
