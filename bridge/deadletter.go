@@ -2,7 +2,6 @@ package bridge
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -100,17 +99,14 @@ func (l *lane) post(s *session, to *target, p *parcel, address string, letter *m
 	if p.terms.Delivery == ExactlyOnce && to.commits() {
 		to.identify(&o, l.route.Name, p.source.Message)
 	}
-	send := to.sendOne
-	if to == l.reporter && to.serves {
-		send = to.sendBriefly
-	}
 	defer l.target.mended()
 	for attempt := 1; ; attempt++ {
-		outcome, setback := send(s.alive, o)
-		if outcome.Status == Retry && to == l.reporter && to.sink != nil {
-			if again, _ := to.absent.retry(address, attempt); !again {
-				outcome.Status = Rejected
-			}
+		var outcome Outcome
+		var setback error
+		if to == l.reporter {
+			outcome, setback = to.sendReport(s.alive, o, attempt)
+		} else {
+			outcome, setback = to.sendOne(s.alive, o)
 		}
 		switch outcome.Status {
 		case Accepted:
@@ -122,42 +118,6 @@ func (l *lane) post(s *session, to *target, p *parcel, address string, letter *m
 			return nil, false
 		}
 	}
-}
-
-func (t *target) sendOne(ctx context.Context, o Outbound) (outcome Outcome, setback error) {
-	if err := t.connect(ctx); err != nil {
-		return outcome, err
-	}
-	t.marks.begin()
-	if standing, err := t.standing(ctx, o.Mark); err != nil {
-		return outcome, err
-	} else if standing == committed {
-		return Outcome{Status: Accepted}, nil
-	}
-	batch := []Outbound{o}
-	setback = t.send(ctx, batch)
-	return batch[0].Outcome, setback
-}
-
-// sendBriefly is sendOne for a report to a listener, where a send lasts until a client acknowledges. The asker may
-// have left, or may read its reports only once its own message is acknowledged.
-func (t *target) sendBriefly(ctx context.Context, o Outbound) (outcome Outcome, setback error) {
-	wait, absent := 2*time.Second, t.absent.has(o.Address)
-	if absent {
-		wait = 50 * time.Millisecond
-	}
-	brief, cancel := context.WithTimeout(ctx, wait)
-	defer cancel()
-	switch outcome, setback = t.sendOne(brief, o); {
-	case outcome.Status == Accepted:
-		delete(t.absent, o.Address)
-	case outcome.Status == Unknown && brief.Err() != nil && ctx.Err() == nil:
-		if !absent {
-			t.absent.add(o.Address)
-		}
-		return Outcome{Status: Rejected, Cause: fmt.Errorf("no client acknowledged the report within %v", wait)}, nil
-	}
-	return outcome, setback
 }
 
 // marked returns m with the cause of the parcel's fault, in place of any earlier cause.

@@ -2,8 +2,10 @@ package bridge
 
 import (
 	"cmp"
+	"context"
 	"crypto/rand"
 	"encoding/hex"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -276,4 +278,39 @@ func (l *lane) sendReports(s *session, reports []parcel) bool {
 		}
 	}
 	return true
+}
+
+// sendReport is sendOne for a report, which does not wait for an asker who is absent.
+func (t *target) sendReport(ctx context.Context, o Outbound, attempt int) (outcome Outcome, setback error) {
+	send := t.sendOne
+	if t.serves {
+		send = t.sendBriefly
+	}
+	if outcome, setback = send(ctx, o); outcome.Status == Retry && t.sink != nil {
+		if again, _ := t.absent.retry(o.Address, attempt); !again {
+			outcome.Status = Rejected
+		}
+	}
+	return outcome, setback
+}
+
+// sendBriefly is sendOne for a report to a listener, where a send lasts until a client acknowledges. The asker may
+// have left, or may read its reports only once its own message is acknowledged.
+func (t *target) sendBriefly(ctx context.Context, o Outbound) (outcome Outcome, setback error) {
+	wait, absent := 2*time.Second, t.absent.has(o.Address)
+	if absent {
+		wait = 50 * time.Millisecond
+	}
+	brief, cancel := context.WithTimeout(ctx, wait)
+	defer cancel()
+	switch outcome, setback = t.sendOne(brief, o); {
+	case outcome.Status == Accepted:
+		delete(t.absent, o.Address)
+	case outcome.Status == Unknown && brief.Err() != nil && ctx.Err() == nil:
+		if !absent {
+			t.absent.add(o.Address)
+		}
+		return Outcome{Status: Rejected, Cause: fmt.Errorf("no client acknowledged the report within %v", wait)}, nil
+	}
+	return outcome, setback
 }

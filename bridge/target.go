@@ -100,6 +100,22 @@ func (t *target) send(ctx context.Context, batch []Outbound) (setback error) {
 	return setback
 }
 
+// sendOne connects if need be, and tries one message once.
+func (t *target) sendOne(ctx context.Context, o Outbound) (outcome Outcome, setback error) {
+	if err := t.connect(ctx); err != nil {
+		return outcome, err
+	}
+	t.marks.begin()
+	if standing, err := t.standing(ctx, o.Mark); err != nil {
+		return outcome, err
+	} else if standing == committed {
+		return Outcome{Status: Accepted}, nil
+	}
+	batch := []Outbound{o}
+	setback = t.send(ctx, batch)
+	return batch[0].Outcome, setback
+}
+
 // mended ends the target's trouble, if it was in any.
 func (t *target) mended() {
 	if t.troubled() {
