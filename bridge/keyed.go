@@ -123,75 +123,98 @@ func (k *keyLines) forget(n int) {
 	}
 }
 
+// keyedWork is what a lane with order: key has taken and not yet passed.
+type keyedWork struct {
+	keyLines
+	unprepared []held
+	stalled    bool // the first of unprepared is held back, as by an exit
+	round      []parcel
+	places     []int // beside round
+}
+
+// pick makes a round of the heads that are due, and returns when to look again, or zero if no head waits.
+func (w *keyedWork) pick() (wake time.Time) {
+	now := time.Now()
+	w.round, w.places = w.round[:0], w.places[:0]
+	for _, head := range w.heads {
+		if p := w.at(head.place); !p.notBefore.After(now) {
+			w.round, w.places = append(w.round, *p), append(w.places, head.place)
+		}
+	}
+	if len(w.round) > 0 {
+		return now
+	}
+	wake, _ = w.due()
+	return wake
+}
+
+// putBack takes in what has become of the round.
+func (w *keyedWork) putBack() {
+	for i, place := range w.places {
+		*w.at(place) = w.round[i]
+	}
+	clear(w.round)
+	w.moveUp()
+}
+
 // runByKey is run for order: key. Each round sends the oldest message of every key, so a key that is refused or
 // held waits alone, for as long as the window has room behind it.
 func (l *lane) runByKey(s *session) {
-	pending := keyLines{behind: map[orderKey][]int{}}
-	var round []parcel
-	var from []int      // the place of each parcel of the round
-	var messages []held // taken, and not yet prepared
-	open, stalled := true, false
-	for wake := (time.Time{}); ; {
-		if len(messages) == 0 {
-			messages, open = l.take(s, wake, nil)
+	w := keyedWork{keyLines: keyLines{behind: map[orderKey][]int{}}}
+	var wake time.Time
+	for open := true; ; {
+		if len(w.unprepared) == 0 {
+			w.unprepared, open = l.take(s, wake, nil)
 		}
-		// Requests that are ready must leave before another waits for the room that their answers make.
-		for len(messages) > 0 && !(l.route.requests.crowded() && slices.ContainsFunc(pending.parcels, func(p parcel) bool { return p.ready() && p.asks })) {
-			due, waiting := pending.due()
-			if stalled && waiting && !due.After(time.Now()) {
-				break
-			}
-			// Nor do earlier messages wait for an exit that holds a later one back.
-			life, release := s.drainable, func() {}
-			if waiting {
-				life.patient, release = context.WithDeadline(life.patient, due)
-			}
-			next := messages
-			if stalled { // each try would count those behind it again, and register their requests
-				next = messages[:1]
-			}
-			parcels := l.prepare(life, nil, next)
-			release()
-			if stalled = len(parcels) == 0; stalled && !waiting {
-				return
-			} else if stalled {
-				break
-			}
-			pending.add(parcels)
-			messages = messages[len(parcels):]
-		}
-
-		now := time.Now()
-		round, from, wake = round[:0], from[:0], time.Time{}
-		for _, head := range pending.heads {
-			if p := pending.at(head.place); !p.notBefore.After(now) {
-				round, from = append(round, *p), append(from, head.place)
-			} else if wake.IsZero() || p.notBefore.Before(wake) {
-				wake = p.notBefore
-			}
-		}
-		if len(round) > 0 {
-			wake = now
-		} else if len(messages) > 0 && !clock.Sleep(s.patient, time.Until(wake)) {
+		if !l.lineUp(s, &w) {
 			return
 		}
-		ok := l.sendRound(s, round)
-		for i, place := range from {
-			*pending.at(place) = round[i]
+		if wake = w.pick(); len(w.round) == 0 && len(w.unprepared) > 0 && !clock.Sleep(s.patient, time.Until(wake)) {
+			return
 		}
-		clear(round)
-		pending.moveUp()
+		ok := l.sendRound(s, w.round)
+		w.putBack()
 
-		finished := pending.finished()
+		finished := w.finished()
 		if !l.reportSuccess(s, finished) {
 			return
 		}
 		l.account(finished)
 		s.pass(len(finished))
-		if pending.forget(len(finished)); !ok || !open && len(from)+len(messages) == 0 && s.window.untaken(s.reader) == 0 {
+		if w.forget(len(finished)); !ok || !open && len(w.round)+len(w.unprepared) == 0 && s.window.untaken(s.reader) == 0 {
 			return
 		}
 	}
+}
+
+// lineUp prepares as many messages as it can without keeping earlier ones waiting. It reports false in a drain.
+func (l *lane) lineUp(s *session, w *keyedWork) bool {
+	for len(w.unprepared) > 0 {
+		// Requests that are ready must leave before another waits for the room that their answers make.
+		if l.route.requests.crowded() && slices.ContainsFunc(w.parcels, func(p parcel) bool { return p.ready() && p.asks }) {
+			break
+		}
+		due, waiting := w.due()
+		if w.stalled && waiting && !due.After(time.Now()) {
+			break
+		}
+		life, release := s.drainable, func() {}
+		if waiting {
+			life.patient, release = context.WithDeadline(life.patient, due)
+		}
+		next := w.unprepared
+		if w.stalled { // each try would count those behind it again, and register their requests
+			next = next[:1]
+		}
+		parcels := l.prepare(life, nil, next)
+		release()
+		if w.stalled = len(parcels) == 0; w.stalled {
+			return waiting
+		}
+		w.add(parcels)
+		w.unprepared = w.unprepared[len(parcels):]
+	}
+	return true
 }
 
 // sendRound tries each parcel once, and gives those that have to wait a time. It reports false if it had to give up.
