@@ -206,3 +206,16 @@ func TestARequeueAfterAnAckGivesNothingBack(t *testing.T) {
 		held[2] = r.take(c, 3, 3)[0]
 	}
 }
+
+func TestARequeueCountsAsAFailureOfThatMessageAlone(t *testing.T) {
+	r := start(t, stored(t))
+	r.load(2)
+	c := r.consumer(r.dial(), cmq.ConsumerOptions{ExactlyOnce: true})
+	for n := range 2000 {
+		held := r.take(c, 1, 2)
+		if held[0].Failures != n || held[1].Failures != 0 {
+			t.Fatalf("after %d requeues the failures are %d and %d", n, held[0].Failures, held[1].Failures)
+		}
+		r.ok(held[0].Requeue())
+	}
+}

@@ -135,17 +135,21 @@ func (out *outflow) addCredit(f wire.Frame) error {
 }
 
 func (out *outflow) leave(closed bool) {
-	out.mu.Lock()
+	out.mu.Lock() // throughout, or the flush could take again what is released
+	defer out.mu.Unlock()
 	if closed && !out.over {
 		out.consumer.Settle(1, math.MaxUint64, hub.Release) // an orderly end is no failed delivery
 	}
-	out.mu.Unlock()
-	out.stop(nil)
+	out.end(nil)
 }
 
 func (out *outflow) stop(cause error) {
 	out.mu.Lock()
 	defer out.mu.Unlock()
+	out.end(cause)
+}
+
+func (out *outflow) end(cause error) {
 	if !out.over {
 		out.over, out.cause = true, cause
 		out.consumer.Close()
