@@ -167,6 +167,8 @@ type Sink interface {
 type Outbound struct {
 	Address string
 	Message *message.Message
+	// Letter, if set, is the message before any envelope hid its fields. It is not to be sent.
+	Letter *message.Message
 	// Mark and Key are zero unless the message must arrive exactly once. Key is the same each time that one
 	// message is sent, and differs for any other.
 	Mark message.Position

@@ -84,7 +84,7 @@ func (l *lane) barsTheWay(p *parcel) bool {
 
 // describe fills in an empty Outbound.
 func (l *lane) describe(o *Outbound, p *parcel) {
-	o.Address, o.Message, o.Expires = p.address, p.message, p.expires()
+	o.Address, o.Message, o.Letter, o.Expires = p.address, p.message, p.letter, p.expires()
 	if p.terms.Delivery == ExactlyOnce {
 		l.target.identify(o, l.route.Name, p.source.Message)
 	}

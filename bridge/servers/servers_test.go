@@ -13,6 +13,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/crossmq/crossmq/adapters/envelope"
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/bridge/bridgetest"
 	"github.com/crossmq/crossmq/bridge/servers"
@@ -31,7 +32,8 @@ type farm struct {
 	log   strings.Builder
 	sent  int
 
-	running *bridge.Bridge
+	envelope bridge.Envelope // the list's
+	running  *bridge.Bridge
 }
 
 func onFarm(t *testing.T, name string, test func(f *farm), ranks ...servers.Rank) {
@@ -66,6 +68,7 @@ func (f *farm) build(use bridge.Use) (*bridge.Bridge, error) {
 		peers[name] = &bridge.Peer{Name: name, Location: name, Endpoint: e, PeerOptions: bridge.DefaultPeerOptions()}
 	}
 	from, to := peers["other"], peers["list"]
+	to.Envelope = f.envelope
 	if use == bridge.Reading {
 		from, to = to, from
 	}
@@ -248,6 +251,15 @@ func TestTargets(t *testing.T) {
 			f.send(f.other, 90, fields, 30)
 			f.expect(len(slices.Compact(slices.Sorted(maps.Values(f.homes(30))))), 3)
 		}, rank{}, rank{}, rank{})
+	}
+	for _, units := range []string{"hash", servers.Stored} {
+		onFarm(t, "so does a unit inside an envelope: "+units, func(f *farm) {
+			f.Send, f.Units, f.envelope = servers.Spread, units, envelope.MQ{}
+			f.Ledger = func() (bridge.Ledger, error) { return ledger{}, nil }
+			f.run(bridge.Writing)
+			f.send(f.other, 60, `"key":"%d",`, 1)
+			f.expect(max(len(f.on[0].Messages("out")), len(f.on[1].Messages("out"))), 60)
+		}, rank{}, rank{})
 	}
 	onFarm(t, "a stored assignment outlasts a new server, and waits for its own", func(f *farm) {
 		disk := ledger{}

@@ -168,7 +168,7 @@ func (s *sink) choose(ctx context.Context, batch []bridge.Outbound) error {
 	s.chosen = s.chosen[:0]
 	for i, assigned := range servers {
 		if assigned == nil {
-			s.chosen = append(s.chosen, s.nearest(batch[i].Message))
+			s.chosen = append(s.chosen, s.nearest(&batch[i]))
 		} else {
 			s.chosen = append(s.chosen, s.outletTo(ctx, assigned))
 		}
@@ -202,10 +202,10 @@ func (s *sink) assignUnits(batch []bridge.Outbound, servers []*server) error {
 		s.log.Warn("units whose server has left the list are assigned anew", "units", orphans)
 	}
 	for i := range batch {
-		if unit, ok := bridge.UnitOf(batch[i].Message); ok && servers[i] == nil {
+		if unit, ok := unitOf(&batch[i]); ok && servers[i] == nil {
 			name := digestOf(unit)
 			if servers[i] = s.units.get(name); servers[i] == nil {
-				servers[i] = s.nearest(batch[i].Message).server
+				servers[i] = s.nearest(&batch[i]).server
 				s.units.put(name, servers[i])
 			}
 		}
@@ -227,13 +227,15 @@ func (s *sink) outletTo(ctx context.Context, assigned *server) *outlet {
 	return o
 }
 
+func unitOf(o *bridge.Outbound) (string, bool) { return bridge.UnitOf(cmp.Or(o.Letter, o.Message)) }
+
 // nearest returns the active outlet for a message: by its unit's hash, or at random if it has none.
-func (s *sink) nearest(m *message.Message) *outlet {
+func (s *sink) nearest(m *bridge.Outbound) *outlet {
 	if len(s.active) == 1 {
 		return s.active[0]
 	}
 	draw := rand.Uint64()
-	if unit, ok := bridge.UnitOf(m); ok {
+	if unit, ok := unitOf(m); ok {
 		draw = hash(unit)
 	}
 	best, least := s.active[0], s.active[0].distance(draw)
