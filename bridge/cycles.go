@@ -157,7 +157,7 @@ func (b *blueprint) guard(l *lane) {
 	if to.Location == from.Location && (to.Address == AddressVariable || to.hasAddress(from.Address) || inGroup) {
 		b.warn(l.route, "%s is where its messages come from, so one whose body it leaves unchanged is dropped as an echo", to)
 	}
-	if !l.target.traits.Headerless {
+	if !l.target.traits.Headerless && !l.target.traits.Trailless {
 		return
 	}
 	l.loop.readBack = b.fed(l, false)

@@ -49,6 +49,8 @@ type Traits struct {
 	Escape func(address string) string
 	// Headerless says that a message here is a payload and nothing more.
 	Headerless bool
+	// Trailless says that the message has header fields here, and yet no place for its TrailProperty.
+	Trailless bool
 	// KeepsCCSID says that text travels here in any character set, with its label.
 	KeepsCCSID bool
 	// DropsBacklog says that the peer discards what a slow reader leaves with it.

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// trailProperty lists a visit for each place where a route in a cycle has read the message.
-	trailProperty = "JMS_CMQ_Via"
+	// TrailProperty lists a visit for each place where a route in a cycle has read the message.
+	TrailProperty = "JMS_CMQ_Via"
 	// maxHops stops a message whose address or body changes on every round.
 	maxHops = 16
 )
@@ -39,7 +39,7 @@ type loopGuard struct {
 
 // stamp adds the source to the parcel's trail, and reports whether the target is already on it.
 func (g *loopGuard) stamp(p *parcel) (echo bool, fault *message.Fault) {
-	trail := strings.Fields(p.message.Properties.Get(trailProperty).Str())
+	trail := strings.Fields(p.message.Properties.Get(TrailProperty).Str())
 	trail = append(trail, visit(g.bridgeID, g.from.Peer, p.source.Address, p.source.Body))
 	if slices.Contains(trail, visit(g.bridgeID, g.to.Peer, p.address, p.message.Body)) {
 		if !g.from.traits.Topic {
@@ -51,7 +51,7 @@ func (g *loopGuard) stamp(p *parcel) (echo bool, fault *message.Fault) {
 		return false, message.Faultf(message.ReasonLoop, "the message has crossed two-way routes %d times", maxHops)
 	}
 	stamped := p.message.Edit()
-	stamped.Properties = stamped.Properties.With(trailProperty, message.StringValue(strings.Join(trail, " ")))
+	stamped.Properties = stamped.Properties.With(TrailProperty, message.StringValue(strings.Join(trail, " ")))
 	p.message = &stamped
 	return false, nil
 }
@@ -69,7 +69,7 @@ func (g *loopGuard) expect(batch []Outbound) (settle func()) {
 		}
 	}
 	each(func(memory *echoMemory, key string, o Outbound) {
-		memory.put(key, o.Message.Properties.Get(trailProperty))
+		memory.put(key, o.Message.Properties.Get(TrailProperty))
 	})
 	return func() {
 		each(func(memory *echoMemory, key string, o Outbound) {
@@ -138,6 +138,6 @@ func (e *echoMemory) take(key string) (trail message.Value) {
 func (e *echoMemory) recognize(m *message.Message, payload []byte, from Port) {
 	if trail := e.take(visit("", from.Peer, m.Address, message.Binary(payload))); trail.Present() {
 		*m = m.Edit()
-		m.Properties = m.Properties.With(trailProperty, trail)
+		m.Properties = m.Properties.With(TrailProperty, trail)
 	}
 }

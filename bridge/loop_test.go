@@ -5,7 +5,9 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"github.com/crossmq/crossmq/adapters/envelope"
 	"github.com/crossmq/crossmq/bridge"
+	"github.com/crossmq/crossmq/mapping/mq"
 	"github.com/crossmq/crossmq/message"
 )
 
@@ -28,6 +30,15 @@ func TestTwoWayRoutes(t *testing.T) {
 				expect(t, at.peer.Name, at.bodies("plant/x"), "1 1 1")
 			}
 			expect(t, "warned", len(first.Warnings) > 0, traits.Headerless)
+		})
+		bubble(t, "an envelope without properties, "+name, func(t *testing.T) {
+			a, b := topics("a"), newBroker("b", traits)
+			b.peer.AcceptLoss, b.peer.Envelope = true, envelope.MQ{Options: mq.Options{Envelope: mq.MQ, PropertyControl: mq.NoProperties}}
+			start(t, twoWay("r", a, b)...)
+			a.count("plant/x", 1)
+			later()
+			expect(t, "a", a.bodies("plant/x"), "1")
+			expect(t, "b", len(b.Messages("plant/x")), 1)
 		})
 	}
 	bubble(t, "a headerless echo is known by its bytes before the receive exits", func(t *testing.T) {

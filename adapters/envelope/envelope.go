@@ -15,6 +15,7 @@ type MQ struct{ Options mq.Options }
 
 // Describe implements bridge.Envelope.
 func (e MQ) Describe(traits bridge.Traits) bridge.Traits {
+	traits.Trailless = traits.Headerless && e.Options.PropertyControl == mq.NoProperties
 	traits.Headerless, traits.KeepsCCSID, traits.Loses = false, true, e.Options.Loses()
 	return traits
 }
@@ -31,6 +32,11 @@ func (e MQ) Enclose(m *message.Message, bare *bridge.Traits, now time.Time) (*me
 	}
 	outer := &message.Message{Body: message.Binary(payload), Address: m.Address, Partition: m.Partition}
 	showBroker(outer, m, bare.Protocol)
+	if e.Options.PropertyControl == mq.NoProperties {
+		if trail := m.Properties.Get(bridge.TrailProperty); trail.Present() { // without which a loop would never end
+			outer.Properties = outer.Properties.With(bridge.TrailProperty, trail)
+		}
+	}
 	return outer, nil
 }
 
