@@ -44,7 +44,7 @@ func (l *lane) routed(life drainable, parcels []parcel, now time.Time) []parcel 
 		switch p.watch.retrace(passage.Trail); {
 		case passage == &skipped:
 		case passage.Verdict == Pass:
-			p.message, p.redirect = passage.Message, passage.Address
+			p.message, p.redirect = l.keepTrail(p.message, passage.Message), passage.Address
 		case passage.Verdict == Drop:
 			p.done, p.fate = true, Filtered
 			l.monitor.filtered.Add(1)

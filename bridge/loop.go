@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
@@ -54,6 +55,16 @@ func (g *loopGuard) stamp(p *parcel) (echo bool, fault *message.Fault) {
 	stamped.Properties = stamped.Properties.With(TrailProperty, message.StringValue(strings.Join(trail, " ")))
 	p.message = &stamped
 	return false, nil
+}
+
+// keepTrail returns what the exits made of a message, with its trail if the lane is part of a cycle.
+func (l *lane) keepTrail(before, after *message.Message) *message.Message {
+	if cmp.Or(l.onward, l).loop == nil {
+		return after
+	}
+	e := editor{Message: after}
+	e.set(TrailProperty, before.Properties.Get(TrailProperty))
+	return e.Message
 }
 
 // expect remembers the trails that a headerless target is about to drop. The function that it returns forgets

@@ -50,6 +50,18 @@ func TestTwoWayRoutes(t *testing.T) {
 		later()
 		expect(t, "both", a.bodies("plant/x")+", "+b.bodies("plant/x"), "1, 1!")
 	})
+	bubble(t, "an exit that clears the properties leaves the trail", func(t *testing.T) {
+		a, b := topics("a"), topics("b")
+		routes := twoWay("r", a, b)
+		routes[1].Exits = exit(func(p *bridge.Passage) {
+			p.Message = new(p.Message.Edit())
+			p.Message.Properties = nil
+		})
+		start(t, routes...)
+		a.count("plant/x", 1)
+		later()
+		expect(t, "both", a.bodies("plant/x")+", "+b.bodies("plant/x"), "1, 1")
+	})
 	bubble(t, "a new message with a copied trail is no echo", func(t *testing.T) {
 		a, b := topics("a"), topics("b")
 		start(t, twoWay("r", a, b)...)
