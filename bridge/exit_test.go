@@ -322,6 +322,22 @@ func TestReplayOnAnotherRoute(t *testing.T) {
 		later()
 		expect(t, "target", out.lines("y"), `{"text":"1"}`)
 	})
+	bubble(t, "returns to the dead letters if the selector declines it once it is opened", func(t *testing.T) {
+		in, out, disk := topics("in"), queues("out"), newDisk()
+		in.peer.ReceiveExits = verdictOn("1", bridge.Reject, 1)
+		other := route("other", in.at("p"), out.at("y"), out.at("z"))
+		other.Selector, other.Failed = bodyIs("2*"), bridge.Discard
+		b := startWith(t, &disk, route("r", in.at("q"), out.at("x")), other)
+		in.publish("q", `{"text":"1"}`)
+		for _, name := range []string{"other", "r"} {
+			letters := disk.Messages("dead-letters")
+			queue, replayed, err := b.Replay(&letters[len(letters)-1], name, "")
+			must(t, err)
+			disk.Publish(queue, replayed)
+			later()
+		}
+		expect(t, "all", out.bodies("#")+", "+disk.bodies("dead-letters"), "1*, 1 1*")
+	})
 }
 
 func TestAReplayedMessageOutlivesItsTarget(t *testing.T) {

@@ -61,6 +61,9 @@ func (l *lane) selectAndEdit(p *parcel, now time.Time) {
 			p.fault = message.Faultf(message.ReasonSelector, "the broker's filter let a message through that no route selects")
 			return
 		}
+		if l.declined(p) {
+			return
+		}
 		p.done, p.fate = true, Unselected
 		l.monitor.unselected.Add(1)
 		return

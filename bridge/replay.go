@@ -51,6 +51,9 @@ func (b *Bridge) Replay(m *message.Message, route, to string) (queue string, rep
 	if opened && r.Selector != nil && !r.Selector.Match(&replayed) {
 		return "", replayed, fmt.Errorf("the selector of route %s would discard the message", r.Name)
 	}
+	if terms.Named = ""; route != "" && terms.Stage == Arrived && !opened {
+		terms.Named = "true"
+	}
 	replayed.Terms = terms.sealed().text
 	return replayPrefix + r.Name, replayed, nil
 }
@@ -68,9 +71,28 @@ func (l *lane) claim(p *parcel, target string) {
 	if p.done = l != l.consumer.lanes[0] || l.route.hasTarget(target); p.done {
 		return
 	}
+	l.giveBack(p, target, message.Faultf(message.ReasonUnknownAddress, "the route no longer has the target %s", target))
+}
+
+// declined makes a dead letter again of a message that the selector does not take, if a replay named the route.
+// It reports whether it did, which one lane does.
+func (l *lane) declined(p *parcel) bool {
+	if !l.replays {
+		return false
+	}
+	kept := l.kept.of(p.source.Message)
+	if kept.Named == "" || kept.Target == "" && l != l.consumer.lanes[0] {
+		return false
+	}
+	l.giveBack(p, kept.Target, message.Faultf(message.ReasonSelector, "the selector of route %s does not take the replayed message", l.route.Name))
+	return true
+}
+
+// giveBack sends a replayed message back to the dead letters, whatever the route's policy.
+func (l *lane) giveBack(p *parcel, target string, why *message.Fault) {
 	terms := *p.terms
 	terms.Target, terms.Failed, terms.DeadLetter = target, DeadLetter, cmp.Or(l.plan().defaultDeadLetter(l.route), terms.DeadLetter)
 	terms.Delivery = AtLeastOnce // this lane's marks may have passed the message while it was another's
 	p.terms = terms.sealed()
-	p.fault = cmp.Or(p.fault, message.Faultf(message.ReasonUnknownAddress, "the route no longer has the target %s", target))
+	p.fault = cmp.Or(p.fault, why)
 }

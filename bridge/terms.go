@@ -30,6 +30,8 @@ type Terms struct {
 	Delivery        Delivery
 	DeadLetter      string
 	Failed, Expired Policy
+	// Named is "true" if a replay named the route before its selector could be asked.
+	Named string
 
 	text string
 }
@@ -38,7 +40,7 @@ func (t *Terms) fields() map[string]*string {
 	return map[string]*string{
 		"route": &t.Route, "to": &t.Target, "stage": (*string)(&t.Stage), "address": &t.Address,
 		"delivery": (*string)(&t.Delivery), "dead_letter": &t.DeadLetter,
-		"failed": (*string)(&t.Failed), "expired": (*string)(&t.Expired),
+		"failed": (*string)(&t.Failed), "expired": (*string)(&t.Expired), "named": &t.Named,
 	}
 }
 
