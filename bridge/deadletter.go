@@ -75,6 +75,9 @@ func (l *lane) bury(s *session, to *target, p *parcel) (fault *message.Fault, ok
 	if fault = cmp.Or(fault, l.plan().checkChosen(&to.Port, address)); fault != nil {
 		return fault, true
 	}
+	if to.Peer == l.plan().disk {
+		letter = p.letter // a replay needs the address that it carries
+	}
 	fault, ok = l.post(s, to, p, address, l.marked(letter, p))
 	if fault != nil && !to.traits.Headerless {
 		// The fields that the target could not take may be too much for the dead-letter endpoint as well.

@@ -40,6 +40,19 @@ func TestDeadLetters(t *testing.T) {
 		expect(t, "subscription", letter.Properties.Get("JMS_IBM_ExceptionProblemSubscription").Str(), "r.in.q")
 		expect(t, "time", letter.Properties.Get("JMS_IBM_ExceptionTimestamp").Type(), message.Long)
 	})
+	bubble(t, "one on disk keeps the address that it carries, for its replay", func(t *testing.T) {
+		in, out, disk := newBroker("in", bridge.Traits{Topic: true, Escape: strings.NewReplacer("/", ".").Replace}), queues("out"), newDisk()
+		out.on("1", 1, false, refused, nil)
+		r := route("r", in.at("all"), out.at("${address}"))
+		r.DeadLetter = new(disk.at("dead/${address}"))
+		b := startWith(t, &disk, r)
+		in.publish("all", `{"properties":{"JMS_CMQ_Address":"fw/v1"},"text":"1"}`)
+		queue, replayed, err := b.Replay(&disk.Messages("dead/fw/v1")[0], "", "")
+		must(t, err)
+		disk.Publish(queue, replayed)
+		later()
+		expect(t, "target", out.lines("fw/v1"), `{"text":"1"}`)
+	})
 	bubble(t, "an undecodable message goes unchanged", func(t *testing.T) {
 		in, out := queues("in"), queues("out")
 		in.Publish("q", message.Message{Body: message.Text(`{"n":1}`)},
