@@ -134,8 +134,9 @@ func (l *lane) marked(m *message.Message, p *parcel) *message.Message {
 	letter.Fault = nil
 	if p.fault.Reason == message.ReasonExpired {
 		letter.Headers = letter.Headers.Without(message.Expiration) // or the dead letter would be gone at once
+		letter.Properties = letter.Properties.Without(mqmdPrefix + "Expiry")
 	}
-	letter.Properties = append(withoutCause(m.Properties),
+	letter.Properties = append(withoutCause(letter.Properties),
 		message.Field{Name: exceptionReason, Value: message.IntValue(int32(p.fault.Reason))},
 		message.Field{Name: exceptionTimestamp, Value: message.LongValue(time.Now().UnixMilli())},
 		message.Field{Name: exceptionMessage, Value: message.StringValue(strings.ToValidUTF8(p.fault.Text[:min(len(p.fault.Text), longestText)], ""))},

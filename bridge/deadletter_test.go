@@ -53,6 +53,15 @@ func TestDeadLetters(t *testing.T) {
 		later()
 		expect(t, "target", out.lines("fw/v1"), `{"text":"1"}`)
 	})
+	bubble(t, "one that expired has no expiry left in either form", func(t *testing.T) {
+		in, out := queues("in"), queues("out")
+		r := route("r", in.at("q"), out.at("x"))
+		r.DeadLetter, r.Expired = new(out.at("dead")), bridge.DeadLetter
+		start(t, r)
+		in.publish("q", `{"headers":{"JMSExpiration":1},"properties":{"JMS_IBM_MQMD_Expiry":{"int":3}}}`)
+		letter := out.Messages("dead")[0]
+		expect(t, "expiry", letter.Headers.Get(message.Expiration).Text()+letter.Properties.Get("JMS_IBM_MQMD_Expiry").Text(), "")
+	})
 	bubble(t, "an undecodable message goes unchanged", func(t *testing.T) {
 		in, out := queues("in"), queues("out")
 		in.Publish("q", message.Message{Body: message.Text(`{"n":1}`)},
