@@ -53,6 +53,8 @@ type Traits struct {
 	Trailless bool
 	// KeepsCCSID says that text travels here in any character set, with its label.
 	KeepsCCSID bool
+	// EmptyDeletes says that an empty body is written as none, which deletes its key.
+	EmptyDeletes bool
 	// DropsBacklog says that the peer discards what a slow reader leaves with it.
 	DropsBacklog bool
 	// Credited says that the peer sends more only after it has heard that earlier messages are settled.

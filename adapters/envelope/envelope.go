@@ -44,7 +44,7 @@ func (e MQ) Enclose(m *message.Message, bare *bridge.Traits, now time.Time) (*me
 func deletes(m *message.Message, bare *bridge.Traits) bool {
 	switch bare.Protocol {
 	case "kafka":
-		return m.Body.Kind == message.NoBody && m.Key != nil
+		return m.Key != nil && (m.Body.Kind == message.NoBody || bare.EmptyDeletes && empty(m.Body))
 	case "mqtt":
 		nothingElse := len(m.Headers) == 0 && len(m.Properties) == 1 && m.Key == nil
 		return empty(m.Body) && m.Properties.Get(message.Retain).Bool() && (nothingElse || !bare.Headerless)

@@ -78,7 +78,7 @@ func New(peer netx.Peer, o Options) (bridge.Endpoint, error) {
 }
 
 func (e *endpoint) Describe(_ bridge.Use, address string) (bridge.Traits, error) {
-	traits := bridge.Traits{Protocol: "kafka", Topic: true, Positions: true, Partitioned: true, Commits: true, Escape: escapeTopic}
+	traits := bridge.Traits{Protocol: "kafka", Topic: true, Positions: true, Partitioned: true, Commits: true, Escape: escapeTopic, EmptyDeletes: e.EmptyDeletes}
 	if e.peer.TLS == nil && e.mechanism != nil && !strings.HasPrefix(e.mechanism.Name(), "SCRAM") {
 		traits.Warnings = []string{"SASL " + e.mechanism.Name() + " without TLS shows its secret to the network: use kafkas://"}
 	}

@@ -171,3 +171,9 @@ func TestARecordIsNotLabelledAsText(t *testing.T) {
 		}
 	}
 }
+
+func TestEmptyDeletesThroughAnEnvelope(t *testing.T) {
+	_, kafka := brokers(t)
+	crossmq(t, `{"key":"k","bytes":""}`, "put", kafka+"?envelope=mq&empty_deletes=true", "orders")
+	contains(t, crossmq(t, "", "get", kafka, "orders", "-n", "1", "--timeout", "30s"), `"key":"k"}`)
+}
