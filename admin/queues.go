@@ -119,6 +119,10 @@ func (o *Operator) replay(ctx context.Context, c Command, out io.Writer) error {
 	if o.Bridge.Reads(name) && bridge.Owned(name) {
 		return fmt.Errorf("a route is already delivering %s", name)
 	}
+	replay := o.Bridge.Replay
+	if bridge.Owned(name) {
+		replay = o.Bridge.Resume
+	}
 	left, why := 0, error(nil)
 	moved, err := o.Disk.Move(ctx, name, c.Limit, func(m *message.Message) (string, error) {
 		if c.Only != nil && m.Position.Seq > *c.Only {
@@ -127,7 +131,7 @@ func (o *Operator) replay(ctx context.Context, c Command, out io.Writer) error {
 		if c.Only != nil && m.Position.Seq < *c.Only {
 			return "", nil
 		}
-		queue, replayed, err := o.Bridge.Replay(m, c.Route, c.To)
+		queue, replayed, err := replay(m, c.Route, c.To)
 		if err != nil {
 			left, why = left+1, err
 			return "", nil

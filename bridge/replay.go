@@ -12,9 +12,18 @@ import (
 // AllTargets stands for each of a route's targets in a replay.
 const AllTargets = "all"
 
-// Replay prepares a dead letter, or a message that a route stored, to resume at the stage where it stopped.
+// Replay prepares a dead letter to resume at the stage where it stopped.
 // It returns the disk queue to move it to. route and to, if not empty, take the place of the message's own.
 func (b *Bridge) Replay(m *message.Message, route, to string) (queue string, replayed message.Message, err error) {
+	if bare := withoutCause(m.Properties); len(bare) < len(m.Properties) {
+		m = new(m.Edit())
+		m.Properties = bare
+	}
+	return b.Resume(m, route, to)
+}
+
+// Resume is Replay for a message in one of the routes' own queues. Any cause that it has came with it, and stays.
+func (b *Bridge) Resume(m *message.Message, route, to string) (queue string, replayed message.Message, err error) {
 	terms, plan := *ParseTerms(m.Terms), b.plan.Load()
 	detour := route != "" && route != terms.Route && plan.route(terms.Route) != nil
 	if detour && terms.Stage == Routed {
@@ -42,10 +51,6 @@ func (b *Bridge) Replay(m *message.Message, route, to string) (queue string, rep
 	}
 	terms.Stage = cmp.Or(terms.Stage, Admitted)
 	replayed = *m
-	if bare := withoutCause(m.Properties); len(bare) < len(m.Properties) {
-		replayed = m.Edit()
-		replayed.Properties = bare
-	}
 	// One that failed on arrival has a dead letter for each route of its source, and any of those may select it.
 	opened := terms.Stage == Admitted || terms.Stage == Arrived && route != "" && r.From.Envelope == nil && r.From.ReceiveExits == nil
 	if opened && r.Selector != nil && !r.Selector.Match(&replayed) {

@@ -177,3 +177,16 @@ func TestEmptyDeletesThroughAnEnvelope(t *testing.T) {
 	crossmq(t, `{"key":"k","bytes":""}`, "put", kafka+"?envelope=mq&empty_deletes=true", "orders")
 	contains(t, crossmq(t, "", "get", kafka, "orders", "-n", "1", "--timeout", "30s"), `"key":"k"}`)
 }
+
+func TestAStoredMessageKeepsItsOwnCauseInAReplay(t *testing.T) {
+	amqp, kafka := brokers(t)
+	dir := t.TempDir()
+	const cause = `"JMS_IBM_ExceptionReason":{"int":2053}`
+	leaveStored(t, write(t, dir, oneRoute, amqp, kafka, "'q:OLD'", true), amqp, `{"properties":{`+cause+`}}`)
+
+	path := write(t, dir, oneRoute, amqp, kafka, "'q:NEW'", true)
+	running(t, path)
+	list := crossmq(t, "", "queue", "list", "-c", path)
+	crossmq(t, "", "queue", "replay", strings.Fields(list[strings.Index(list, "route/r/q_OLD"):])[0], "-c", path, "--route", "r")
+	contains(t, crossmq(t, "", "get", amqp, "NEW", "-n", "1", "--timeout", "30s"), cause)
+}
