@@ -34,6 +34,17 @@ func TestTimeHeldCountsInsideAnEnvelope(t *testing.T) {
 	})
 }
 
+func TestARetainedMessageIsClearedThroughAHeaderlessEnvelope(t *testing.T) {
+	bubble(t, "though the broker shows no flag on live messages", func(t *testing.T) {
+		in, old, out := topics("in"), newBroker("old", bridge.Traits{Protocol: "mqtt", Topic: true, Headerless: true}), topics("out")
+		old.peer.Envelope = envelope.MQ{}
+		start(t, route("r", in.at("t"), old.at("t")), route("s", old.at("t"), out.at("t")))
+		in.publish("t", `{"properties":{"JMS_MQTT_Retain":true},"bytes":""}`)
+		expect(t, "payload", old.bodies("t"), "")
+		expect(t, "retained", out.Messages("t")[0].Properties.Get(message.Retain).Bool(), true)
+	})
+}
+
 func TestAChangedTimeToLiveLeavesStoredMessagesAlone(t *testing.T) {
 	bubble(t, "", func(t *testing.T) {
 		in, out, disk := queues("in"), queues("out"), newDisk()

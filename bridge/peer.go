@@ -45,8 +45,8 @@ type Envelope interface {
 	Describe(bare Traits) Traits
 	// Enclose returns the message that carries m to an address with those bare traits.
 	Enclose(m *message.Message, bare *Traits, now time.Time) (*message.Message, error)
-	// Open returns the message that outer carries.
-	Open(outer *message.Message, now time.Time) (message.Message, error)
+	// Open returns the message that outer carries from an address with those bare traits.
+	Open(outer *message.Message, bare *Traits, now time.Time) (message.Message, error)
 }
 
 // PeerOptions are the settings of every endpoint that concern the engine.
@@ -143,7 +143,7 @@ func (p *Port) open(m, received *message.Message, source Source, now time.Time) 
 		}
 		return
 	}
-	inner, err := p.Envelope.Open(received, now)
+	inner, err := p.Envelope.Open(received, &p.bare, now)
 	if err != nil {
 		m.Fault = message.AsFault(err, message.ReasonHeader)
 		return

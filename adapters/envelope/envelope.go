@@ -74,9 +74,15 @@ func showBroker(outer, m *message.Message, protocol string) {
 }
 
 // Open implements bridge.Envelope.
-func (e MQ) Open(outer *message.Message, now time.Time) (message.Message, error) {
-	if empty(outer.Body) {
-		return *outer, nil // see deletes
+func (e MQ) Open(outer *message.Message, bare *bridge.Traits, now time.Time) (message.Message, error) {
+	if empty(outer.Body) { // see deletes
+		// MQTT 3.1.1 hides the flag of a live message. Those that set the topic had it inside, and no other lacks an MQMD.
+		if bare.Headerless && e.Options.Envelope != mq.RFH2 && e.Options.PropertyControl != mq.NoProperties {
+			clearing := outer.Edit()
+			clearing.Properties = clearing.Properties.With(message.Retain, message.BoolValue(true))
+			return clearing, nil
+		}
+		return *outer, nil
 	}
 	inner, err := mq.Decode(outer.Body.Data, e.Options, now)
 	if err == nil {

@@ -85,7 +85,7 @@ func transmit(f *bridge.Forecast, m *message.Message, now time.Time) (sent place
 			sent[i].kind = enclosed
 		}
 	}
-	back, err = envelope.Open(&back, now)
+	back, err = envelope.Open(&back, &f.Traits, now)
 	return sent, back, err
 }
 
