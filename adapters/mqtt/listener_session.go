@@ -45,7 +45,7 @@ func (c *client) openSession() error {
 			return err
 		}
 	}
-	saved, err := c.attach(hub.Subscription{Name: name, Durable: c.expiry > 0, Expiry: lifetime(c.expiry)})
+	saved, err := c.attach(hub.Subscription{Name: name, Durable: c.expiry > 0, Expiry: lifetime(c.expiry), Window: c.window()})
 	if err != nil {
 		return err
 	}
@@ -79,7 +79,7 @@ func (c *client) openSession() error {
 
 // attach makes the session's own consumer, and returns the state that it has.
 func (c *client) attach(s hub.Subscription) (saved savedSession, err error) {
-	s.Wake, s.Window = c.writer.Wake, c.window()
+	s.Wake = c.writer.Wake
 	s.Finishes = true // MQTT-4.3.3-7, MQTT-4.4.0-1
 	own, err := c.conn.Subscribe(s)
 	if err != nil {
@@ -96,10 +96,13 @@ func (c *client) attach(s hub.Subscription) (saved savedSession, err error) {
 
 // discardSession ends the session that the client id has, and its part in shared subscriptions.
 func (c *client) discardSession() error {
-	// One that the rules no longer allow cannot be attached, but its owner can still end it.
-	saved, _ := c.attach(hub.Subscription{Name: sessionName(c.id), MustExist: true})
+	saved, _ := c.attach(hub.Subscription{Name: sessionName(c.id), MustExist: true, Leaving: true}) // Unsubscribe refuses another user
 	for address := range saved.Filters {
-		if shared(address) && c.join(address) == nil {
+		if !shared(address) {
+			continue
+		}
+		if group, err := c.conn.Subscribe(hub.Subscription{Name: address, MustExist: true, Leaving: true, Wake: c.writer.Wake}); err == nil {
+			c.consumers = append(c.consumers, &consumer{Consumer: group, group: address})
 			c.leave(address)
 		}
 	}

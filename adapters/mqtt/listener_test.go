@@ -220,6 +220,29 @@ func TestListenerSharedSubscription(t *testing.T) {
 	a.receive("3")
 }
 
+func TestCleanStartLeavesGroupsWhateverTheRules(t *testing.T) {
+	for _, rule := range []string{"in/#", "other"} {
+		keep, group := onDisk(t, t.TempDir()), packets.SubOptions{Topic: "$share/g/in/a", QoS: 1}
+		s := serve(t, keep)
+		same(t, s.connect(lasting("c")).subscribe(0, group, packets.SubOptions{Topic: "other"}), []byte{1, 0})
+		s.stop()
+		s = serve(t, func(s *hub.Setup, o *mqtt.ListenerOptions) {
+			keep(s, o)
+			s.Others.Subscribe = []string{rule}
+		})
+		same(t, s.connect(lasting("c")).connack.ReasonCode, byte(packets.ConnackNotAuthorized))
+		same(t, s.connect(packets.Connect{ClientID: "c", CleanStart: true}).connack.ReasonCode, byte(0))
+		send(t, s.local, outbound("in/a", "unseen"))
+		s.stop()
+
+		s = serve(t, keep)
+		a := s.connect(packets.Connect{})
+		a.subscribe(0, group)
+		send(t, s.local, outbound("in/a", "new"))
+		a.receive("new")
+	}
+}
+
 func TestListenerKeepsHeadersFrom311Subscribers(t *testing.T) {
 	const subscribe = "\x82\x1e\x00\x01\x00\x04in/#\x01\x00\x01#\x01\x00\x05out/a\x01\x00\x06bare/a\x01" + "\xe0\x00"
 	same(t, serve(t, nil).raw(connect311+subscribe).rest(), connack311+"9006000101808001")

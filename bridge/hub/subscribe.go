@@ -44,6 +44,9 @@ type Subscription struct {
 	Expiry time.Duration
 	// MustExist makes Subscribe fail with ErrNotFound instead of making a subscription.
 	MustExist bool
+	// Leaving is for a client that comes only to amend or end the subscription of that Name, which the rules may no
+	// longer let it read. Give no Address, Window or credit, so that the consumer gets no messages.
+	Leaving bool
 	// NoLocal leaves out what this client itself published, by a route from the listener to itself.
 	NoLocal bool
 	// Finishes keeps a message from expiring once it has been given out, unless that would hold its route up.
@@ -204,8 +207,8 @@ func (c *Conn) mayResume(q *queue, s Subscription, filter string) (bool, error) 
 		return false, refusal(ErrNotAuthorized, "the subscription is another user's")
 	case len(q.consumers) > 0 && (!same || !shared):
 		return false, refusal(ErrInUse, "the subscription has a consumer")
-	case !same:
-		return false, nil
+	case !same || s.Leaving:
+		return same, nil
 	}
 	for filter := range sub.Filters {
 		if err := c.maySubscribe(filter); err != nil {
