@@ -41,6 +41,7 @@ type Subscription struct {
 	// One that is durable already stays so.
 	Durable bool
 	// Expiry ends a durable subscription that has had no consumer for so long since the listener started. 0 is never.
+	// It is ignored if the subscription is another user's.
 	Expiry time.Duration
 	// MustExist makes Subscribe fail with ErrNotFound instead of making a subscription.
 	MustExist bool
@@ -185,7 +186,10 @@ func (c *Conn) subscription(s Subscription, filter string) (q *queue, resumed bo
 		})
 	}
 	q.stopExpiry()
-	q.sub.Origin, q.sub.Expiry, q.sub.finishes = c.origin, s.Expiry, s.Finishes
+	q.sub.Origin, q.sub.finishes = c.origin, s.Finishes
+	if q.sub.Owner == c.identity.Login {
+		q.sub.Expiry = s.Expiry
+	}
 	if s.Select != nil && q.sub.selects == nil {
 		q.applySelector(s.Select)
 	}

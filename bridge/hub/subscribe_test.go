@@ -199,6 +199,17 @@ func TestDurableSubscriptionWithoutADisk(t *testing.T) {
 	}
 }
 
+func TestOnlyItsOwnerSetsASharedSubscriptionsExpiry(t *testing.T) {
+	r := start(t, named(nil))
+	s := Subscription{Address: "topic://t", Name: "n", Durable: true, Shared: true, Expiry: time.Hour, Window: 9}
+	q := subscribe(r.client("ann"), s).queue
+	s.Expiry = time.Second
+	subscribe(r.client("bob"), s)
+	equal(t, q.sub.Expiry, time.Hour)
+	subscribe(r.client("ann"), s)
+	equal(t, q.sub.Expiry, time.Second)
+}
+
 func TestRetainedMessages(t *testing.T) {
 	setup := Local("app")
 	setup.MaxRetained = 2
