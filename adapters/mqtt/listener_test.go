@@ -248,6 +248,17 @@ func TestListenerKeepsHeadersFrom311Subscribers(t *testing.T) {
 	same(t, serve(t, nil).raw(connect311+subscribe).rest(), connack311+"9006000101808001")
 }
 
+func TestA311SessionIsSavedWhenANewRouteEndsItsConnection(t *testing.T) {
+	s := serve(t, nil)
+	a := s.raw("\x10\x0d\x00\x04MQTT\x04\x00\x00\x00\x00\x01c" + "\x82\x09\x00\x01\x00\x04in/#\x01")
+	_, err := io.ReadFull(a, make([]byte, 4+5)) // CONNACK and SUBACK
+	must(t, err)
+	must(t, s.Replan(bridge.Plan{Writes: []bridge.Publication{{Address: "in/a"}}}))
+	s.offer("in/a", "1")
+	same(t, a.rest(), "") // the alarm is for a session that cannot be saved
+	s.connect(lasting("c")).receive("1")
+}
+
 func TestListenerClosesOnBadInput(t *testing.T) {
 	s := serve(t, func(s *hub.Setup, o *mqtt.ListenerOptions) { s.MaxMessageSize, o.MaxInFlight = 1000, 1 })
 	for bytes, code := range map[string]byte{

@@ -179,6 +179,8 @@ func (h *Hub) endHeaderless() {
 	for _, c := range unfit {
 		c.conn.Log().Warn("connection closed", "error", ErrNeedsHeaders)
 		c.conn.End(ErrNeedsHeaders)
-		c.close()
+		c.window, c.credit = 0, 0 // it stays open, for the protocol to save its session
+		c.queue.giveBack(nil)
+		c.queue.dispatch()
 	}
 }
