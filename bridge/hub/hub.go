@@ -200,6 +200,7 @@ func New(s Setup, p Protocol) (*Hub, error) {
 	host, _, _ := net.SplitHostPort(s.Address)
 	h.gate, err = access.New(s.Options.Options, access.Setting{
 		Wildcards: p.Wildcards, Local: s.Network == "unix" || access.Loopback(host), Certificates: s.TLS.CA != "", Exit: s.Exit,
+		Warn: func(text string, args ...any) { h.log.Warn(text, args...) },
 	})
 	if err != nil {
 		return nil, err

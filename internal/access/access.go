@@ -69,6 +69,8 @@ type Setting struct {
 	// Certificates says that TLS verifies clients' certificates.
 	Certificates bool
 	Exit         Exit
+	// Warn, if set, logs trouble that no login fails of, as slog's Warn does. Only logins call it.
+	Warn func(text string, args ...any)
 }
 
 // Gate checks the clients of one listener. It is safe for concurrent use.
@@ -97,7 +99,7 @@ func New(o Options, s Setting) (*Gate, error) {
 		g.ruled = g.ruled || o.Users[name].given()
 	}
 	var err error
-	if g.tokens, err = newTokens(o.JWT); err != nil {
+	if g.tokens, err = newTokens(o.JWT, s.Warn); err != nil {
 		return nil, fmt.Errorf("jwt: %w", err)
 	}
 	authenticates := g.passwords.any() || g.tokens != nil || s.Certificates || s.Exit != nil

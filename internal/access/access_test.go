@@ -322,4 +322,21 @@ func TestTokens(t *testing.T) {
 	if want := "failed failed ann denied ann"; got != want {
 		t.Errorf("as keys rotate: got %q, want %q", got, want)
 	}
+
+	var warnings int
+	g = must(New(Options{JWT: JWT{KeysFile: file, Issuer: "us", Audience: "mq"}}, Setting{Warn: func(string, ...any) { warnings++ }}))
+	for _, c := range []struct {
+		set  string
+		key  jose.JSONWebKey
+		want string
+	}{{"{}", key, "ann"}, {"broken", newKey("2"), "failed"}, {`{"keys": []}`, key, "failed"}, {string(keySet(key)), key, "ann"}} {
+		must(0, os.WriteFile(file, []byte(c.set), 0o600))
+		g.tokens.loaded, g.tokens.tried = time.Now().Add(-2*keysFreshFor), time.Time{}
+		if got := who(g, sign(jose.ES256, c.key, same)); got != c.want {
+			t.Errorf("with the key set %s: got %q, want %q", c.set, got, c.want)
+		}
+	}
+	if warnings != 1 {
+		t.Errorf("got %d warnings of old keys, want 1", warnings)
+	}
 }

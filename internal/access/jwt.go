@@ -40,14 +40,15 @@ const (
 // tokens checks tokens against a key set, which it loads again when that is old or lacks a token's key.
 type tokens struct {
 	JWT
+	warn          func(string, ...any)
 	turn          chan struct{} // guards the rest
 	keys          []jose.JSONWebKey
 	loaded, tried time.Time
 	failure       error
 }
 
-func newTokens(o JWT) (*tokens, error) {
-	t := &tokens{JWT: o, turn: make(chan struct{}, 1)}
+func newTokens(o JWT, warn func(string, ...any)) (*tokens, error) {
+	t := &tokens{JWT: o, warn: warn, turn: make(chan struct{}, 1)}
 	switch {
 	case o == JWT{}:
 		return nil, nil
@@ -110,19 +111,25 @@ func (t *tokens) keysFor(ctx context.Context, header jose.Header) ([]jose.JSONWe
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	fitting := func() []jose.JSONWebKey {
+	usable := func() []jose.JSONWebKey {
+		if time.Since(t.loaded) > keysUsableFor {
+			return nil
+		}
 		return slices.DeleteFunc(slices.Clone(t.keys), func(key jose.JSONWebKey) bool {
 			return header.KeyID != "" && key.KeyID != header.KeyID || key.Algorithm != "" && key.Algorithm != header.Algorithm
 		})
 	}
-	if (len(fitting()) == 0 || time.Since(t.loaded) > keysFreshFor) && time.Since(t.tried) > keysRetry {
+	if (len(usable()) == 0 || time.Since(t.loaded) > keysFreshFor) && time.Since(t.tried) > keysRetry {
 		t.failure = t.load(ctx)
 		t.tried = time.Now()
+		if t.failure != nil && len(usable()) > 0 && t.warn != nil {
+			t.warn("the JWT key set cannot be loaded, and the old keys serve", "until", t.loaded.Add(keysUsableFor), "error", t.failure)
+		}
 	}
-	if time.Since(t.loaded) > keysUsableFor {
-		return nil, t.failure
+	if keys := usable(); len(keys) > 0 {
+		return keys, nil
 	}
-	return fitting(), nil
+	return nil, t.failure // the token may be good, if the set could not be loaded
 }
 
 func (t *tokens) load(ctx context.Context) error {
@@ -150,6 +157,9 @@ func (t *tokens) load(ctx context.Context) error {
 		}
 	}
 	if len(keys) == 0 {
+		if set.Keys != nil { // the issuer has withdrawn them all
+			t.keys = nil
+		}
 		return errors.New("the key set has no public key for signatures")
 	}
 	t.keys, t.loaded = keys, time.Now()
