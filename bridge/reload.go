@@ -63,6 +63,7 @@ func (r *runner) reload(next *blueprint) (changes Changes, err error) {
 		if next.monitors[route.Name] == nil {
 			changes.Stopped = append(changes.Stopped, route.Name)
 			old.monitors[route.Name].endTaps()
+			old.logCounts(route.Name)
 		}
 	}
 	for i, route := range next.routes {

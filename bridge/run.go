@@ -108,13 +108,18 @@ func (b *Bridge) Run(ctx context.Context) error {
 	r.waitForStored(ctx)
 	err = errors.Join(err, stopJobs(r.consumers, func(*consumer) bool { return true }))
 	for _, route := range b.Routes() {
-		s := b.Stats(route.Name)
-		b.plan.Load().log.Info("route stopped", "route", route.Name, "delivered", s.Delivered, "dead_letters", s.DeadLetters, "refused", s.Refused,
-			"expired", s.Expired, "discarded", s.Discarded, "unselected", s.Unselected, "dropped", s.Dropped,
-			"filtered", s.Filtered, "echoes", s.Echoes, "repeats", s.Repeats, "overtaking", s.Overtaking,
-			"substituted", s.Substituted)
+		b.plan.Load().logCounts(route.Name)
 	}
 	return errors.Join(err, stopServers())
+}
+
+// logCounts is for a route that has stopped for good.
+func (p *blueprint) logCounts(route string) {
+	s := p.monitors[route].stats()
+	p.log.Info("route stopped", "route", route, "delivered", s.Delivered, "dead_letters", s.DeadLetters, "refused", s.Refused,
+		"expired", s.Expired, "discarded", s.Discarded, "unselected", s.Unselected, "dropped", s.Dropped,
+		"filtered", s.Filtered, "echoes", s.Echoes, "repeats", s.Repeats, "overtaking", s.Overtaking,
+		"substituted", s.Substituted)
 }
 
 // finish gives the listeners' last messages a moment to pass, and no more, since a target may be down.

@@ -60,7 +60,8 @@ type live struct {
 func (v *live) Write(line []byte) (int, error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if strings.Contains(string(line), "msg=reloaded") || strings.Contains(string(line), `msg="reload failed"`) {
+	if strings.Contains(string(line), "msg=reloaded") || strings.Contains(string(line), `msg="reload failed"`) ||
+		strings.Contains(string(line), `msg="route stopped"`) {
 		v.reports = append(v.reports, string(line))
 	}
 	return len(line), nil
@@ -196,6 +197,14 @@ func TestOnlyWhatChangedRestarts(t *testing.T) {
 	v.change(edited(twoRoutes, "  side:", "  other:"), "started=[other] restarted=[] stopped=[side]")
 	v.change(edited(twoRoutes, "  side:", "  other:", ": 5", ": 6"), "started=[] restarted=[main] stopped=[]")
 	echo("x")
+}
+
+func TestARemovedRouteLogsItsCounts(t *testing.T) {
+	v := newLive(t)
+	v.write("c.yaml", twoRoutes)
+	v.run(false)
+	v.echo(v.dial("cmq", nil))("x")
+	v.change(edited(twoRoutes, "  main:", "  other:"), `msg="route stopped" route=main delivered=1 `)
 }
 
 func TestAChangedCopybookRestartsItsRoute(t *testing.T) {
