@@ -70,6 +70,7 @@ func (l *lane) selectAndEdit(p *parcel, now time.Time) {
 	}
 	if l.route.edits() {
 		if p.message, p.fault = l.route.edited(p.letter, now); p.fault == nil {
+			p.message = l.keepTrail(p.letter, p.message)
 			p.watch.sight("edited", p.message, nil)
 		}
 	}

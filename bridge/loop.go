@@ -57,7 +57,7 @@ func (g *loopGuard) stamp(p *parcel) (echo bool, fault *message.Fault) {
 	return false, nil
 }
 
-// keepTrail returns what the exits made of a message, with its trail if the lane is part of a cycle.
+// keepTrail returns what the edits or exits made of a message, with its trail if the lane is part of a cycle.
 func (l *lane) keepTrail(before, after *message.Message) *message.Message {
 	if cmp.Or(l.onward, l).loop == nil {
 		return after

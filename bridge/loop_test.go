@@ -62,6 +62,15 @@ func TestTwoWayRoutes(t *testing.T) {
 		later()
 		expect(t, "both", a.bodies("plant/x")+", "+b.bodies("plant/x"), "1, 1")
 	})
+	bubble(t, "an edit that removes the trail leaves it", func(t *testing.T) {
+		a, b := topics("a"), topics("b")
+		routes := twoWay("r", a, b)
+		routes[1].Edits.Remove = []string{bridge.TrailProperty}
+		start(t, routes...)
+		a.count("plant/x", 1)
+		later()
+		expect(t, "both", a.bodies("plant/x")+", "+b.bodies("plant/x"), "1, 1")
+	})
 	bubble(t, "a new message with a copied trail is no echo", func(t *testing.T) {
 		a, b := topics("a"), topics("b")
 		start(t, twoWay("r", a, b)...)
