@@ -45,6 +45,16 @@ func TestARetainedMessageIsClearedThroughAHeaderlessEnvelope(t *testing.T) {
 	})
 }
 
+func TestAnMQTTBrokerSeesTheExpiryOfAnEnvelope(t *testing.T) {
+	bubble(t, "so that a retained one expires there", func(t *testing.T) {
+		in, out := topics("in"), newBroker("out", bridge.Traits{Protocol: "mqtt", Topic: true})
+		out.peer.Envelope = envelope.MQ{}
+		start(t, route("r", in.at("t"), out.at("t")))
+		in.publish("t", `{"headers":{"JMSExpiration":946688400000},"properties":{"JMS_MQTT_Retain":true},"text":"1"}`)
+		expect(t, "expiry", out.Messages("t")[0].Headers.Get(message.Expiration).Text(), "946688400000")
+	})
+}
+
 func TestAChangedTimeToLiveLeavesStoredMessagesAlone(t *testing.T) {
 	bubble(t, "", func(t *testing.T) {
 		in, out, disk := queues("in"), queues("out"), newDisk()

@@ -31,7 +31,7 @@ func (e MQ) Enclose(m *message.Message, bare *bridge.Traits, now time.Time) (*me
 		return nil, err
 	}
 	outer := &message.Message{Body: message.Binary(payload), Address: m.Address, Partition: m.Partition}
-	showBroker(outer, m, bare.Protocol)
+	showBroker(outer, m, bare)
 	if e.Options.PropertyControl == mq.NoProperties {
 		if trail := m.Properties.Get(bridge.TrailProperty); trail.Present() { // without which a loop would never end
 			outer.Properties = outer.Properties.With(bridge.TrailProperty, trail)
@@ -56,13 +56,16 @@ func deletes(m *message.Message, bare *bridge.Traits) bool {
 func empty(b message.Body) bool { return len(b.Data) == 0 && !b.Value.Present() }
 
 // showBroker repeats, outside the envelope, the fields that the broker acts on.
-func showBroker(outer, m *message.Message, protocol string) {
-	switch protocol {
+func showBroker(outer, m *message.Message, bare *bridge.Traits) {
+	switch bare.Protocol {
 	case "kafka":
 		outer.Key = m.Key
 	case "mqtt":
 		if retain := m.Properties.Get(message.Retain); retain.Present() {
 			outer.Properties = message.Fields{{Name: message.Retain, Value: retain}}
+		}
+		if expiry := m.Headers.Get(message.Expiration); expiry.Present() && !bare.Headerless {
+			outer.Headers = message.Fields{{Name: message.Expiration, Value: expiry}}
 		}
 	default:
 		for _, f := range m.Headers {

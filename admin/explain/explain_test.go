@@ -59,7 +59,7 @@ func TestForecasts(t *testing.T) {
 		{`from: "kafka:in", to: "ibm:out"`, `{"properties":{"x-id":"7"}}`, `x-id | "7" | header x_id = "7" | carried`},
 		{`from: "kafka:in", to: "mqtt:out"`, line, `header line = "4" | retyped as string; crossmq restores it`},
 		{`from: "kafka:in", to: "mqtt:out"`, soon, `native expiry interval = 2, header JMSExpiration`},
-		{`from: "kafka:in", to: "bare:out"`, soon, fmt.Sprint(`envelope | changed to `, start+1300)},
+		{`from: "kafka:in", to: "bare:out"`, soon, fmt.Sprintf(`envelope, native expiry interval = 2, header JMSExpiration = "%d" | changed to %d`, start+1250, start+1300)},
 		{`from: "kafka:in", to: "old:out"`, line, `line | {"int":4} | nowhere | lost`},
 		{`from: "kafka:in", to: "old:out"`, line, `native payload | retyped as bytes`},
 		{`from: "kafka:in", to: "hq:out"`, line, `line | {"int":4} | native MQ message | carried`},
