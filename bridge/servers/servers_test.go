@@ -32,8 +32,9 @@ type farm struct {
 	log   strings.Builder
 	sent  int
 
-	envelope bridge.Envelope // the list's
-	running  *bridge.Bridge
+	envelope  bridge.Envelope // the list's
+	sendExits bridge.Exit     // the list's
+	running   *bridge.Bridge
 }
 
 func onFarm(t *testing.T, name string, test func(f *farm), ranks ...servers.Rank) {
@@ -68,7 +69,7 @@ func (f *farm) build(use bridge.Use) (*bridge.Bridge, error) {
 		peers[name] = &bridge.Peer{Name: name, Location: name, Endpoint: e, PeerOptions: bridge.DefaultPeerOptions()}
 	}
 	from, to := peers["other"], peers["list"]
-	to.Envelope = f.envelope
+	to.Envelope, to.SendExits = f.envelope, f.sendExits
 	if use == bridge.Reading {
 		from, to = to, from
 	}
@@ -261,6 +262,12 @@ func TestTargets(t *testing.T) {
 			f.expect(max(len(f.on[0].Messages("out")), len(f.on[1].Messages("out"))), 60)
 		}, rank{}, rank{})
 	}
+	onFarm(t, "so does a unit that a send exit makes", func(f *farm) {
+		f.Send, f.sendExits = servers.Spread, oneKey{}
+		f.run(bridge.Writing)
+		f.send(f.other, 60, `"key":"%d",`, 60)
+		f.expect(len(f.homes(1)), 1)
+	}, rank{}, rank{})
 	onFarm(t, "a stored assignment outlasts a new server, and waits for its own", func(f *farm) {
 		disk := ledger{}
 		f.Send, f.Units, f.Ledger = servers.Spread, servers.Stored, func() (bridge.Ledger, error) { return disk, nil }
@@ -286,6 +293,18 @@ func TestTargets(t *testing.T) {
 		f.expect(f.other.Settled("in"), 120)
 		f.expect(strings.Contains(f.log.String(), "has left the list"), true)
 	}, rank{}, rank{})
+}
+
+// oneKey is an exit that gives every message the same key.
+type oneKey struct{}
+
+func (oneKey) Apply(_ context.Context, _ string, batch []bridge.Passage) error {
+	for i := range batch {
+		m := batch[i].Message.Edit()
+		m.Key = []byte("k")
+		batch[i].Message, batch[i].Verdict = &m, bridge.Pass
+	}
+	return nil
 }
 
 type ledger map[string][]byte

@@ -227,7 +227,13 @@ func (s *sink) outletTo(ctx context.Context, assigned *server) *outlet {
 	return o
 }
 
-func unitOf(o *bridge.Outbound) (string, bool) { return bridge.UnitOf(cmp.Or(o.Letter, o.Message)) }
+// unitOf goes by what the server gets, which a send exit may have changed, and else by what an envelope hides.
+func unitOf(o *bridge.Outbound) (string, bool) {
+	if unit, ok := bridge.UnitOf(o.Message); ok || o.Letter == nil {
+		return unit, ok
+	}
+	return bridge.UnitOf(o.Letter)
+}
 
 // nearest returns the active outlet for a message: by its unit's hash, or at random if it has none.
 func (s *sink) nearest(m *bridge.Outbound) *outlet {
