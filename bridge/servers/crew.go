@@ -41,6 +41,14 @@ func (c *crew) dismiss() {
 	c.running.Wait()
 }
 
+// allot gives an attempt half of the time that is left, unless it is the last, so that the next server gets some too.
+func allot(ctx context.Context, last bool) (context.Context, context.CancelFunc) {
+	if deadline, limited := ctx.Deadline(); limited && !last {
+		return context.WithTimeout(ctx, time.Until(deadline)/2)
+	}
+	return ctx, func() {}
+}
+
 // each calls do for 0 to n-1, all at once, and waits.
 func each(n int, do func(i int) error) error {
 	if n == 1 {

@@ -51,8 +51,38 @@ func onFarm(t *testing.T, name string, test func(f *farm), ranks ...servers.Rank
 
 func (f *farm) add(rank servers.Rank) {
 	b := bridgetest.New(bridge.Traits{Positions: true, Commits: true, Deduplicates: true})
-	f.Servers = append(f.Servers, servers.Server{Rank: rank, Location: fmt.Sprint("s", len(f.on)), Endpoint: b})
+	f.Servers = append(f.Servers, servers.Server{Rank: rank, Location: fmt.Sprint("s", len(f.on)), Endpoint: punctual{b}})
 	f.on = append(f.on, b)
+}
+
+// punctual is a server that cannot be reached once the time for that is up.
+type punctual struct{ bridge.Endpoint }
+
+func (e punctual) OpenSink(ctx context.Context, p bridge.Publication) (bridge.Sink, error) {
+	if ctx.Err() != nil {
+		return nil, ctx.Err()
+	}
+	return e.Endpoint.OpenSink(ctx, p)
+}
+
+func (e punctual) OpenSource(ctx context.Context, s bridge.Subscription) (bridge.Source, error) {
+	if ctx.Err() != nil {
+		return nil, ctx.Err()
+	}
+	return e.Endpoint.OpenSource(ctx, s)
+}
+
+// silent is a server that is tried for as long as there is time.
+type silent struct{ bridge.Endpoint }
+
+func (silent) OpenSink(ctx context.Context, _ bridge.Publication) (bridge.Sink, error) {
+	<-ctx.Done()
+	return nil, ctx.Err()
+}
+
+func (silent) OpenSource(ctx context.Context, _ bridge.Subscription) (bridge.Source, error) {
+	<-ctx.Done()
+	return nil, ctx.Err()
 }
 
 func (f *farm) list() *servers.List {
@@ -221,6 +251,13 @@ func TestTargets(t *testing.T) {
 			f.expect(f.other.Settled("in"), 3)
 		}, rank{Tier: 1}, rank{Tier: 2})
 	}
+	onFarm(t, "a server that never answers leaves time for the next", func(f *farm) {
+		f.Servers[0].Endpoint = silent{f.on[0]}
+		f.run(bridge.Writing)
+		f.one(f.other)
+		later()
+		f.expect(bodies("out", f.on...), "|1")
+	}, rank{Tier: 1}, rank{Tier: 2})
 	onFarm(t, "what is in doubt goes to the next server", func(f *farm) {
 		f.on[0].SetJudge(func(m *message.Message) (bool, bridge.Outcome, error) {
 			if string(m.Body.Data) == "3" {
@@ -394,6 +431,13 @@ func TestSources(t *testing.T) {
 		f.expect(bodies("out", f.other), "2 1 3")
 		b, _ := f.build(bridge.Reading)
 		f.expect(strings.Contains(b.Warnings[0], "stay there"), true)
+	}, rank{Tier: 1}, rank{Tier: 2})
+	onFarm(t, "one gets past a server that never answers", func(f *farm) {
+		f.Read, f.Servers[0].Endpoint = servers.One, silent{f.on[0]}
+		f.run(bridge.Reading)
+		f.one(f.on[1])
+		later()
+		f.expect(bodies("out", f.other), "1")
 	}, rank{Tier: 1}, rank{Tier: 2})
 	onFarm(t, "an answer returns to its asker's server", func(f *farm) {
 		f.Replies = "answers"

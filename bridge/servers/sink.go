@@ -50,10 +50,12 @@ func (l *List) OpenSink(ctx context.Context, p bridge.Publication) (bridge.Sink,
 			n++
 		}
 		group := make([]*outlet, n)
+		attempt, cancel := allot(ctx, n == len(rest))
 		failures = errors.Join(failures, each(n, func(i int) error {
 			group[i] = &outlet{server: rest[i]}
-			return s.open(ctx, group[i])
+			return s.open(attempt, group[i])
 		}))
+		cancel()
 		for _, o := range group {
 			if o.Sink != nil {
 				s.adopt(o)

@@ -145,9 +145,10 @@ func (s *source) follow(from *server, in *inlet) {
 // bind reads the first server that answers, until it fails or one of a better tier is back.
 func (s *source) bind(ctx context.Context) (failures error) {
 	order := s.candidates()
-	for _, from := range order {
-		in, err := s.open(ctx, from)
-		if err != nil {
+	for i, from := range order {
+		attempt, cancel := allot(ctx, i == len(order)-1)
+		in, err := s.open(attempt, from)
+		if cancel(); err != nil {
 			failures = errors.Join(failures, err)
 			continue
 		}
