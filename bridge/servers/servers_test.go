@@ -494,6 +494,24 @@ func TestStatusHasWhatTheServersSay(t *testing.T) {
 	}
 }
 
+// complaining is a server that says why it is slow to open.
+type complaining struct{ bridge.Endpoint }
+
+func (complaining) OpenSink(_ context.Context, p bridge.Publication) (bridge.Sink, error) {
+	p.Retrying(bridgetest.ErrDown)
+	return nil, bridgetest.ErrDown
+}
+
+func TestATargetIsUpWhileAnotherServerStandsIn(t *testing.T) {
+	onFarm(t, "", func(f *farm) {
+		f.Servers[0].Endpoint = complaining{f.on[0]}
+		f.run(bridge.Writing)
+		f.one(f.other)
+		f.expect(bodies("out", f.on...), "|1")
+		f.expect(f.running.Status()[0].State, bridge.Running)
+	}, rank{Tier: 1}, rank{Tier: 2})
+}
+
 func TestCheckRefuses(t *testing.T) {
 	onFarm(t, "exactly_once", func(f *farm) {
 		f.Delivery, f.other.Traits = bridge.ExactlyOnce, f.on[0].Traits

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"slices"
+	"sync/atomic"
 
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/internal/logs"
@@ -53,7 +54,7 @@ func (l *List) OpenSink(ctx context.Context, p bridge.Publication) (bridge.Sink,
 		attempt, cancel := allot(ctx, n == len(rest))
 		failures = errors.Join(failures, each(n, func(i int) error {
 			group[i] = &outlet{server: rest[i]}
-			return s.open(attempt, group[i])
+			return s.open(attempt, group[i], p)
 		}))
 		cancel()
 		for _, o := range group {
@@ -75,8 +76,8 @@ func (l *List) OpenSink(ctx context.Context, p bridge.Publication) (bridge.Sink,
 	return s, nil
 }
 
-func (s *sink) open(ctx context.Context, o *outlet) error {
-	opened, err := o.Endpoint.OpenSink(ctx, s.publication)
+func (s *sink) open(ctx context.Context, o *outlet, p bridge.Publication) error {
+	opened, err := o.Endpoint.OpenSink(ctx, p)
 	if err == nil {
 		o.Sink = opened
 	}
@@ -87,8 +88,15 @@ func (s *sink) open(ctx context.Context, o *outlet) error {
 func (s *sink) watch(down *outlet) {
 	s.outlets[down.server] = down
 	s.crew.running.Go(func() {
-		up := &outlet{server: down.server}
-		if s.crew.retry(s.ReturnInterval, func(ctx context.Context) error { return s.open(ctx, up) }) {
+		var back atomic.Bool
+		up, p := &outlet{server: down.server}, s.publication
+		p.Retrying = func(cause error) {
+			if back.Load() && s.publication.Retrying != nil { // until then its trouble is not the route's
+				s.publication.Retrying(cause)
+			}
+		}
+		if s.crew.retry(s.ReturnInterval, func(ctx context.Context) error { return s.open(ctx, up, p) }) {
+			back.Store(true)
 			s.returned <- up
 		}
 	})
@@ -222,7 +230,7 @@ func (s *sink) outletTo(ctx context.Context, assigned *server) *outlet {
 	}
 	ctx, cancel := context.WithTimeout(ctx, openTimeout)
 	defer cancel()
-	if o = (&outlet{server: assigned}); s.open(ctx, o) != nil {
+	if o = (&outlet{server: assigned}); s.open(ctx, o, s.publication) != nil {
 		s.watch(o)
 	}
 	s.outlets[assigned] = o
