@@ -84,6 +84,12 @@ type Replanner interface {
 	Replan(plan Plan) error
 }
 
+// Heir is an Endpoint with a memory that must outlast a reload.
+type Heir interface {
+	// Inherit is given the endpoint that had its name, after that one's routes have drained and before its own open.
+	Inherit(old Endpoint)
+}
+
 // Plan tells a server which of its addresses have routes, whether or not they are open at the moment.
 type Plan struct {
 	// Name is the bridge's.

@@ -59,6 +59,11 @@ func (r *runner) reload(next *blueprint) (changes Changes, err error) {
 		return changes, err
 	}
 
+	for name, peer := range next.peers {
+		if heir, ok := peer.Endpoint.(Heir); ok && old.peers[name] != nil && old.peers[name] != peer {
+			heir.Inherit(old.peers[name].Endpoint)
+		}
+	}
 	for _, route := range old.routes {
 		if next.monitors[route.Name] == nil {
 			changes.Stopped = append(changes.Stopped, route.Name)

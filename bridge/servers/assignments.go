@@ -64,6 +64,24 @@ func (a *assignments) load() (orphans int, err error) {
 	return len(a.unsaved), nil
 }
 
+// inherit stands in for load where there is no ledger. It takes both locks itself.
+func (a *assignments) inherit(before *assignments) {
+	before.Lock()
+	defer before.Unlock()
+	a.Lock()
+	defer a.Unlock()
+	listed := func(generation map[digest]*server) map[digest]*server {
+		kept := map[digest]*server{}
+		for name, s := range generation {
+			if s = a.servers[s.id]; s != nil {
+				kept[name] = s
+			}
+		}
+		return kept
+	}
+	a.old, a.young = listed(before.old), listed(before.young)
+}
+
 // get returns the name's server, or nil.
 func (a *assignments) get(name digest) *server {
 	s := a.young[name]

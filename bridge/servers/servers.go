@@ -112,6 +112,13 @@ func New(setup Setup, o Options) (*List, error) {
 // First returns the endpoint of a server of the first tier.
 func (l *List) First() bridge.Endpoint { return l.servers[0].Endpoint }
 
+// Inherit implements bridge.Heir: pending requests outlast a reload, and so must the servers of their askers.
+func (l *List) Inherit(old bridge.Endpoint) {
+	if before, ok := old.(*List); ok && before != l && l.askers.ledger == nil {
+		l.askers.inherit(before.askers)
+	}
+}
+
 // Describe returns what holds on every server. Nothing that exactly_once needs does: a server cannot know what
 // another has committed, and positions on two servers cannot be compared.
 func (l *List) Describe(use bridge.Use, address string) (bridge.Traits, error) {

@@ -450,6 +450,21 @@ func TestSources(t *testing.T) {
 		later()
 		f.expect(bodies("asker#", f.on...), "1|2")
 	}, rank{}, rank{})
+	onFarm(t, "also after a reload that changes the list, with no disk", func(f *farm) {
+		f.Replies, f.ReplyTimeout = "answers", time.Hour
+		f.run(bridge.Reading)
+		f.send(f.on[0], 1, `"headers":{"JMSReplyTo":"queue:///asker%d"},`, 10)
+		f.send(f.on[1], 1, `"headers":{"JMSReplyTo":"queue:///asker%d"},`, 10)
+		f.add(rank{})
+		next, _ := f.build(bridge.Reading)
+		_, err := f.running.Reload(next)
+		f.expect(err, nil)
+		for _, m := range f.other.Messages("out") {
+			f.other.Publish("answers", message.Message{Headers: m.Headers.Without(message.ReplyTo), Body: m.Body})
+		}
+		later()
+		f.expect(bodies("asker#", f.on...), "1|2|")
+	}, rank{}, rank{})
 	onFarm(t, "also when askers on two servers name one address", func(f *farm) {
 		f.Replies = "answers"
 		f.run(bridge.Reading)
