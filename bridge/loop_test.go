@@ -125,6 +125,19 @@ func TestAddressesCrossANarrowProtocol(t *testing.T) {
 	}
 }
 
+func TestEditsSeeTheNarrowAddressAndTheCarriedOne(t *testing.T) {
+	bubble(t, "", func(t *testing.T) {
+		log, out := newBroker("log", bridge.Traits{Topic: true, Escape: strings.NewReplacer("/", ".").Replace}), topics("out")
+		key, err := bridge.ParseTemplate("${address} ${field:JMS_CMQ_Address}")
+		must(t, err)
+		r := route("r", log.at("a.b"), out.at("${address}"))
+		r.Edits.Set = []bridge.Assignment{{Name: bridge.KeyField, Template: key}}
+		start(t, r)
+		log.publish("a.b", `{"properties":{"JMS_CMQ_Address":"a/b"},"text":"1"}`)
+		expect(t, "key", string(out.Messages("a/b")[0].Key), "a.b a/b")
+	})
+}
+
 func TestCheckRefuses(t *testing.T) {
 	a, b, old := queues("a"), queues("b"), newBroker("old", bridge.Traits{Headerless: true})
 	with := func(r bridge.Route, change func(*bridge.Route)) bridge.Route {
