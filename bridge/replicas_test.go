@@ -213,6 +213,15 @@ func TestStandby(t *testing.T) {
 		expect(t, "bodies", out.bodies("q"), "stored")
 		expect(t, "state", a.Status()[0].State, bridge.Standby)
 	})
+	bubble(t, "may read answers as soon as it leads, with no data race", func(t *testing.T) {
+		_, peer := newBallot("votes")
+		in, out := queues("in"), queues("out")
+		r := route("r", in.at("q"), out.at("q"))
+		r.Replies, r.Failed = "answers", bridge.Discard
+		out.count("answers", 1)
+		runReplica(t, "a", []*bridge.Peer{peer}, r)
+		expect(t, "settled", out.Settled("answers"), 1)
+	})
 	bubble(t, "leaves the answers to the leader", func(t *testing.T) {
 		_, peer := newBallot("votes")
 		in, out := queues("in"), queues("out")

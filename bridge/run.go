@@ -170,10 +170,16 @@ func (p *Peer) named(err error) error {
 
 // start runs the consumers that do not run yet.
 func (r *runner) start() {
-	for _, c := range r.plan.Load().consumers {
+	consumers := r.plan.Load().consumers
+	for _, c := range consumers {
+		if r.consumers[c] == nil {
+			c.tracer = r.Tracer // before any runs, since a leader reads for several
+		}
+	}
+	for _, c := range consumers {
 		if r.consumers[c] == nil {
 			life := r.life
-			if c.tracer = r.Tracer; c.internal() {
+			if c.internal() {
 				life = context.Background()
 			}
 			r.consumers[c] = startJob(life, c.run, func() { chans.Signal(r.sourceEnded) })
