@@ -46,7 +46,7 @@ func (o *Operator) Store() (*store.Store, error) {
 type Command struct {
 	// Name is the command's words, such as "queue list".
 	Name string
-	// Subject is the route, queue or channel.
+	// Subject is the route, subscription, queue or channel.
 	Subject string
 	// Route and To are where replayed messages go, and Limit the most to act on, or 0.
 	Route, To string
@@ -150,6 +150,10 @@ func (o *Operator) do(ctx context.Context, c Command, out io.Writer) error {
 		return o.tap(ctx, c, out)
 	case "pause", "resume":
 		return o.pause(c, c.Name == "pause", out)
+	case "subscription list":
+		return o.listSubscriptions(c, out)
+	case "subscription remove":
+		return o.removeSubscription(ctx, c, out)
 	case "queue list":
 		return o.list(ctx, c, out)
 	case "queue browse":

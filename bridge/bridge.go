@@ -3,6 +3,8 @@ package bridge
 import (
 	"fmt"
 	"log/slog"
+	"maps"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -62,6 +64,11 @@ func (b *Bridge) follow(plan *blueprint) {
 
 // Routes returns the routes, in the order given.
 func (b *Bridge) Routes() []*Route { return b.plan.Load().routes }
+
+// Peers returns the endpoints, by name.
+func (b *Bridge) Peers() []*Peer {
+	return slices.SortedFunc(maps.Values(b.plan.Load().peers), func(a, b *Peer) int { return strings.Compare(a.Name, b.Name) })
+}
 
 // Route returns the route of that name, or an error that lists those there are.
 func (b *Bridge) Route(name string) (*Route, error) {

@@ -168,6 +168,7 @@ type Hub struct {
 	retained      map[string]retained
 	retainedBytes int
 	sweeper       sweeper
+	serving       bool // Listen has restored all of that
 	stopped       bool
 }
 

@@ -44,6 +44,9 @@ func count(counts map[string]int, host string, change int) {
 
 // Serve implements bridge.Server.
 func (h *Hub) Serve(ctx context.Context) error {
+	h.mu.Lock()
+	h.serving = true
+	h.mu.Unlock()
 	h.door.places = make(chan struct{}, maxGreeting)
 	var accepting, serving sync.WaitGroup
 	accepting.Go(func() { h.accept(ctx, &serving) })

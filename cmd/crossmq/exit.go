@@ -12,10 +12,7 @@ import (
 )
 
 func (a *app) exit() *cobra.Command {
-	cmd := &cobra.Command{
-		Use: "exit", Short: "Write and try exits", Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
-	}
+	cmd := group("exit", "Write and try exits")
 	cmd.AddCommand(exitNew(), a.exitTest())
 	return cmd
 }

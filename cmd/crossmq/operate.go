@@ -20,13 +20,15 @@ type operations struct {
 	command admin.Command
 }
 
+// group makes a command that only holds others, and fails on a word that is none of them.
+func group(name, short string) *cobra.Command {
+	return &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+}
+
 func (a *app) operations(name, short string) *operations {
-	group := &cobra.Command{
-		Use: name, Short: short, Long: short + ", whether the bridge is running or stopped.", Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
-	}
-	o := &operations{app: a, group: group}
-	o.where.flags(group.PersistentFlags())
+	o := &operations{app: a, group: group(name, short)}
+	o.group.Long = short + ", whether the bridge is running or stopped."
+	o.where.flags(o.group.PersistentFlags())
 	return o
 }
 
@@ -36,7 +38,7 @@ func (o *operations) add(use, short string, args cobra.PositionalArgs) *cobra.Co
 		if err != nil {
 			return err
 		}
-		o.command.Name, o.command.Subject = o.group.Name()+" "+cmd.Name(), strings.Join(args, "")
+		o.command.Name, o.command.Subject = words(cmd), strings.Join(args, "")
 		return operator.Do(cmd.Context(), o.command, cmd.OutOrStdout(), o.log)
 	}}
 	o.group.AddCommand(cmd)

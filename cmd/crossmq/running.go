@@ -59,7 +59,7 @@ func (a *app) remote(cmd *cobra.Command, c *admin.Command) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		c.Name, c.Subject = cmd.Name(), strings.Join(args, "")
+		c.Name, c.Subject = words(cmd), strings.Join(args, "")
 		err = remote.Do(cmd.Context(), *c, cmd.OutOrStdout(), a.log)
 		if c.Name == "tap" && cmd.Context().Err() != nil {
 			return nil // Ctrl-C is how a tap ends
@@ -67,6 +67,11 @@ func (a *app) remote(cmd *cobra.Command, c *admin.Command) *cobra.Command {
 		return err
 	}
 	return cmd
+}
+
+// words returns what was typed for a command, after the program's name.
+func words(cmd *cobra.Command) string {
+	return strings.TrimPrefix(cmd.CommandPath(), cmd.Root().Name()+" ")
 }
 
 // running returns the commands that need a running bridge.
@@ -83,8 +88,12 @@ func (a *app) running() []*cobra.Command {
 	tap.Example = `  crossmq tap orders --selector "region = 'north'" -n 10`
 	tap.Flags().StringVar(&c.Selector, "selector", "", "only messages that match this JMS `selector`")
 	tap.Flags().IntVarP(&c.Limit, "count", "n", 0, "stop after this many lines")
+	list := add("list", "List them, with the messages that each holds", cobra.NoArgs)
+	list.Flags().BoolVar(&c.JSON, "json", false, "print a JSON line for each")
+	subscription := group("subscription", "Look at and remove the durable subscriptions of a running bridge's listeners")
+	subscription.AddCommand(list, add("remove ID", "End one that has no consumer, and discard its messages", cobra.ExactArgs(1)))
 	return []*cobra.Command{
-		status, stuck, tap, console(),
+		status, stuck, tap, subscription, console(),
 		add("pause ROUTE", "Stop a route's deliveries until resume or a restart", cobra.ExactArgs(1)),
 		add("resume ROUTE", "Let a paused route deliver again", cobra.ExactArgs(1)),
 	}

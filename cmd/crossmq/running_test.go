@@ -89,3 +89,33 @@ func TestCommandsSayHowToReachABridge(t *testing.T) {
 	fails(t, "no admin address", "console", "-c", write(t, dir, "data_dir: data"))
 	fails(t, "expected HOST:PORT", "status", "--admin", "9414")
 }
+
+func TestAnOperatorRemovesASubscriptionThatStallsItsRoute(t *testing.T) {
+	amqp, _ := brokers(t)
+	address := porttest.Addr(t)
+	path := write(t, t.TempDir(), "name: n\ndata_dir: data\ndrain_timeout: 10ms\nendpoints: {q: {connect: '%s'}, app: {listen: 'mqtt://%s', max_queued: 1}}\n"+
+		"routes: {r: {from: 'q:IN', to: 'app:out'}}", amqp, address)
+	stop := running(t, path)
+	// A route's MQTT source is a lasting session.
+	reader := write(t, t.TempDir(), "name: gone\nendpoints: {q: {connect: '%s'}, m: {connect: 'mqtt://%s'}}\nroutes: {r: {from: 'm:out', to: 'q:OUT'}}", amqp, address)
+	leave := background(t, "run", "-c", reader)
+	eventually(t, `"filters":["out"],"consumers":1`, "subscription", "list", "-c", path, "--json")
+	id := strings.Fields(strings.Split(crossmq(t, "", "subscription", "list", "-c", path), "\n")[1])[0]
+	fails(t, "has a consumer", "subscription", "remove", id, "-c", path)
+	leave()
+	eventually(t, `"consumers":0`, "subscription", "list", "-c", path, "--json")
+
+	crossmq(t, `{"text":"held"}`+"\n"+`{"text":"waits"}`, "put", amqp, "IN")
+	eventually(t, "1 (full)", "subscription", "list", "-c", path)
+	fails(t, "no LISTENER:NUMBER", "subscription", "remove", "q:1", "-c", path)
+	contains(t, crossmq(t, "", "subscription", "remove", id, "-c", path), "session/gone", "messages discarded: 1")
+	fails(t, "has no durable subscription", "subscription", "remove", id, "-c", path)
+	contains(t, crossmq(t, "", "get", "mqtt://"+address, "out", "-n", "1", "--timeout", "30s"), "waits")
+	stop()
+
+	running(t, path)
+	eventually(t, "running", "status", "-c", path)
+	if out := crossmq(t, "", "subscription", "list", "-c", path, "--json"); out != "" {
+		t.Errorf("it came back: %s", out)
+	}
+}

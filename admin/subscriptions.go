@@ -1,0 +1,64 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/crossmq/crossmq/bridge/hub"
+	"github.com/crossmq/crossmq/inspect"
+)
+
+type subscription struct {
+	Listener string `json:"listener"`
+	hub.Durable
+}
+
+func (o *Operator) listSubscriptions(c Command, out io.Writer) error {
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	if !c.JSON {
+		fmt.Fprintln(table, "ID\tNAME\tUSER\tCONSUMERS\tMESSAGES\tFILTERS")
+	}
+	for _, peer := range o.Bridge.Peers() {
+		listener, listens := peer.Endpoint.(*hub.Hub)
+		if !listens {
+			continue
+		}
+		for _, d := range listener.Durables() {
+			if !c.JSON {
+				writeSubscription(table, subscription{peer.Name, d})
+			} else if err := writeJSON(out, subscription{peer.Name, d}); err != nil {
+				return err
+			}
+		}
+	}
+	return table.Flush()
+}
+
+func writeSubscription(table io.Writer, s subscription) {
+	messages := strconv.Itoa(s.Messages)
+	if s.Full {
+		messages += " (full)"
+	}
+	fmt.Fprintf(table, "%s:%d\t%s\t%s\t%d\t%s\t%s\n", s.Listener, s.Number, inspect.Printable(s.Name), inspect.Printable(cmp.Or(s.User, "-")),
+		s.Consumers, messages, inspect.Printable(strings.Join(s.Filters, " ")))
+}
+
+func (o *Operator) removeSubscription(ctx context.Context, c Command, out io.Writer) error {
+	name, digits, _ := strings.Cut(c.Subject, ":")
+	number, malformed := strconv.ParseUint(digits, 10, 64)
+	for _, peer := range o.Bridge.Peers() {
+		if listener, listens := peer.Endpoint.(*hub.Hub); listens && peer.Name == name && malformed == nil {
+			removed, err := listener.RemoveDurable(ctx, number)
+			if err == nil {
+				_, err = fmt.Fprintf(out, "removed %s; messages discarded: %d\n", inspect.Printable(removed.Name), removed.Messages)
+			}
+			return err
+		}
+	}
+	return fmt.Errorf("%.80q is no LISTENER:NUMBER that crossmq subscription list shows", c.Subject)
+}

@@ -1,0 +1,73 @@
+package hub
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+)
+
+// Durable is a durable subscription, as an operator sees it.
+type Durable struct {
+	Number uint64 `json:"number"`
+	// Name is the protocol's, such as session/ and an MQTT client id.
+	Name      string   `json:"name"`
+	User      string   `json:"user"`
+	Filters   []string `json:"filters"`
+	Consumers int      `json:"consumers"`
+	// Messages are those that the listener answers for. Once it is Full, later ones wait at their source.
+	Messages int  `json:"messages"`
+	Full     bool `json:"full"`
+}
+
+// Durables returns the durable subscriptions, oldest first. A listener that is not serving shows none.
+func (h *Hub) Durables() (all []Durable) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, q := range h.durableQueues() {
+		all = append(all, q.describe())
+	}
+	slices.SortFunc(all, func(a, b Durable) int { return cmp.Compare(a.Number, b.Number) })
+	return all
+}
+
+// RemoveDurable ends a subscription that has no consumer, whoever owns it, and waits until that is on disk.
+func (h *Hub) RemoveDurable(ctx context.Context, number uint64) (Durable, error) {
+	removed, err := h.endDurable(number)
+	if err != nil {
+		return removed, err
+	}
+	h.log.Warn("an operator has removed a durable subscription", "name", removed.Name, "user", removed.User, "messages", removed.Messages)
+	return removed, h.journal.sync(ctx)
+}
+
+func (h *Hub) endDurable(number uint64) (Durable, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, q := range h.durableQueues() {
+		if q.sub.ID != number {
+			continue
+		}
+		if len(q.consumers) > 0 {
+			return Durable{}, refusal(ErrInUse, "the subscription has a consumer")
+		}
+		defer q.end()
+		return q.describe(), nil
+	}
+	return Durable{}, fmt.Errorf("listener %s has no durable subscription %d", h.setup.Name, number)
+}
+
+func (h *Hub) durableQueues() []*queue {
+	if !h.serving || h.stopped {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Collect(maps.Keys(h.subscriptions)), func(q *queue) bool { return !q.sub.Durable })
+}
+
+func (q *queue) describe() Durable {
+	return Durable{
+		Number: q.sub.ID, Name: q.name, User: q.sub.Owner, Filters: slices.Sorted(maps.Keys(q.sub.Filters)),
+		Consumers: len(q.consumers), Messages: q.kept, Full: q.full(),
+	}
+}
