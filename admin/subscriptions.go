@@ -14,6 +14,7 @@ import (
 )
 
 type subscription struct {
+	ID       string `json:"id"`
 	Listener string `json:"listener"`
 	hub.Durable
 }
@@ -29,9 +30,10 @@ func (o *Operator) listSubscriptions(c Command, out io.Writer) error {
 			continue
 		}
 		for _, d := range listener.Durables() {
+			s := subscription{fmt.Sprintf("%s:%d", peer.Name, d.Number), peer.Name, d}
 			if !c.JSON {
-				writeSubscription(table, subscription{peer.Name, d})
-			} else if err := writeJSON(out, subscription{peer.Name, d}); err != nil {
+				writeSubscription(table, s)
+			} else if err := writeJSON(out, s); err != nil {
 				return err
 			}
 		}
@@ -44,7 +46,7 @@ func writeSubscription(table io.Writer, s subscription) {
 	if s.Full {
 		messages += " (full)"
 	}
-	fmt.Fprintf(table, "%s:%d\t%s\t%s\t%d\t%s\t%s\n", s.Listener, s.Number, inspect.Printable(s.Name), inspect.Printable(cmp.Or(s.User, "-")),
+	fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%s\t%s\n", s.ID, inspect.Printable(s.Name), inspect.Printable(cmp.Or(s.User, "-")),
 		s.Consumers, messages, inspect.Printable(strings.Join(s.Filters, " ")))
 }
 

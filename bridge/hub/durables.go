@@ -10,7 +10,7 @@ import (
 
 // Durable is a durable subscription, as an operator sees it.
 type Durable struct {
-	Number uint64 `json:"number"`
+	Number uint64 `json:"-"` // JSON readers keep only 53 bits
 	// Name is the protocol's, such as session/ and an MQTT client id.
 	Name      string   `json:"name"`
 	User      string   `json:"user"`

@@ -101,6 +101,7 @@ func TestAnOperatorRemovesASubscriptionThatStallsItsRoute(t *testing.T) {
 	leave := background(t, "run", "-c", reader)
 	eventually(t, `"filters":["out"],"consumers":1`, "subscription", "list", "-c", path, "--json")
 	id := strings.Fields(strings.Split(crossmq(t, "", "subscription", "list", "-c", path), "\n")[1])[0]
+	contains(t, crossmq(t, "", "subscription", "list", "-c", path, "--json"), `"id":"`+id+`"`) // as a number, JSON readers would round it
 	fails(t, "has a consumer", "subscription", "remove", id, "-c", path)
 	leave()
 	eventually(t, `"consumers":0`, "subscription", "list", "-c", path, "--json")
