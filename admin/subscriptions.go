@@ -22,7 +22,7 @@ type subscription struct {
 func (o *Operator) listSubscriptions(c Command, out io.Writer) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	if !c.JSON {
-		fmt.Fprintln(table, "ID\tNAME\tUSER\tCONSUMERS\tMESSAGES\tFILTERS")
+		fmt.Fprintln(table, "ID\tNAME\tUSER\tCONSUMERS\tMESSAGES\tWAITING\tFILTERS")
 	}
 	for _, peer := range o.Bridge.Peers() {
 		listener, listens := peer.Endpoint.(*hub.Hub)
@@ -46,8 +46,8 @@ func writeSubscription(table io.Writer, s subscription) {
 	if s.Full {
 		messages += " (full)"
 	}
-	fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%s\t%s\n", s.ID, inspect.Printable(s.Name), inspect.Printable(cmp.Or(s.User, "-")),
-		s.Consumers, messages, inspect.Printable(strings.Join(s.Filters, " ")))
+	fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%s\t%d\t%s\n", s.ID, inspect.Printable(s.Name), inspect.Printable(cmp.Or(s.User, "-")),
+		s.Consumers, messages, s.Waiting, inspect.Printable(strings.Join(s.Filters, " ")))
 }
 
 func (o *Operator) removeSubscription(ctx context.Context, c Command, out io.Writer) error {

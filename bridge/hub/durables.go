@@ -16,8 +16,10 @@ type Durable struct {
 	User      string   `json:"user"`
 	Filters   []string `json:"filters"`
 	Consumers int      `json:"consumers"`
-	// Messages are those that the listener answers for. Once it is Full, later ones wait at their source.
+	// Messages are those that the listener answers for. Those Waiting are not yet acknowledged at their source,
+	// as when it is Full or has no disk.
 	Messages int  `json:"messages"`
+	Waiting  int  `json:"waiting"`
 	Full     bool `json:"full"`
 }
 
@@ -34,28 +36,30 @@ func (h *Hub) Durables() (all []Durable) {
 
 // RemoveDurable ends a subscription that has no consumer, whoever owns it, and waits until that is on disk.
 func (h *Hub) RemoveDurable(ctx context.Context, number uint64) (Durable, error) {
-	removed, err := h.endDurable(number)
+	h.mu.Lock()
+	q, err := h.removable(number)
 	if err != nil {
-		return removed, err
+		h.mu.Unlock()
+		return Durable{}, err
 	}
+	removed := q.describe()
+	q.end()
+	synced := h.journal.attempt(change{}) // before the listener can stop
+	h.mu.Unlock()
 	h.log.Warn("an operator has removed a durable subscription", "name", removed.Name, "user", removed.User, "messages", removed.Messages)
-	return removed, h.journal.sync(ctx)
+	return removed, synced(ctx)
 }
 
-func (h *Hub) endDurable(number uint64) (Durable, error) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	for _, q := range h.durableQueues() {
-		if q.sub.ID != number {
-			continue
-		}
-		if len(q.consumers) > 0 {
-			return Durable{}, refusal(ErrInUse, "the subscription has a consumer")
-		}
-		defer q.end()
-		return q.describe(), nil
+func (h *Hub) removable(number uint64) (*queue, error) {
+	queues := h.durableQueues()
+	switch i := slices.IndexFunc(queues, func(q *queue) bool { return q.sub.ID == number }); {
+	case i < 0:
+		return nil, fmt.Errorf("listener %s has no durable subscription %d", h.setup.Name, number)
+	case len(queues[i].consumers) > 0:
+		return nil, refusal(ErrInUse, "the subscription has a consumer")
+	default:
+		return queues[i], nil
 	}
-	return Durable{}, fmt.Errorf("listener %s has no durable subscription %d", h.setup.Name, number)
 }
 
 func (h *Hub) durableQueues() []*queue {
@@ -66,8 +70,14 @@ func (h *Hub) durableQueues() []*queue {
 }
 
 func (q *queue) describe() Durable {
-	return Durable{
+	d := Durable{
 		Number: q.sub.ID, Name: q.name, User: q.sub.Owner, Filters: slices.Sorted(maps.Keys(q.sub.Filters)),
 		Consumers: len(q.consumers), Messages: q.kept, Full: q.full(),
 	}
+	for _, it := range q.ready.items() {
+		if !it.kept {
+			d.Waiting++
+		}
+	}
+	return d
 }

@@ -150,16 +150,27 @@ func (j *journal) await(ctx context.Context, c change) error {
 	if j == nil {
 		return nil
 	}
+	j.hub.Lock()
+	wait := j.attempt(c)
+	j.hub.Unlock()
+	return wait(ctx)
+}
+
+// attempt is called with the hub locked, and wait without. That returns the outcome of the first try.
+func (j *journal) attempt(c change) (wait func(context.Context) error) {
+	if j == nil {
+		return func(context.Context) error { return nil }
+	}
 	result := make(chan error, 1)
 	c.attempted = func(err error) { result <- err }
-	j.hub.Lock()
 	j.add(c)
-	j.hub.Unlock()
-	select {
-	case err := <-result:
-		return err
-	case <-ctx.Done():
-		return context.Cause(ctx)
+	return func(ctx context.Context) error {
+		select {
+		case err := <-result:
+			return err
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
 	}
 }
 

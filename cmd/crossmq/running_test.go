@@ -107,7 +107,8 @@ func TestAnOperatorRemovesASubscriptionThatStallsItsRoute(t *testing.T) {
 	eventually(t, `"consumers":0`, "subscription", "list", "-c", path, "--json")
 
 	crossmq(t, `{"text":"held"}`+"\n"+`{"text":"waits"}`, "put", amqp, "IN")
-	eventually(t, "1 (full)", "subscription", "list", "-c", path)
+	eventually(t, `"messages":1,"waiting":1,"full":true`, "subscription", "list", "-c", path, "--json")
+	contains(t, crossmq(t, "", "subscription", "list", "-c", path), "1 (full)")
 	fails(t, "no LISTENER:NUMBER", "subscription", "remove", "q:1", "-c", path)
 	contains(t, crossmq(t, "", "subscription", "remove", id, "-c", path), "session/gone", "messages discarded: 1")
 	fails(t, "has no durable subscription", "subscription", "remove", id, "-c", path)
