@@ -134,7 +134,9 @@ func (l *lane) marked(m *message.Message, p *parcel) *message.Message {
 	letter.Fault = nil
 	if p.fault.Reason == message.ReasonExpired {
 		letter.Headers = letter.Headers.Without(message.Expiration) // or the dead letter would be gone at once
-		letter.Properties = letter.Properties.Without(mqmdPrefix + "Expiry")
+		for _, rival := range rivalsOf(message.Expiration) {
+			letter.Properties = letter.Properties.Without(rival)
+		}
 	}
 	letter.Properties = append(withoutCause(letter.Properties),
 		message.Field{Name: exceptionReason, Value: message.IntValue(int32(p.fault.Reason))},

@@ -50,27 +50,25 @@ func TestTwoWayRoutes(t *testing.T) {
 		later()
 		expect(t, "both", a.bodies("plant/x")+", "+b.bodies("plant/x"), "1, 1!")
 	})
-	bubble(t, "an exit that clears the properties leaves the trail", func(t *testing.T) {
-		a, b := topics("a"), topics("b")
-		routes := twoWay("r", a, b)
-		routes[1].Exits = exit(func(p *bridge.Passage) {
-			p.Message = new(p.Message.Edit())
-			p.Message.Properties = nil
+	for name, strip := range map[string]func(*bridge.Route){
+		"an exit that clears the properties leaves the trail": func(r *bridge.Route) {
+			r.Exits = exit(func(p *bridge.Passage) {
+				p.Message = new(p.Message.Edit())
+				p.Message.Properties = nil
+			})
+		},
+		"an edit that removes the trail leaves it": func(r *bridge.Route) { r.Edits.Remove = []string{bridge.TrailProperty} },
+	} {
+		bubble(t, name, func(t *testing.T) {
+			a, b := topics("a"), topics("b")
+			routes := twoWay("r", a, b)
+			strip(&routes[1])
+			start(t, routes...)
+			a.count("plant/x", 1)
+			later()
+			expect(t, "both", a.bodies("plant/x")+", "+b.bodies("plant/x"), "1, 1")
 		})
-		start(t, routes...)
-		a.count("plant/x", 1)
-		later()
-		expect(t, "both", a.bodies("plant/x")+", "+b.bodies("plant/x"), "1, 1")
-	})
-	bubble(t, "an edit that removes the trail leaves it", func(t *testing.T) {
-		a, b := topics("a"), topics("b")
-		routes := twoWay("r", a, b)
-		routes[1].Edits.Remove = []string{bridge.TrailProperty}
-		start(t, routes...)
-		a.count("plant/x", 1)
-		later()
-		expect(t, "both", a.bodies("plant/x")+", "+b.bodies("plant/x"), "1, 1")
-	})
+	}
 	bubble(t, "a new message with a copied trail is no echo", func(t *testing.T) {
 		a, b := topics("a"), topics("b")
 		start(t, twoWay("r", a, b)...)

@@ -154,7 +154,10 @@ func (h *Hub) recover() error {
 
 // recallSelector keeps a subscription from filling with what it declines before its consumer has returned.
 func (q *queue) recallSelector() {
-	if compiled, err := selector.Compile(q.sub.Selector); err == nil && q.sub.Selector != "" {
+	if q.sub.Selector == "" {
+		return
+	}
+	if compiled, err := selector.Compile(q.sub.Selector); err == nil {
 		q.applySelector(compiled.Match)
 	}
 }
