@@ -69,3 +69,19 @@ func TestSectionsHoldNoControls(t *testing.T) {
 		}
 	}
 }
+
+func TestAPropertyNamedLikeAnMQFieldKeepsItsValue(t *testing.T) {
+	for property, want := range map[string]string{
+		`"Expiry": 1798000000000`:          " 1798000000000\n",
+		`"JMS_IBM_Feedback": 4294967555`:   " 4294967555\n",
+		`"Reason": 2053`:                   " 2053\n",
+		`"JMS_IBM_Feedback": {"int": 259}`: " 259 (MQFB_COA)\n",
+		`"JMS_IBM_ExceptionReason": 2053`:  " 2053 (MQRC_Q_FULL)\n",
+		`"MsgType": {"timestamp": 1}`:      ` {"timestamp":1}` + "\n",
+	} {
+		m := messagetest.Parse(`{"properties": {` + property + `}}`)
+		if text := string(Sections(&m)[0].AppendText(nil)); !strings.HasSuffix(text, want) {
+			t.Errorf("%s is shown as %q", property, text)
+		}
+	}
+}

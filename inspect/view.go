@@ -47,7 +47,8 @@ func (s structure) rows() (rows [][2]string) {
 func jmsRows(fields message.Fields) (rows [][2]string) {
 	for _, field := range fields {
 		value := field.Value.String()
-		if n, ok := field.Value.Int(); ok && meanings[field.Name] != nil {
+		// An application's own Expiry or Reason is not MQ's.
+		if n, ok := field.Value.Int(); ok && n == int64(int32(n)) && strings.HasPrefix(field.Name, "JMS_IBM_") && meanings[field.Name] != nil {
 			value = named(field.Name, int32(n))
 		}
 		rows = append(rows, [2]string{field.Name, value})
