@@ -23,10 +23,13 @@ func harmless(text, allowed string) string {
 		return text
 	}
 	var out strings.Builder
-	for _, r := range text {
-		if unicode.IsGraphic(r) || strings.ContainsRune(allowed, r) {
+	for i, r := range text {
+		switch {
+		case r == utf8.RuneError && !strings.HasPrefix(text[i:], "\uFFFD"): // which byte it is may be why the message failed
+			fmt.Fprintf(&out, `\x%02x`, text[i])
+		case unicode.IsGraphic(r) || strings.ContainsRune(allowed, r):
 			out.WriteRune(r)
-		} else {
+		default:
 			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
 		}
 	}

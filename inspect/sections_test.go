@@ -85,3 +85,10 @@ func TestAPropertyNamedLikeAnMQFieldKeepsItsValue(t *testing.T) {
 		}
 	}
 }
+
+func TestBytesThatAreNotUTF8AreSpelledOut(t *testing.T) {
+	m := message.Message{Body: message.Text("caf\xe9 \uFFFD é\x1b")}
+	if text := sectionText(&m); !strings.HasSuffix(text, "caf\\xe9 \uFFFD é\\x1b\n") {
+		t.Errorf("got %q", text[strings.Index(text, "Body"):])
+	}
+}
