@@ -135,13 +135,18 @@ func (r *jsonReader) opaqueBody(b *Body) error {
 		b.Data, err = parseHex(token)
 		return err
 	}
-	return r.members(func(name string) (err error) {
-		if name != "value" {
-			return errors.New(`expected "value"`)
+	oneKey := errors.New(`expected one key, "value"`)
+	err = r.members(func(name string) (err error) {
+		if name != "value" || b.Value.Present() {
+			return oneKey
 		}
 		b.Value, err = r.value()
 		return err
 	})
+	if err == nil && !b.Value.Present() {
+		err = oneKey
+	}
+	return err
 }
 
 func (r *jsonReader) textOrBytes() ([]byte, error) {

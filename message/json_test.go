@@ -69,6 +69,8 @@ func TestJSONErrorsNameTheCause(t *testing.T) {
 		`[]`:                                    "expected an object",
 		`{"txt":"a"}`:                           `"txt": unknown key`,
 		`{"text":"a","bytes":"00"}`:             "already has a text body",
+		`{"object":{}}`:                         `expected one key, "value"`,
+		`{"object":{"value":1,"value":2}}`:      `expected one key, "value"`,
 		`{"bytes":"0"}`:                         "hexadecimal",
 		`{"headers":{"region":"n"}}`:            "put it under properties",
 		`{"headers":{"JMSDeliveryMode":3}}`:     `"JMSDeliveryMode": cannot hold`,
