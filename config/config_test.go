@@ -267,3 +267,16 @@ func TestExplainingAnswersOpensNoDisk(t *testing.T) {
 		t.Errorf("got %q", f.Why)
 	}
 }
+
+func TestYAMLBinaryInAnEditIsBytes(t *testing.T) {
+	m := forecast(t, sound+"    set:\n      x: !!binary |\n        /w\n        A=\n      y: [!!binary aGk=]\n    key: !!binary aGk=\n", "IN").Message
+	if got := fmt.Sprintf("%s %s %s", m.Properties.Get("x"), m.Properties.Get("y"), m.Key); got != `{"bytes":"ff00"} {"list":[{"bytes":"6869"}]} hi` {
+		t.Errorf("got %s", got)
+	}
+	version := func(key string) string {
+		return orFatal(load(t, sound+"    key: "+key+"\n"))(t).Bridge.Routes()[0].Version
+	}
+	if version("aGk=") == version("!!binary aGk=") {
+		t.Error("a reload would not see the key's tag")
+	}
+}

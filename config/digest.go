@@ -55,7 +55,7 @@ func (d decoder) writeCanonical(out io.Writer, node *yaml.Node, exact bool) {
 		_, _ = fmt.Fprint(out, "{", len(entries))
 		for _, p := range entries {
 			write(p.key.Value)
-			d.writeCanonical(out, p.value, exact || p.key.Value == "set" || p.key.Value == "rename")
+			d.writeCanonical(out, p.value, exact || p.key.Value == "set" || p.key.Value == "rename" || p.key.Value == "key")
 		}
 	case yaml.SequenceNode:
 		if exact || len(node.Content) != 1 {

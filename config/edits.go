@@ -106,6 +106,10 @@ func (d decoder) jsonText(node *yaml.Node) (string, error) {
 		return "null", nil
 	case node.Tag == "!!bool":
 		return strings.ToLower(node.Value), nil
+	case node.Tag == "!!binary":
+		var data string
+		err := node.Decode(&data)
+		return message.BytesValue([]byte(data)).String(), err
 	case node.Tag != "!!int" && node.Tag != "!!float":
 		text, err := expand(node.Value, nil)
 		return jsonString(text), err
