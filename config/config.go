@@ -114,7 +114,8 @@ func (l *loader) build(root *yaml.Node) (*bridge.Bridge, error) {
 		return nil, l.errorf(cmp.Or(find(given, fault.Setting), route), "%w", err)
 	}
 	if err == nil {
-		l.warnings = b.Warnings
+		l.warnings = append(l.warnings, b.Warnings...)
+		b.Warnings = l.warnings
 	}
 	return b, err
 }

@@ -36,6 +36,9 @@ func (l *loader) connector(d *draft) (bridge.Endpoint, error) {
 	if err := l.read(d, &c, options); err != nil {
 		return nil, err
 	}
+	if d.url.Hosts == nil && c.LocalAddress.String() != "" {
+		l.warnings = append(l.warnings, fmt.Sprintf("endpoint %s: local_address has no effect on %s://", d.name, d.url.Scheme))
+	}
 	endpoint, err := c.endpoint(d.url, build)
 	if keeper, ok := endpoint.(interface{ UseDataDir(string) }); ok && err == nil && l.DataDir != "" {
 		keeper.UseDataDir(l.DataDir)

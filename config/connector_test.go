@@ -26,3 +26,14 @@ func TestServerLists(t *testing.T) {
 		}
 	}
 }
+
+func TestALocalAddressWithoutANetworkIsWarnedOf(t *testing.T) {
+	for url, want := range map[string]bool{"file://out": true, "cmq+unix://hq.sock": true, "cmq://hq": false} {
+		s := orFatal(load(t, "name: n\nendpoints:\n  k: {connect: 'kafka://k'}\n  e: {connect: '"+url+"', local_address: 10.0.0.5}\nroutes:\n  r: {from: 'k:in', to: 'e:out'}\n"))(t)
+		for _, warnings := range [][]string{s.Bridge.Warnings, s.current.warnings} {
+			if strings.Contains(strings.Join(warnings, "\n"), "endpoint e: local_address has no effect") != want {
+				t.Errorf("%s: got %q", url, warnings)
+			}
+		}
+	}
+}
