@@ -55,8 +55,31 @@ func newRoot() *cobra.Command {
 		},
 	})
 	root.AddCommand(a.running()...)
+	tightenBuiltIns(root)
 	return root
 }
+
+// tightenBuiltIns makes help and completion fail on an unknown word, where cobra would print a usage and succeed.
+func tightenBuiltIns(root *cobra.Command) {
+	root.InitDefaultHelpCmd()
+	root.InitDefaultCompletionCmd()
+	for _, cmd := range root.Commands() {
+		switch cmd.Name() {
+		case "help":
+			cmd.Args = func(_ *cobra.Command, args []string) error {
+				topic, rest, err := root.Find(args)
+				if err == nil && topic.HasSubCommands() {
+					err = cobra.NoArgs(topic, rest)
+				}
+				return err
+			}
+		case "completion":
+			cmd.RunE = showHelp
+		}
+	}
+}
+
+func showHelp(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 
 func newLogger(cmd *cobra.Command, levelName, format string) (*slog.Logger, error) {
 	var level slog.Level

@@ -220,3 +220,12 @@ func TestANewExitBuildsAndCanBeTried(t *testing.T) {
 	}
 	contains(t, crossmq(t, `{"text": "hi"}`, "exit", "test", filepath.Join(dir, "stamp")), `"text":"hi"`, `"properties":`)
 }
+
+func TestAnUnknownTopicOrShellFails(t *testing.T) {
+	for _, words := range []string{"help nosuch", "help queue nosuch", "completion nosuch"} {
+		fails(t, `unknown command "nosuch"`, strings.Fields(words)...)
+	}
+	for words, want := range map[string]string{"help": "Available Commands", "help queue purge": "Discard", "help stuck orders": "stands", "completion": "bash"} {
+		contains(t, crossmq(t, "", strings.Fields(words)...), want)
+	}
+}

@@ -22,7 +22,7 @@ type operations struct {
 
 // group makes a command that only holds others, and fails on a word that is none of them.
 func group(name, short string) *cobra.Command {
-	return &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	return &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: showHelp}
 }
 
 func (a *app) operations(name, short string) *operations {
