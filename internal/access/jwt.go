@@ -119,14 +119,15 @@ func (t *tokens) keysFor(ctx context.Context, header jose.Header) ([]jose.JSONWe
 			return header.KeyID != "" && key.KeyID != header.KeyID || key.Algorithm != "" && key.Algorithm != header.Algorithm
 		})
 	}
-	if (len(usable()) == 0 || time.Since(t.loaded) > keysFreshFor) && time.Since(t.tried) > keysRetry {
+	keys := usable()
+	if (len(keys) == 0 || time.Since(t.loaded) > keysFreshFor) && time.Since(t.tried) > keysRetry {
 		t.failure = t.load(ctx)
 		t.tried = time.Now()
-		if t.failure != nil && len(usable()) > 0 && t.warn != nil {
+		if keys = usable(); t.failure != nil && len(keys) > 0 && t.warn != nil {
 			t.warn("the JWT key set cannot be loaded, and the old keys serve", "until", t.loaded.Add(keysUsableFor), "error", t.failure)
 		}
 	}
-	if keys := usable(); len(keys) > 0 {
+	if len(keys) > 0 {
 		return keys, nil
 	}
 	return nil, t.failure // the token may be good, if the set could not be loaded
