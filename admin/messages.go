@@ -94,7 +94,7 @@ func writeJSON(out io.Writer, value any) error {
 }
 
 func writeMessage(out io.Writer, m *message.Message) error {
-	_, err := out.Write(append(inspect.AppendHarmlessJSON(nil, bridge.Readable(m).AppendJSON(nil)), '\n'))
+	_, err := out.Write(append(inspect.AppendHarmlessJSON(nil, m.AppendJSON(nil)), '\n'))
 	return err
 }
 

@@ -93,7 +93,7 @@ func (o *Operator) browse(ctx context.Context, c Command, out io.Writer) error {
 				Time: stored, ID: m.Position.Seq, Route: terms.Route, Target: terms.Target, Fault: letterFault(m), View: inspect.Sections(m),
 			})
 		} else {
-			err = writeMessage(lines, m)
+			err = writeMessage(lines, bridge.Readable(m))
 		}
 		if written++; err == nil && written == c.Limit {
 			return errEnough

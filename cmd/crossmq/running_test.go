@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -120,4 +121,20 @@ func TestAnOperatorRemovesASubscriptionThatStallsItsRoute(t *testing.T) {
 	if out := crossmq(t, "", "subscription", "list", "-c", path, "--json"); out != "" {
 		t.Errorf("it came back: %s", out)
 	}
+}
+
+func TestStuckGivesTheBytesThatWereRead(t *testing.T) {
+	dir := t.TempDir()
+	const line = `{"text":{"bytes":"c1123c1525"},"ccsid":37}` + "\n"
+	if err := os.WriteFile(filepath.Join(dir, "in.jsonl"), []byte(line), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	path := write(t, dir, `name: n
+data_dir: data
+drain_timeout: 10ms
+endpoints: {f: {connect: 'file://.'}, away: {connect: 'cmq+unix://none.sock'}}
+routes: {r: {from: 'f:in.jsonl', to: 'away:OUT'}}`)
+	running(t, path)
+	eventually(t, `"text"`, "stuck", "r", "-c", path, "--json")
+	contains(t, crossmq(t, "", "stuck", "r", "-c", path, "--json"), line)
 }
