@@ -34,7 +34,13 @@ func (o *Operator) reportQueue(q local.Status) queueReport {
 	return queueReport{q, o.orphaned(q), o.Bridge != nil && o.Bridge.Reads(q.Name)}
 }
 
-func queueName(c Command) string { return strings.TrimPrefix(c.Subject, bridge.LocalName+":") }
+// queueName also takes local:NAME, as a route writes it, unless that is itself the name of a queue.
+func (o *Operator) queueName(c Command) string {
+	if slices.ContainsFunc(o.Disk.Store().Logs(), func(log *store.Log) bool { return log.Name() == c.Subject }) {
+		return c.Subject
+	}
+	return strings.TrimPrefix(c.Subject, bridge.LocalName+":")
+}
 
 func (o *Operator) list(ctx context.Context, c Command, out io.Writer) error {
 	queues, err := o.Disk.List(ctx, c.Verify)
@@ -83,7 +89,7 @@ func (o *Operator) browse(ctx context.Context, c Command, out io.Writer) error {
 	if c.After != nil {
 		limit = 0
 	}
-	err := o.Disk.Browse(ctx, queueName(c), limit, func(m *message.Message, stored time.Time) (err error) {
+	err := o.Disk.Browse(ctx, o.queueName(c), limit, func(m *message.Message, stored time.Time) (err error) {
 		if c.After != nil && m.Position.Seq <= *c.After {
 			return nil
 		}
@@ -107,7 +113,7 @@ func (o *Operator) browse(ctx context.Context, c Command, out io.Writer) error {
 }
 
 func (o *Operator) replay(ctx context.Context, c Command, out io.Writer) error {
-	name := queueName(c)
+	name := o.queueName(c)
 	if o.Bridge == nil {
 		return errors.New("replay needs the routes: give the configuration with -c, and no --data-dir")
 	}
@@ -153,7 +159,7 @@ func (o *Operator) replay(ctx context.Context, c Command, out io.Writer) error {
 }
 
 func (o *Operator) purge(c Command, out io.Writer) error {
-	purged, err := o.Disk.Purge(queueName(c))
+	purged, err := o.Disk.Purge(o.queueName(c))
 	if err != nil {
 		return err
 	}
@@ -167,7 +173,7 @@ func (o *Operator) salvage(ctx context.Context, c Command, out io.Writer) (err e
 	if c.Subject == "" {
 		losses, err = o.salvageAll(ctx)
 	} else {
-		losses, err = o.Disk.Salvage(queueName(c))
+		losses, err = o.Disk.Salvage(o.queueName(c))
 	}
 	var report strings.Builder
 	for _, loss := range losses {

@@ -119,3 +119,15 @@ func TestAnotherFolderIsLeftAlone(t *testing.T) {
 		t.Errorf("wrote %v", entries)
 	}
 }
+
+func TestAQueueGoesByTheNameThatIsListed(t *testing.T) {
+	o, _ := filled(t, "*")
+	expect(t, o, Command{Name: "queue browse", Subject: "local:q"}, "first", false)
+	check(t, o.Disk.Open(nil))
+	sink, err := o.Disk.OpenSink(t.Context(), bridge.Publication{})
+	check(t, err)
+	check(t, sink.Send(t.Context(), []bridge.Outbound{{Address: "local:q", Message: &message.Message{}}}))
+	check(t, errors.Join(sink.Close(t.Context()), o.Disk.Close()))
+	expect(t, o, Command{Name: "queue purge", Subject: "local:q"}, "1 purged", false)
+	expect(t, o, Command{Name: "queue purge", Subject: "q"}, "3 purged", false)
+}
