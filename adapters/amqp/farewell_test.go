@@ -49,6 +49,10 @@ func TestASourcesLastFrames(t *testing.T) {
 				return p.OpenSource(t.Context(), bridge.Subscription{Address: c.address, ID: "in", Instance: "a"})
 			})
 			p.accept()
+			if c.product == rabbitMQ {
+				p.describeQueue("quorum")
+				p.expect(wire.Begin)
+			}
 			p.begin(0)
 			p.attach(0, 0)
 			s := must(opened())

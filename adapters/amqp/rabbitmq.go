@@ -48,25 +48,43 @@ func (c *connection) lockQueue(name string) error {
 	return err
 }
 
-// manage makes one request, whose body is a map, in RabbitMQ's HTTP over AMQP.
+// refuseStream fails for a stream, which keeps no reader's place and starts each link at its end.
+// A look-up that fails says nothing: the link will tell what is wrong with the queue.
+func (c *connection) refuseStream(address string) error {
+	if !strings.HasPrefix(address, "/queues/") {
+		return nil
+	}
+	if queue, _ := c.request("GET", address, message.NullValue()); wire.LookUp(queue, "type").Str() == "stream" {
+		return errors.New("the queue is a stream, so each reconnect would skip messages, which only delivery: at_most_once allows")
+	}
+	return c.failure()
+}
+
+// manage makes a request whose body is a map.
 func (c *connection) manage(method, path string, body ...message.Value) error {
+	_, err := c.request(method, path, message.MapValue(body...))
+	return err
+}
+
+// request makes one in RabbitMQ's HTTP over AMQP, and returns the reply's body.
+func (c *connection) request(method, path string, body message.Value) (message.Value, error) {
 	var none message.Value
 	text := message.StringValue
 	request := wire.Properties.AppendList(nil, text(method), none, text(path), text(method), text("$me"))
-	request = wire.Append(wire.Value.Append(request), message.MapValue(body...))
+	request = wire.Append(wire.Value.Append(request), body)
 
 	a := c.beginAside()
 	reply, err := a.askManagement(request)
 	if err = cmp.Or(err, a.end()); err != nil {
-		return fmt.Errorf("%s %s: %w", method, path, err)
+		return none, fmt.Errorf("%s %s: %w", method, path, err)
 	}
 	var m message.Message
 	new(mapping.Decoder).Decode(&m, reply, 0)
 	// A queue that exists with other arguments (409) is the operator's, and is used as it is.
 	if status := m.Headers.Get(message.JMSType).Str(); !strings.HasPrefix(status, "2") && status != "409" {
-		return fmt.Errorf("%s %s: status %.10q: %.400s", method, path, status, m.Body.Data)
+		return none, fmt.Errorf("%s %s: status %.10q: %.400s", method, path, status, m.Body.Data)
 	}
-	return nil
+	return m.Body.Value, nil
 }
 
 // askManagement attaches the pair of links that a request needs, sends it, and returns the reply.

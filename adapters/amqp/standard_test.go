@@ -279,11 +279,10 @@ func TestRabbitMQIsReadWithoutThePermissionToLock(t *testing.T) {
 	p.product = "RabbitMQ"
 	opened := p.openSource()
 	p.accept()
-	p.expect(wire.Attach)
-	p.begin(1)
-	p.send(wire.End, wire.Error.List(wire.Symbol("amqp:unauthorized-access")))
-	p.expect(wire.End)
-	p.expect(wire.Begin)
+	for range 2 { // the lock, and the queue's look-up
+		p.refuseRequest()
+		p.expect(wire.Begin)
+	}
 	p.begin(0)
 	p.attach(0, 0)
 	must(opened())

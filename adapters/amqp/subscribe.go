@@ -93,6 +93,11 @@ func (s *source) subscribe(ctx context.Context, sub bridge.Subscription) error {
 			return err
 		}
 	}
+	if s.dialect.Dialect == rabbitMQ && !s.node.topic && !sub.AtMostOnce && !sub.Temporary {
+		if err := s.refuseStream(address); err != nil {
+			return err
+		}
+	}
 	if err := s.begin(ctx); err != nil {
 		return err
 	}
