@@ -45,7 +45,7 @@ func (d dialect) profile(user string) mapping.Profile {
 	p := mapping.Profile{User: user, TextAsData: d.TextBody == "data", JMSNames: d.PropertyNames == "jms"}
 	switch d.Dialect {
 	case rabbitMQ:
-		p.Reserved = []string{"x-cc"}
+		p.Reserved, p.OnlyStrings = []string{"x-cc"}, []string{"x-stream-filter-value"}
 	case artemis:
 		p.Reserved, p.KeyProperty = []string{"x-opt-routing-type"}, "_AMQ_DUPL_ID"
 	case ibmMQ:

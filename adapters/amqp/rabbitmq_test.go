@@ -3,7 +3,11 @@ package amqp
 import (
 	"testing"
 
+	goamqp "github.com/Azure/go-amqp"
+
 	"github.com/crossmq/crossmq/bridge"
+	"github.com/crossmq/crossmq/internal/messagetest"
+	mapping "github.com/crossmq/crossmq/mapping/amqp"
 	"github.com/crossmq/crossmq/mapping/amqp/wire"
 	"github.com/crossmq/crossmq/message"
 )
@@ -56,5 +60,22 @@ func TestARabbitMQStreamIsReadWhereLossIsAllowed(t *testing.T) {
 		p.begin(0)
 		p.attach(senderMode, 0)
 		must(opened())
+	}
+}
+
+func TestRabbitMQGetsAStreamFilterValueOnlyAsAString(t *testing.T) {
+	const key = "x-stream-filter-value"
+	encoder := mapping.NewEncoder(dialect{Dialect: rabbitMQ}.profile(""))
+	for value, native := range map[any]bool{"north": true, int64(5): false, goamqp.Symbol("north"): false} {
+		var arrived, restored message.Message
+		new(mapping.Decoder).Decode(&arrived, must((&goamqp.Message{Annotations: goamqp.Annotations{key: value}, Value: "x"}).MarshalBinary()), 0)
+		data := must(encoder.Append(nil, &arrived, mapping.Hop{}))
+		var sent goamqp.Message
+		if err := sent.UnmarshalBinary(data); err != nil {
+			t.Fatal(err)
+		}
+		equal(t, sent.Annotations[key] != nil, native)
+		new(mapping.Decoder).Decode(&restored, data, 0)
+		equal(t, messagetest.Canonical(&restored), messagetest.Canonical(&arrived))
 	}
 }

@@ -89,6 +89,8 @@ type Profile struct {
 	NoAnnotations bool
 	// Reserved lists annotations that the broker sets itself, or would route by.
 	Reserved []string
+	// OnlyStrings lists annotations on which the broker fails unless they hold a string.
+	OnlyStrings []string
 	// TakesID reports whether an id may be a message-id or correlation-id. Nil takes all.
 	TakesID func(id message.Value) bool
 	// NeedsTo says that the to field must be the link's address.

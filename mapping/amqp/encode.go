@@ -73,7 +73,7 @@ func (e *Encoder) reuse(m *message.Message, address string) bool {
 		return f.Name == exchangeAnnotation || f.Name == routingKeyAnnotation
 	})
 	user := e.properties[userIDField]
-	refused := func(f message.Field) bool { return !p.takesAnnotation(f.Name) }
+	refused := func(f message.Field) bool { return !p.takesAnnotation(f.Name, f.Value) }
 	return !slices.ContainsFunc(e.annotations, refused) && !slices.ContainsFunc(e.footer, refused) &&
 		(!user.Present() || p.takesUser(user.Str())) &&
 		p.takesID(e.properties[messageIDField]) && p.takesID(e.properties[correlationIDField]) &&
@@ -89,8 +89,9 @@ func (p *Profile) takesID(id message.Value) bool {
 }
 
 // takesAnnotation is false for keys without "x-" too, which the standard reserves (3.2.10).
-func (p *Profile) takesAnnotation(key string) bool {
-	return !p.NoAnnotations && strings.HasPrefix(key, "x-") && wire.ASCII(key) && !slices.Contains(p.Reserved, key)
+func (p *Profile) takesAnnotation(key string, v message.Value) bool {
+	return !p.NoAnnotations && strings.HasPrefix(key, "x-") && wire.ASCII(key) && !slices.Contains(p.Reserved, key) &&
+		(v.Type() == message.String || !slices.Contains(p.OnlyStrings, key))
 }
 
 func (e *Encoder) build(m *message.Message, hop Hop) error {
@@ -193,7 +194,7 @@ func (e *Encoder) fill(field int, v message.Value) bool {
 }
 
 func (e *Encoder) annotate(key string, v message.Value) bool {
-	ok := e.profile.takesAnnotation(key)
+	ok := e.profile.takesAnnotation(key, v)
 	if ok {
 		e.annotations = append(e.annotations, message.Field{Name: key, Value: v})
 	}
@@ -256,7 +257,7 @@ func (e *Encoder) placeAnnotation(f message.Field, prefix string, into *message.
 		exchangeAnnotation, routingKeyAnnotation:
 		return false
 	}
-	if !ok || !e.profile.takesAnnotation(key) || !annotatable(f.Value) || e.annotated[f.Name] {
+	if !ok || !e.profile.takesAnnotation(key, f.Value) || !annotatable(f.Value) || e.annotated[f.Name] {
 		return false
 	}
 	e.annotated[f.Name] = true
