@@ -73,11 +73,11 @@ func faultOf(f *message.Fault) *fault {
 // letterFault reads the cause that a dead letter carries.
 func letterFault(m *message.Message) *fault {
 	const longest = 2 << 10
-	reason, ok := m.Properties.Get("JMS_IBM_ExceptionReason").Int()
+	reason, ok := m.Properties.Get(message.ExceptionReason).Int()
 	if !ok {
 		return faultOf(m.Fault)
 	}
-	text := m.Properties.Get("JMS_IBM_ExceptionMessage").Text()
+	text := m.Properties.Get(message.ExceptionMessage).Text()
 	return &fault{reason, inspect.Harmless(text[:min(len(text), longest)])}
 }
 

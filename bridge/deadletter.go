@@ -10,14 +10,11 @@ import (
 	"github.com/crossmq/crossmq/message"
 )
 
-// The properties that say why a message is a dead letter.
+// The properties that say when and where a message became a dead letter.
 const (
-	exceptionPrefix       = "JMS_IBM_Exception"
-	exceptionReason       = exceptionPrefix + "Reason"
-	exceptionTimestamp    = exceptionPrefix + "Timestamp"
-	exceptionMessage      = exceptionPrefix + "Message"
-	exceptionDestination  = exceptionPrefix + "ProblemDestination"
-	exceptionSubscription = exceptionPrefix + "ProblemSubscription"
+	exceptionTimestamp    = message.ExceptionPrefix + "Timestamp"
+	exceptionDestination  = message.ExceptionPrefix + "ProblemDestination"
+	exceptionSubscription = message.ExceptionPrefix + "ProblemSubscription"
 )
 
 // wrappedType is the content type of a dead letter whose body is the whole message in the JSON form.
@@ -139,9 +136,9 @@ func (l *lane) marked(m *message.Message, p *parcel) *message.Message {
 		}
 	}
 	letter.Properties = append(withoutCause(letter.Properties),
-		message.Field{Name: exceptionReason, Value: message.IntValue(int32(p.fault.Reason))},
+		message.Field{Name: message.ExceptionReason, Value: message.IntValue(int32(p.fault.Reason))},
 		message.Field{Name: exceptionTimestamp, Value: message.LongValue(time.Now().UnixMilli())},
-		message.Field{Name: exceptionMessage, Value: message.StringValue(strings.ToValidUTF8(p.fault.Text[:min(len(p.fault.Text), longestText)], ""))},
+		message.Field{Name: message.ExceptionMessage, Value: message.StringValue(strings.ToValidUTF8(p.fault.Text[:min(len(p.fault.Text), longestText)], ""))},
 		message.Field{Name: exceptionDestination, Value: message.StringValue(destination)},
 	)
 	if l.route.From.traits.Topic {
@@ -151,7 +148,7 @@ func (l *lane) marked(m *message.Message, p *parcel) *message.Message {
 }
 
 func withoutCause(properties message.Fields) message.Fields {
-	return slices.DeleteFunc(slices.Clone(properties), func(f message.Field) bool { return strings.HasPrefix(f.Name, exceptionPrefix) })
+	return slices.DeleteFunc(slices.Clone(properties), func(f message.Field) bool { return strings.HasPrefix(f.Name, message.ExceptionPrefix) })
 }
 
 func wrapped(m *message.Message) *message.Message {

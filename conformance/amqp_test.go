@@ -375,6 +375,36 @@ func TestAMQPArtemisDropsARepeatedKey(t *testing.T) {
 	r.equal(messagetest.Canonical(&got[0]), messagetest.Canonical(&m))
 }
 
+// Two targets may each fail on one message, and a replayed one may fail again.
+func TestAMQPArtemisKeepsEveryDeadLetterOfADuplicateID(t *testing.T) {
+	t.Parallel()
+	r := newAMQPRig(t, lab.Get(t).Artemis, netx.Peer{})
+	queue := r.queue(nil)
+	m := messagetest.Parse(`{"headers":{"JMSDeliveryMode":2},"properties":{"_AMQ_DUPL_ID":"own"},"text":"sent"}`)
+	letter := messagetest.Parse(`{"headers":{"JMSDeliveryMode":2},"properties":{"_AMQ_DUPL_ID":"own","JMS_IBM_ExceptionReason":{"int":2030}},"text":"dead"}`)
+	r.put(queue, m, m, letter, letter, message.Message{Body: message.Text("last")})
+	source := r.source(bridge.Subscription{Address: queue})
+	got := r.take(source, 4, true)
+	r.equal(amqpBodies(got), []string{"sent", "dead", "dead", "last"})
+	r.equal(messagetest.Canonical(&got[1]), messagetest.Canonical(&letter))
+
+	r.put(queue, got[1])
+	r.equal(amqpBodies(r.take(source, 1, true)), []string{"dead"})
+}
+
+func TestAMQPARabbitMQStreamIsReadOnlyAtMostOnce(t *testing.T) {
+	t.Parallel()
+	r := newAMQPRig(t, lab.Get(t).RabbitMQ, netx.Peer{})
+	sub := bridge.Subscription{Address: r.queue(map[string]any{"x-queue-type": "stream"}), ID: lab.Name("reader")}
+	_, err := r.endpoint.OpenSource(r.Context(), sub)
+	r.equal(strings.Contains(fmt.Sprint(err), "the queue is a stream"), true)
+
+	sub.AtMostOnce = true
+	source := r.source(sub)
+	r.put(sub.Address, messagetest.Parse(`{"properties":{"JMS_AMQP_MA_x-stream-filter-value":7},"text":"x"}`))
+	r.equal(r.take(source, 1, false)[0].Properties.Get("JMS_AMQP_MA_x-stream-filter-value"), message.LongValue(7))
+}
+
 func TestAMQPFilterLeavesOtherMessages(t *testing.T) {
 	onAMQPBrokers(t, func(r amqpRig) {
 		sub := bridge.Subscription{Address: r.queue(nil), ID: lab.Name("reader"), Filter: "(n > 1) OR (JMSType = 'a')"}

@@ -5,7 +5,14 @@ import (
 	"fmt"
 )
 
-// Reason is an IBM MQ reason code (MQRC_*). A dead letter carries it as JMS_IBM_ExceptionReason.
+// The names of a dead letter's cause start with ExceptionPrefix.
+const (
+	ExceptionPrefix  = "JMS_IBM_Exception"
+	ExceptionReason  = ExceptionPrefix + "Reason"  // Int
+	ExceptionMessage = ExceptionPrefix + "Message" // String
+)
+
+// Reason is an IBM MQ reason code (MQRC_*). A dead letter carries it as ExceptionReason.
 type Reason int32
 
 // The reasons that more than one package gives.

@@ -1,6 +1,7 @@
 package amqp
 
 import (
+	"crypto/rand"
 	"encoding/hex"
 	"math"
 	"slices"
@@ -41,7 +42,7 @@ func (e *Encoder) Append(dst []byte, m *message.Message, hop Hop) ([]byte, error
 
 // Lend is Append without a copy of the body: the Head is appended to dst, and the Tail points into m.
 func (e *Encoder) Lend(dst []byte, m *message.Message, hop Hop) (wire.Payload, error) {
-	if m.Original.Format != Format || hop.Key != [16]byte{} || !e.reuse(m, hop.Address) {
+	if m.Original.Format != Format || hop.Key != [16]byte{} || e.profile.mayTakeForRepeat(m) || !e.reuse(m, hop.Address) {
 		if err := e.build(m, hop); err != nil {
 			return wire.Payload{Head: dst}, err
 		}
@@ -82,6 +83,11 @@ func (e *Encoder) reuse(m *message.Message, address string) bool {
 		(!p.JMSNames || !slices.ContainsFunc(e.application, func(f message.Field) bool { return !isJMSName(f.Name) }))
 }
 
+// mayTakeForRepeat reports whether m is a dead letter with a publisher's own key, which its other dead letters share.
+func (p *Profile) mayTakeForRepeat(m *message.Message) bool {
+	return p.KeyProperty != "" && m.Properties.Get(p.KeyProperty).Present() && m.Properties.Get(message.ExceptionReason).Present()
+}
+
 func (p *Profile) takesUser(user string) bool { return user != "" && (p.AnyUser || user == p.User) }
 
 func (p *Profile) takesID(id message.Value) bool {
@@ -113,6 +119,8 @@ func (e *Encoder) build(m *message.Message, hop Hop) error {
 	}
 	if hop.Key != [16]byte{} {
 		e.placeKey(hex.EncodeToString(hop.Key[:]))
+	} else if e.profile.mayTakeForRepeat(m) {
+		e.placeKey(rand.Text())
 	}
 	for _, f := range m.Headers {
 		if !e.placeHeader(f, body.Kind) {

@@ -81,7 +81,7 @@ func (d *decoder) decode(data []byte, o *Options, now time.Time) error {
 	}
 	// What a folder says of a dead letter is newer than its MQDLH.
 	d.front = slices.DeleteFunc(d.front, func(f message.Field) bool {
-		return strings.HasPrefix(f.Name, exceptionPrefix) && m.Properties.Get(f.Name).Present()
+		return strings.HasPrefix(f.Name, message.ExceptionPrefix) && m.Properties.Get(f.Name).Present()
 	})
 	return nil
 }

@@ -21,8 +21,6 @@ const (
 	folderPrefix = "JMS_IBM_Folder_"
 	// requiredName lists, between blanks, the properties that are marked as required.
 	requiredName = "JMS_IBM_Required"
-
-	exceptionPrefix = "JMS_IBM_Exception"
 )
 
 // MaxHeaders is the most headers that may follow an MQMD.
@@ -139,15 +137,15 @@ func parseFolder(text string) (k keptFolder, ok bool) {
 // appendException adds the properties that show an MQDLH as WebSphere shows a dead letter.
 func appendException(fields message.Fields, h rfh2.Header) message.Fields {
 	dlh, ok := h.DLH()
-	if !ok || fields.Get(exceptionPrefix+"Reason").Present() {
+	if !ok || fields.Get(message.ExceptionPrefix+"Reason").Present() {
 		return fields
 	}
 	place := message.Place{Kind: message.Queue, Manager: dlh.DestQMgrName, Name: dlh.DestQName}
 	fields = append(fields,
-		message.Field{Name: exceptionPrefix + "Reason", Value: message.IntValue(dlh.Reason)},
-		message.Field{Name: exceptionPrefix + "ProblemDestination", Value: message.StringValue(strings.ToValidUTF8(place.String(), "\uFFFD"))})
+		message.Field{Name: message.ExceptionPrefix + "Reason", Value: message.IntValue(dlh.Reason)},
+		message.Field{Name: message.ExceptionPrefix + "ProblemDestination", Value: message.StringValue(strings.ToValidUTF8(place.String(), "\uFFFD"))})
 	if at := putTime(dlh.PutDate, dlh.PutTime); at.Present() {
-		fields = append(fields, message.Field{Name: exceptionPrefix + "Timestamp", Value: at})
+		fields = append(fields, message.Field{Name: message.ExceptionPrefix + "Timestamp", Value: at})
 	}
 	return fields
 }
