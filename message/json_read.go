@@ -43,7 +43,8 @@ func parseWhole[T any](text string, parse func(*jsonReader) (T, error)) (T, erro
 // jsonReader reads token by token, since order and repeated names matter. It copies the strings that it keeps.
 type jsonReader struct {
 	jsonScanner
-	depth int
+	depth        int
+	textIsString bool
 }
 
 func (r *jsonReader) message() (Message, error) {
@@ -67,6 +68,9 @@ func (r *jsonReader) message() (Message, error) {
 	})
 	if err != nil {
 		return m, err
+	}
+	if r.textIsString && len(m.Body.Data) > 0 && !m.Body.IsUTF8() {
+		return m, fmt.Errorf(`"text": a string is UTF-8, not CCSID %d: give {"bytes": HEX}, or leave "ccsid" out and let a route convert it`, m.Body.CCSID)
 	}
 	return m, m.checkShape()
 }
@@ -115,6 +119,7 @@ func (r *jsonReader) body(b *Body, name string) (err error) {
 	b.Kind = kind
 	switch kind {
 	case TextBody:
+		r.textIsString = strings.HasPrefix(r.peek(), `"`)
 		b.Data, err = r.textOrBytes()
 	case MapBody:
 		b.Value, err = r.content(Map)

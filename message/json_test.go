@@ -69,6 +69,8 @@ func TestJSONErrorsNameTheCause(t *testing.T) {
 		`[]`:                                    "expected an object",
 		`{"txt":"a"}`:                           `"txt": unknown key`,
 		`{"text":"a","bytes":"00"}`:             "already has a text body",
+		`{"text": "é","ccsid":37}`:              "a string is UTF-8, not CCSID 37",
+		`{"ccsid":1200,"text":"a"}`:             "a string is UTF-8, not CCSID 1200",
 		`{"object":{}}`:                         `expected one key, "value"`,
 		`{"object":{"value":1,"value":2}}`:      `expected one key, "value"`,
 		`{"bytes":"0"}`:                         "hexadecimal",
