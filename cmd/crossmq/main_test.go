@@ -117,6 +117,13 @@ func TestPutPipeAndGet(t *testing.T) {
 	contains(t, crossmq(t, "", "get", kafka, "orders", "-n", "1"), `"bytes":"4d442020`)
 }
 
+func TestGetEscapesWhatATerminalActsOn(t *testing.T) {
+	amqp, _ := brokers(t)
+	const text = `"text":"é\u001b\u007f\u009b\u202e"`
+	crossmq(t, "{"+text+"}", "put", amqp, "IN")
+	contains(t, crossmq(t, "", "get", amqp, "IN", "-n", "1"), text)
+}
+
 func TestFailuresSayWhatHappened(t *testing.T) {
 	amqp, _ := brokers(t)
 	_, err := execute(t.Context(), "{}\n\n{\"txt\":1}\n{}\n", "put", amqp, "IN")

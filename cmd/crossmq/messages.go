@@ -12,6 +12,7 @@ import (
 
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/config"
+	"github.com/crossmq/crossmq/inspect"
 	"github.com/crossmq/crossmq/message"
 )
 
@@ -78,7 +79,7 @@ func (a *app) get() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			got, err := bridge.Get(cmd.Context(), from, cmd.OutOrStdout(), int(count), timeout, a.log)
+			got, err := bridge.Get(cmd.Context(), from, &harmlessLines{out: cmd.OutOrStdout()}, int(count), timeout, a.log)
 			if err == nil && got < int(count) {
 				return fmt.Errorf("only %d of %d messages came", got, count)
 			}
@@ -88,4 +89,18 @@ func (a *app) get() *cobra.Command {
 	cmd.Flags().UintVarP(&count, "count", "n", 0, "stop after this many messages, and fail if fewer come")
 	cmd.Flags().DurationVar(&timeout, "timeout", 5*time.Second, "stop when no message comes for this long; 0 waits for ever")
 	return cmd
+}
+
+// harmlessLines takes whole JSON lines, and writes them so that a terminal acts on none of their text.
+type harmlessLines struct {
+	out     io.Writer
+	escaped []byte
+}
+
+func (h *harmlessLines) Write(lines []byte) (int, error) {
+	h.escaped = inspect.AppendHarmlessJSON(h.escaped[:0], lines)
+	if _, err := h.out.Write(h.escaped); err != nil {
+		return 0, err
+	}
+	return len(lines), nil
 }
