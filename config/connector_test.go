@@ -37,3 +37,12 @@ func TestALocalAddressWithoutANetworkIsWarnedOf(t *testing.T) {
 		}
 	}
 }
+
+func TestAPasswordThatIsNeverSentIsWarnedOf(t *testing.T) {
+	for sasl, want := range map[string]bool{"anonymous": true, "none": true, "plain": false, "auto": false} {
+		s := orFatal(load(t, "name: n\nendpoints:\n  q: {connect: 'amqp://u:p@q', sasl: "+sasl+"}\nroutes:\n  r: {from: 'q:in', to: 'q:out'}\n"))(t)
+		if strings.Contains(strings.Join(s.Bridge.Warnings, "\n"), "the password has no effect") != want {
+			t.Errorf("%s: got %q", sasl, s.Bridge.Warnings)
+		}
+	}
+}

@@ -64,6 +64,9 @@ func (e *endpoint) Describe(use bridge.Use, address string) (bridge.Traits, erro
 	traits.Credited = use == bridge.Reading
 	traits.Deduplicates = d == artemis || d == serviceBus
 	traits.Filters = d == "auto" || d == artemis || d == generic // OpenSource makes sure
+	if e.peer.Password != "" && e.mechanisms[0] != "plain" {
+		traits.Warnings = append(traits.Warnings, "the password has no effect: only sasl: plain, with a user, sends it")
+	}
 	return traits, err
 }
 
