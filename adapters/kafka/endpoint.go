@@ -20,6 +20,7 @@ import (
 
 	"github.com/crossmq/crossmq/bridge"
 	"github.com/crossmq/crossmq/internal/netx"
+	"github.com/crossmq/crossmq/internal/spare"
 	"github.com/crossmq/crossmq/message"
 )
 
@@ -43,7 +44,7 @@ type endpoint struct {
 	// produceTimes holds, by client id and broker, how long the last sink would have let its next Produce take.
 	produceTimes sync.Map
 	// requests holds each *outgoing between writes, so that many sinks need few.
-	requests sync.Pool
+	requests spare.Pool[outgoing]
 }
 
 // New checks the settings and returns the endpoint, without connecting.
@@ -66,7 +67,7 @@ func New(peer netx.Peer, o Options) (bridge.Endpoint, error) {
 	if err := checkTopic(o.MarksTopic); err != nil {
 		return nil, fmt.Errorf("marks_topic: %w", err)
 	}
-	e := &endpoint{Options: o, peer: peer, nearTime: nearTime, requests: sync.Pool{New: func() any { return new(outgoing) }}}
+	e := &endpoint{Options: o, peer: peer, nearTime: nearTime}
 	var err error
 	if e.codec, err = parseCodec(o.Compression); err != nil {
 		return nil, err

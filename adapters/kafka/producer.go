@@ -208,7 +208,7 @@ func (p *producer) round(ctx context.Context) {
 
 // write sends a round's requests. It leaves in led what each link's first one holds, and returns what its others do.
 func (p *producer) write(ctx context.Context, led map[*link][]*partition) (behind map[*link][]*partition) {
-	p.request, behind = p.cluster.requests.Get().(*outgoing), map[*link][]*partition{}
+	p.request, behind = p.cluster.requests.Get(), map[*link][]*partition{}
 	for l, parts := range led {
 		led[l] = p.send(ctx, l, parts)
 	}
@@ -220,7 +220,7 @@ func (p *producer) write(ctx context.Context, led map[*link][]*partition) (behin
 		}
 	}
 	p.request.own = reusable(p.request.own)
-	p.cluster.requests.Put(p.request)
+	p.cluster.requests.Put(p.request, cap(p.request.own))
 	p.request = nil
 	return behind
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/crossmq/crossmq/bridge"
+	"github.com/crossmq/crossmq/internal/spare"
 	"github.com/crossmq/crossmq/internal/store"
 	"github.com/crossmq/crossmq/message"
 )
@@ -18,7 +19,7 @@ const appendSize = 512 << 10
 
 var (
 	errFenced = errors.New("a newer connection has taken over this stream")
-	batches   = sync.Pool{New: func() any { return new(store.Batch) }}
+	batches   spare.Pool[store.Batch]
 )
 
 // publication is what the sinks of one Publication.ID share.
@@ -113,8 +114,8 @@ func (s *sink) write(batch []bridge.Outbound) (stored int, refusal error) {
 	if used, quota := s.endpoint.Store().Usage(); used >= quota && !s.Reflected {
 		return 0, store.ErrFull
 	}
-	b := batches.Get().(*store.Batch)
-	defer batches.Put(b)
+	b := batches.Get()
+	defer func() { batches.Put(b, b.Room()) }()
 	marked := false
 	for now := time.Now(); stored < len(batch) && refusal == nil; {
 		r := run{sink: s, batch: b}

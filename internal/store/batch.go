@@ -40,6 +40,9 @@ func (b *Batch) Note(key string, value []byte) { b.notes = appendChange(b.notes,
 // Size is the number of bytes in the batch.
 func (b *Batch) Size() int { return len(b.entries) + len(b.notes) }
 
+// Room is the number of bytes that the batch has memory for.
+func (b *Batch) Room() int { return cap(b.entries) + cap(b.notes) }
+
 // Reset makes the batch as new, keeping its memory.
 func (b *Batch) Reset() { *b = Batch{entries: b.entries[:0], notes: b.notes[:0]} }
 
