@@ -53,6 +53,8 @@ func TestErrorsNameThePlaceAndTheCause(t *testing.T) {
 		{change("version: 3.1.1", "password: a,hunter2"), "c.yaml:5: password: quote a value that has a comma"},
 		{change("version: 3.1.1", "user: a, password: !hunter2 "), "c.yaml:5: YAML tags are not read"},
 		{change("billing", "!env NAME"), "c.yaml:1: YAML tags are not read"},
+		{change("billing", "!!env NAME"), "c.yaml:1: YAML tags are not read"},
+		{change("billing", "!!binary aGk="), "c.yaml:1: name: expected text, not !!binary"},
 		{change("hunter2", "${NO_SUCH_VARIABLE}"), "c.yaml:3: orders: the environment variable NO_SUCH_VARIABLE is not set"},
 		{change("version: 3.1.1", "tls: {ca: ca.pem}"), "c.yaml:5: old: there are tls settings"},
 		{change("9093", "9093/orders"), "c.yaml:4: events: this URL takes no path"},

@@ -166,6 +166,9 @@ func (d decoder) text(name string, node *yaml.Node) (string, error) {
 	if node.Kind != yaml.ScalarNode || isNull(node) {
 		return "", d.errorf(node, "%s: expected a single value", name)
 	}
+	if node.Tag == "!!binary" {
+		return "", d.errorf(node, "%s: expected text, not !!binary", name)
+	}
 	text, err := expand(node.Value, nil)
 	if err != nil {
 		return "", d.errorf(node, "%s: %w", name, err)

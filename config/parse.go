@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"regexp"
+	"slices"
 	"sort"
 	"strconv"
 	"strings"
@@ -91,9 +92,11 @@ func (d decoder) parse() (*yaml.Node, error) {
 	}
 }
 
+var standardTags = strings.Fields("!!map !!seq !!merge !!str !!int !!float !!bool !!null !!timestamp !!binary")
+
 // checkTags refuses the likes of !env, which would be dropped. It quotes none, since a password may start with that sign.
 func (d decoder) checkTags(node *yaml.Node) error {
-	if strings.HasPrefix(node.Tag, "!") && !strings.HasPrefix(node.Tag, "!!") {
+	if strings.HasPrefix(node.Tag, "!") && !slices.Contains(standardTags, node.Tag) {
 		return d.errorf(node, "YAML tags are not read: quote a value that starts with !, and write ${NAME} for a variable")
 	}
 	for _, child := range node.Content {
