@@ -47,7 +47,7 @@ func (d dialect) profile(user string) mapping.Profile {
 	case rabbitMQ:
 		p.Reserved, p.OnlyStrings = []string{"x-cc"}, []string{"x-stream-filter-value"}
 	case artemis:
-		p.Reserved, p.KeyProperty = []string{"x-opt-routing-type"}, "_AMQ_DUPL_ID"
+		p.Reserved, p.KeyProperty, p.ScheduledFirst = []string{"x-opt-routing-type"}, "_AMQ_DUPL_ID", true
 	case ibmMQ:
 		p.NoAnnotations, p.NeedsTo = true, true
 		p.TakesID = func(id message.Value) bool { return id.Type() == message.String || id.Type() == message.Bytes }

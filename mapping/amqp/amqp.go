@@ -20,6 +20,9 @@ const (
 	BodySection      = "JMS_AMQP_BODY" // data, value or sequence, if not the usual one for the body's kind
 )
 
+// deliveryDelay asks Artemis to hold a message for that many milliseconds, unless it has a delivery time.
+const deliveryDelay = AnnotationPrefix + "x-opt-delivery-delay"
+
 // The annotations that stand for fields of the model.
 const (
 	typeAnnotation         = "x-opt-jms-msg-type"
@@ -91,6 +94,8 @@ type Profile struct {
 	Reserved []string
 	// OnlyStrings lists annotations on which the broker fails unless they hold a string.
 	OnlyStrings []string
+	// ScheduledFirst says that the broker puts a scheduled message at the head of its queue, even one that is due on arrival.
+	ScheduledFirst bool
 	// TakesID reports whether an id may be a message-id or correlation-id. Nil takes all.
 	TakesID func(id message.Value) bool
 	// NeedsTo says that the to field must be the link's address.

@@ -22,6 +22,7 @@ type Encoder struct {
 	// annotated holds the properties that became annotations or footers, whose keys must not repeat.
 	annotated map[string]bool
 	moved     bool // the body has left its usual section
+	overtakes bool // the message would, if the broker saw its schedule
 }
 
 // NewEncoder returns an encoder for a target of that profile.
@@ -42,7 +43,8 @@ func (e *Encoder) Append(dst []byte, m *message.Message, hop Hop) ([]byte, error
 
 // Lend is Append without a copy of the body: the Head is appended to dst, and the Tail points into m.
 func (e *Encoder) Lend(dst []byte, m *message.Message, hop Hop) (wire.Payload, error) {
-	if m.Original.Format != Format || hop.Key != [16]byte{} || e.profile.mayTakeForRepeat(m) || !e.reuse(m, hop.Address) {
+	e.overtakes = e.profile.ScheduledFirst && isDue(m, hop.Now)
+	if m.Original.Format != Format || hop.Key != [16]byte{} || e.overtakes || e.profile.mayTakeForRepeat(m) || !e.reuse(m, hop.Address) {
 		if err := e.build(m, hop); err != nil {
 			return wire.Payload{Head: dst}, err
 		}
@@ -86,6 +88,19 @@ func (e *Encoder) reuse(m *message.Message, address string) bool {
 // mayTakeForRepeat reports whether m is a dead letter with a publisher's own key, which its other dead letters share.
 func (p *Profile) mayTakeForRepeat(m *message.Message) bool {
 	return p.KeyProperty != "" && m.Properties.Get(p.KeyProperty).Present() && m.Properties.Get(message.ExceptionReason).Present()
+}
+
+// isDue reports whether m is scheduled for a time that has come. A delay runs from when m was first sent, if it says.
+func isDue(m *message.Message, now int64) bool {
+	if at, ok := m.Headers.Get(message.DeliveryTime).Int(); ok {
+		return at > 0 && at <= now
+	}
+	delay, ok := m.Properties.Get(deliveryDelay).Int()
+	if !ok {
+		return false
+	}
+	sent, _ := m.Headers.Get(message.SentTime).Int()
+	return delay <= 0 || sent > 0 && delay <= now-sent
 }
 
 func (p *Profile) takesUser(user string) bool { return user != "" && (p.AnyUser || user == p.User) }
@@ -183,7 +198,7 @@ func (e *Encoder) placeHeader(f message.Field, kind message.Kind) bool {
 	case message.Expiration:
 		return n == 0 || e.fill(expiryField, message.Signed(message.Timestamp, n))
 	case message.DeliveryTime:
-		return e.annotate(deliveryTimeAnnotation, v)
+		return !e.overtakes && e.annotate(deliveryTimeAnnotation, v)
 	case message.DeliveryMode:
 		e.header[durableField] = message.BoolValue(n == message.Persistent)
 	case message.Priority:
@@ -248,6 +263,10 @@ func (e *Encoder) placeProperty(f message.Field, kind message.Kind) bool {
 		}
 		e.header[deliveryCountField] = wire.UInt(uint32(n - 1))
 		return true
+	case deliveryDelay:
+		if e.overtakes {
+			return false
+		}
 	case BodySection:
 		if e.moved || !isText {
 			return false
