@@ -54,3 +54,24 @@ func TestAMQPArtemisHoldsAMessageThatIsNotDue(t *testing.T) {
 		messagetest.Parse(`{"properties":{"JMS_AMQP_MA_x-opt-delivery-delay":3600000}}`), message.Message{Body: message.Text("plain")})
 	r.equal(amqpBodies(r.take(r.source(bridge.Subscription{Address: queue}), 1, true)), []string{"plain"})
 }
+
+// These are the marks of a message in Artemis's dead-letter or expiry queue, by the protocol that it was sent in.
+func TestAMQPArtemisTakesItsOwnDeadLetterBack(t *testing.T) {
+	t.Parallel()
+	r := newAMQPRig(t, lab.Get(t).Artemis, netx.Peer{})
+	for _, origin := range []string{"JMS_AMQP_MA_x-opt-ORIG-ADDRESS", "_AMQ_ORIG_ADDRESS"} {
+		queue := r.queue(nil)
+		from := func(address, text string) message.Message {
+			return messagetest.Parse(fmt.Sprintf(`{"headers":{"JMSDeliveryMode":2},"properties":{"_AMQ_DUPL_ID":"own",%q:%q},"text":%q}`, origin, address, text))
+		}
+		diverted, letters := from("elsewhere", "diverted"), r.bothForms(from(queue, "back"))
+		r.put(queue, diverted, diverted, letters[0], letters[1])
+		r.put(queue+"::"+queue, letters[0], message.Message{Body: message.Text("last")})
+		source := r.source(bridge.Subscription{Address: queue})
+		got := r.take(source, 2, true)
+		r.equal(amqpBodies(got[:2]), []string{"diverted", "back"})
+		r.equal(messagetest.Canonical(&got[1]), messagetest.Canonical(&letters[0]))
+		got = append(got, r.take(source, 5-len(got), true)...)
+		r.equal(amqpBodies(got[2:]), []string{"back", "back", "last"})
+	}
+}

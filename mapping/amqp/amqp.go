@@ -23,6 +23,12 @@ const (
 // deliveryDelay asks Artemis to hold a message for that many milliseconds, unless it has a delivery time.
 const deliveryDelay = AnnotationPrefix + "x-opt-delivery-delay"
 
+// Artemis names the address that it has moved a message from in one of these, by the protocol that it was sent in.
+const (
+	amqpOrigin = AnnotationPrefix + "x-opt-ORIG-ADDRESS"
+	coreOrigin = "_AMQ_ORIG_ADDRESS"
+)
+
 // The annotations that stand for fields of the model.
 const (
 	typeAnnotation         = "x-opt-jms-msg-type"

@@ -44,7 +44,7 @@ func (e *Encoder) Append(dst []byte, m *message.Message, hop Hop) ([]byte, error
 // Lend is Append without a copy of the body: the Head is appended to dst, and the Tail points into m.
 func (e *Encoder) Lend(dst []byte, m *message.Message, hop Hop) (wire.Payload, error) {
 	e.overtakes = e.profile.ScheduledFirst && isDue(m, hop.Now)
-	if m.Original.Format != Format || hop.Key != [16]byte{} || e.overtakes || e.profile.mayTakeForRepeat(m) || !e.reuse(m, hop.Address) {
+	if m.Original.Format != Format || hop.Key != [16]byte{} || e.overtakes || e.profile.mayTakeForRepeat(m, hop.Address) || !e.reuse(m, hop.Address) {
 		if err := e.build(m, hop); err != nil {
 			return wire.Payload{Head: dst}, err
 		}
@@ -85,9 +85,17 @@ func (e *Encoder) reuse(m *message.Message, address string) bool {
 		(!p.JMSNames || !slices.ContainsFunc(e.application, func(f message.Field) bool { return !isJMSName(f.Name) }))
 }
 
-// mayTakeForRepeat reports whether m is a dead letter with a publisher's own key, which its other dead letters share.
-func (p *Profile) mayTakeForRepeat(m *message.Message) bool {
-	return p.KeyProperty != "" && m.Properties.Get(p.KeyProperty).Present() && m.Properties.Get(message.ExceptionReason).Present()
+// mayTakeForRepeat reports whether m is a dead letter with a publisher's own key, which the address may have seen:
+// on another of our dead letters, or on m itself before Artemis moved it from there.
+func (p *Profile) mayTakeForRepeat(m *message.Message, address string) bool {
+	if p.KeyProperty == "" || !m.Properties.Get(p.KeyProperty).Present() {
+		return false
+	}
+	address, _, _ = strings.Cut(address, "::") // keys are kept by address, whichever queue follows
+	movedFromThere := func(f message.Field) bool {
+		return (f.Name == amqpOrigin || f.Name == coreOrigin) && f.Value.Str() == address
+	}
+	return m.Properties.Get(message.ExceptionReason).Present() || slices.ContainsFunc(m.Properties, movedFromThere)
 }
 
 // isDue reports whether m is scheduled for a time that has come. A delay runs from when m was first sent, if it says.
@@ -134,7 +142,7 @@ func (e *Encoder) build(m *message.Message, hop Hop) error {
 	}
 	if hop.Key != [16]byte{} {
 		e.placeKey(hex.EncodeToString(hop.Key[:]))
-	} else if e.profile.mayTakeForRepeat(m) {
+	} else if e.profile.mayTakeForRepeat(m, hop.Address) {
 		e.placeKey(rand.Text())
 	}
 	for _, f := range m.Headers {
