@@ -14,6 +14,11 @@ import (
 	"github.com/crossmq/crossmq/message"
 )
 
+var (
+	errAlarm     = errors.New("the broker takes no requests, as in a memory or disk alarm")
+	errAlarmOver = errors.New("the broker's alarm is over: reconnecting to bind the subscription's queue")
+)
+
 // escape percent-encodes a name in a RabbitMQ address.
 func escape(name string) string { return strings.ReplaceAll(url.QueryEscape(name), "+", "%20") }
 
@@ -101,6 +106,9 @@ func (a *aside) askManagement(request []byte) (reply []byte, err error) {
 	credited, err := a.await(wire.Flow)
 	if err != nil {
 		return nil, err
+	}
+	if credited.Uint(wire.FlowIncomingWindow) == 0 {
+		return nil, errAlarm
 	}
 	attach(replies, none)
 	attached, err := a.await(wire.Attach)

@@ -79,3 +79,28 @@ func TestRabbitMQGetsAStreamFilterValueOnlyAsAString(t *testing.T) {
 		equal(t, messagetest.Canonical(&restored), messagetest.Canonical(&arrived))
 	}
 }
+
+func TestARabbitMQSubscriptionIsReadDuringAnAlarm(t *testing.T) {
+	p := newPuppet(t)
+	p.product = rabbitMQ
+	opened := meanwhile(func() (bridge.Source, error) {
+		return p.OpenSource(t.Context(), bridge.Subscription{Address: "topic://T", ID: "in", Instance: "a", Window: 10})
+	})
+	beginShut := func() { p.send(wire.Begin, message.FromBits(message.UShort, 0), number(0), number(0), number(100)) }
+	p.accept()
+	beginShut()
+	p.send(wire.Flow, number(0), number(0), number(0), number(100), p.attach(wire.SendsSettled, 0), number(0), number(1))
+	p.expect(wire.End)
+	p.send(wire.End)
+	p.expect(wire.Begin)
+	beginShut()
+	p.attach(0, 0)
+	s := must(opened())
+	p.expect(wire.Flow)
+	must(p.socket.Write(wire.AppendTransfer(nil, 0, 0, false, false, wire.Append(wire.Value.Append(nil), text("x")))))
+	equal(t, len(must(s.Receive(t.Context()))), 1)
+
+	p.flow() // the window opens, and the queue may yet lack its binding
+	_, err := s.Receive(t.Context())
+	says(t, err, "alarm is over")
+}

@@ -43,6 +43,7 @@ type source struct {
 	credit        int    // messages that the broker may still send
 	frameCredit   int    // frames that it may still send
 	lasting       bool   // the broker says that the terminus outlives the connection
+	unbound       bool   // an alarm kept RabbitMQ from confirming the subscription's binding
 	returnable    bool   // messages can be given back
 	unseen        int    // of the first window, if so
 	partial       delivery
@@ -84,6 +85,9 @@ func (s *source) start(window int) {
 }
 
 func (s *source) take(f *wire.Frame) error {
+	if s.unbound && s.peerWindow > 0 && !s.leaving {
+		return errAlarmOver
+	}
 	switch f.Kind {
 	case wire.Attach:
 		if s.returnable && f.Uint(wire.AttachSenderMode) == wire.SendsSettled && f.Fields[wire.AttachSource].Present() {

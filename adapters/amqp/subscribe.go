@@ -60,7 +60,12 @@ func (s *source) subscribe(ctx context.Context, sub bridge.Subscription) error {
 	case sub.Filter != "" && s.dialect.Dialect == rabbitMQ:
 		return fmt.Errorf("RabbitMQ does not apply selectors: %s", selectHere)
 	case n.topic && s.dialect.Dialect == rabbitMQ:
-		if err := s.bindQueue(n.name, sub); err != nil {
+		if err := s.bindQueue(n.name, sub); errors.Is(err, errAlarm) && !sub.Temporary {
+			// The queue's backlog may be the alarm's cause, which only reading it would end.
+			s.mu.Lock()
+			s.unbound = true
+			s.mu.Unlock()
+		} else if err != nil {
 			return err
 		}
 		n = node{name: sub.ID}
@@ -107,6 +112,9 @@ func (s *source) subscribe(ctx context.Context, sub bridge.Subscription) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if err != nil && s.unbound {
+		return fmt.Errorf("%w: %w", errAlarm, err)
+	}
 	if err == nil && n.topic && !sub.Temporary && !s.lasting { // 2.6.3
 		sub.Log.Warn("the broker did not confirm that the subscription is durable: what is published while the bridge is away may be lost")
 	}
