@@ -283,3 +283,17 @@ func TestATombstoneInATransactionForgetsAMark(t *testing.T) {
 	must(t, operator.EndTransaction(r.ctx, kgo.TryCommit))
 	r.once("p", "").resumes("a", 0)
 }
+
+func TestMarksTopicMadeAnewIsReadFromItsStart(t *testing.T) {
+	r := newRig(t, kfake.SeedTopics(1, "t"))
+	x := r.once("p", "x")
+	x.resumes("a", 0)
+	x.sends(marked("a1"), "A")
+	x.sends(marked("a2"), "A")
+	x.resumes("c", 0)
+	must(t, r.fake.DeleteTopic(r.options.MarksTopic))
+	y := r.once("p", "y")
+	y.resumes("b", 0)
+	y.sends(marked("b1"), "A")
+	x.resumes("b", 1)
+}

@@ -24,6 +24,7 @@ type markLog struct {
 	cluster *cluster
 	prefix  string
 
+	topicID   [16]byte // of the topic that offset is in
 	offset    int64
 	committed map[string]uint64
 	pending   map[int64]map[string]uint64 // by producer
@@ -106,6 +107,10 @@ func (l *markLog) catchUp(ctx context.Context) error {
 		}
 		if current.leader(0) == "" {
 			return kerr.LeaderNotAvailable
+		}
+		if current.id != l.topicID {
+			l.topicID, l.offset = current.id, 0
+			clear(l.pending)
 		}
 		leader := c.link(current.leader(0))
 		end, err := leader.listOffsetIn(ctx, current.terms[0], c.MarksTopic, 0, latest)
