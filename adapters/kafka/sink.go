@@ -222,12 +222,20 @@ func (s *sink) prepareTopics(ctx context.Context) error {
 }
 
 func (p *producer) locate(ctx context.Context, topics map[string]*topic) error {
-	found, err := p.cluster.layouts(ctx, slices.Collect(maps.Keys(topics)), true)
-	if err != nil {
-		return err
+	names := map[bool][]string{}
+	for name := range topics {
+		create := name != p.cluster.MarksTopic // to which a broker would give a policy that lets marks expire
+		names[create] = append(names[create], name)
 	}
-	for name, t := range topics {
-		t.layout, t.located, t.maxBytes = found[name], time.Now(), 0
+	for create, names := range names {
+		found, err := p.cluster.layouts(ctx, names, create)
+		if err != nil {
+			return err
+		}
+		for _, name := range names {
+			t := topics[name]
+			t.layout, t.located, t.maxBytes = found[name], time.Now(), 0
+		}
 	}
 	return nil
 }
