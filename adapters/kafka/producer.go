@@ -260,6 +260,9 @@ func (p *producer) judge(ctx context.Context, part *partition, verdict produce.R
 	switch kerr.TypedErrorForCode(verdict.ErrorCode) {
 	case nil, kerr.DuplicateSequenceNumber:
 		p.author.sequences[part] = (p.author.sequences[part] + int32(part.count)) & math.MaxInt32
+		if verdict.ErrorCode == 0 && verdict.LogAppendTime > 0 {
+			part.topic.times.overwrites = true // all that a user learns who may not read the topic's settings
+		}
 		part.most, part.accepted = min(2*part.most, len(part.queue)), time.Now()
 		p.conclude(part, part.count, bridge.Outcome{Status: bridge.Accepted})
 	case kerr.MessageTooLarge, kerr.RecordListTooLarge:

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"math"
 	"slices"
@@ -13,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/crossmq/crossmq/bridge"
+	"github.com/crossmq/crossmq/internal/logs"
 	mapping "github.com/crossmq/crossmq/mapping/kafka"
 	"github.com/crossmq/crossmq/message"
 )
@@ -30,6 +32,7 @@ type sink struct {
 	topics map[string]*topic
 	last   *topic // of the message before
 	stride *stride
+	log    *slog.Logger
 }
 
 // topic is what a sink knows of a topic.
@@ -42,10 +45,11 @@ type topic struct {
 	batchBytes int
 	// maxBytes is the broker's limit on a batch: 0 until it was asked for, and -1 if the broker does not tell.
 	maxBytes int
+	times    timekeeping
 }
 
 func (e *endpoint) OpenSink(ctx context.Context, p bridge.Publication) (bridge.Sink, error) {
-	s := &sink{topics: map[string]*topic{}}
+	s := &sink{topics: map[string]*topic{}, log: logs.OrDiscard(p.Log)}
 	s.encoder, s.cluster = e.Encoder(), e.newCluster(replicaID(p.ID, p.Instance))
 	s.encoder.RawIDs, s.cluster.retrying = p.Replies, p.Retrying
 	known, _ := e.strides.LoadOrStore(p.ID, new(stride))
@@ -143,7 +147,7 @@ func (s *sink) enqueue(i int, mark bool) bridge.Outcome {
 	}
 	m := s.outbound[i].Message
 	var err error
-	if s.records[i], err = s.encoder.Encode(m, s.now); err != nil {
+	if s.records[i], err = s.encode(t, m); err != nil {
 		return bridge.Outcome{Status: bridge.Rejected, Cause: err}
 	}
 	p := t.partitionFor(s.records[i].Key, m, mark)
@@ -213,6 +217,7 @@ func (s *sink) prepareTopics(ctx context.Context) error {
 		if err := s.locate(ctx, wanted); err != nil {
 			return err
 		}
+		s.learnTimekeeping(ctx, wanted)
 		maps.DeleteFunc(awaited, func(_ string, t *topic) bool { return t.err == nil || !passing(t.err) })
 		if len(awaited) > 0 && !pauses.pause(ctx, creationWait) {
 			break
@@ -234,6 +239,9 @@ func (p *producer) locate(ctx context.Context, topics map[string]*topic) error {
 		}
 		for _, name := range names {
 			t := topics[name]
+			if t.id != found[name].id {
+				t.times = timekeeping{}
+			}
 			t.layout, t.located, t.maxBytes = found[name], time.Now(), 0
 		}
 	}

@@ -248,3 +248,23 @@ func TestRefusedTimeIsNotTheMessagesFault(t *testing.T) {
 		t.Errorf("%q has the time %d, want %d", got.Body.Data, kept, sent)
 	}
 }
+
+func TestLogAppendTimeIsLearnedFromAnAnswer(t *testing.T) {
+	r := newRig(t, kfake.SeedTopics(1, "t"))
+	r.fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.DescribeConfigs}, Err: kerr.TopicAuthorizationFailed, Count: -1})
+	var inHeader atomic.Int32
+	r.fake.ControlKey(int16(kmsg.Produce), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		r.fake.KeepControl()
+		inHeader.Add(int32(strings.Count(string(request.AppendTo(nil)), message.SentTime)))
+		response := request.ResponseKind().(*kmsg.ProduceResponse)
+		response.Topics = []kmsg.ProduceResponseTopic{{Topic: "t", Partitions: []kmsg.ProduceResponseTopicPartition{{LogAppendTime: time.Now().UnixMilli()}}}}
+		return response, nil, true
+	})
+	s, m := r.sink(), bodies("a")[0]
+	m.Headers = message.Fields{{Name: message.SentTime, Value: message.LongValue(time.Now().UnixMilli() - 1000)}}
+	for want := range int32(2) {
+		if r.send(s, "t", m); inHeader.Load() != want {
+			t.Errorf("%d records have the header, want %d", inHeader.Load(), want)
+		}
+	}
+}

@@ -40,7 +40,7 @@ func (e *Encoder) Encode(m *message.Message, now int64) (Record, error) {
 	return e.encode(m, now, false)
 }
 
-// Restamp is Encode for a broker that has refused the message's time, which then goes in a header.
+// Restamp is Encode for a broker that refuses or would not keep the message's time, which then goes in a header.
 func (e *Encoder) Restamp(m *message.Message, now int64) (Record, error) {
 	return e.encode(m, now, true)
 }

@@ -1,0 +1,69 @@
+package kafka
+
+import (
+	"context"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	mapping "github.com/crossmq/crossmq/mapping/kafka"
+	"github.com/crossmq/crossmq/message"
+)
+
+// settingsInterval is how often a topic's timekeeping is asked for. A broker logs each request that it denies.
+const settingsInterval = 5 * time.Minute
+
+// timekeeping is what a topic does with the time of a record, as far as we may know.
+type timekeeping struct {
+	asked, warned time.Time
+	overwrites    bool // LogAppendTime
+}
+
+// learnTimekeeping makes one request for all the topics that are due. Without an answer, what was known stands.
+func (s *sink) learnTimekeeping(ctx context.Context, topics map[string]*topic) {
+	var request kmsg.DescribeConfigsRequest
+	for name, t := range topics {
+		if t.err == nil && name != s.cluster.MarksTopic && time.Since(t.times.asked) > settingsInterval {
+			request.Resources = append(request.Resources, kmsg.DescribeConfigsRequestResource{
+				ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: name, ConfigNames: []string{"message.timestamp.type"},
+			})
+		}
+	}
+	if len(request.Resources) == 0 {
+		return
+	}
+	response, err := query[*kmsg.DescribeConfigsResponse](ctx, s.cluster.link(s.cluster.known[0]), &request, maxAnswer, 0)
+	if err != nil {
+		return
+	}
+	for _, r := range response.Resources {
+		t := topics[r.ResourceName]
+		if refused := refusal(r.ErrorCode, ""); t == nil || refused != nil && passing(refused) {
+			continue
+		}
+		t.times.asked = time.Now()
+		for _, entry := range r.Configs {
+			if entry.Name == "message.timestamp.type" {
+				t.times.overwrites = text(entry.Value) == "LogAppendTime"
+			}
+		}
+	}
+}
+
+// encode moves a message's time to a header if the topic would not keep it. An unchanged record stays as it is.
+func (s *sink) encode(t *topic, m *message.Message) (mapping.Record, error) {
+	if !t.times.overwrites {
+		return s.encoder.Encode(m, s.now)
+	}
+	if mapping.Unchanged(m) {
+		s.warn(t, "the topic has LogAppendTime, so records that come unchanged from Kafka lose their timestamps")
+	}
+	return s.encoder.Restamp(m, s.now)
+}
+
+func (s *sink) warn(t *topic, text string) {
+	if time.Since(t.times.warned) > settingsInterval {
+		t.times.warned = time.Now()
+		s.log.Warn(text, "topic", t.name)
+	}
+}
