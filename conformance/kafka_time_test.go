@@ -28,3 +28,25 @@ func TestKafkaTimeSurvivesLogAppendTime(t *testing.T) {
 	t.Parallel()
 	kafkaPutAged(t, kafkaTopic(t, 1, map[string]string{"message.timestamp.type": "LogAppendTime"}), time.Second)
 }
+
+func TestKafkaOldMessageOutlivesAShortRetention(t *testing.T) {
+	t.Parallel()
+	topic := kafkaTopic(t, 1, map[string]string{"retention.ms": "3600000"})
+	if age := time.Since(kafkaPutAged(t, topic, 2*time.Hour).Timestamp); age > time.Hour {
+		t.Errorf("the record is %v old, and so due for deletion", age)
+	}
+}
+
+func TestKafkaWarnsOfUnchangedRecordsWhoseTimeDoesNotSuit(t *testing.T) {
+	t.Parallel()
+	broker, in := suiteBroker{listener: lab.Get(t).Kafka}, kafkaTopic(t, 1, nil)
+	kafkaPutAged(t, in, 2*time.Hour)
+	for warning, configs := range map[string]map[string]string{
+		"lose their timestamps": {"message.timestamp.type": "LogAppendTime"},
+		"delete them unread":    {"retention.ms": "3600000"},
+	} {
+		p := lab.Run(t, oneRoute(broker, in, broker, kafkaTopic(t, 1, configs)))
+		p.WaitLog(warning, 1)
+		p.Stop()
+	}
+}

@@ -2,6 +2,8 @@ package kafka
 
 import (
 	"context"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -16,7 +18,8 @@ const settingsInterval = 5 * time.Minute
 // timekeeping is what a topic does with the time of a record, as far as we may know.
 type timekeeping struct {
 	asked, warned time.Time
-	overwrites    bool // LogAppendTime
+	overwrites    bool  // LogAppendTime
+	retention     int64 // in milliseconds, if it is above 0
 }
 
 // learnTimekeeping makes one request for all the topics that are due. Without an answer, what was known stands.
@@ -25,7 +28,8 @@ func (s *sink) learnTimekeeping(ctx context.Context, topics map[string]*topic) {
 	for name, t := range topics {
 		if t.err == nil && name != s.cluster.MarksTopic && time.Since(t.times.asked) > settingsInterval {
 			request.Resources = append(request.Resources, kmsg.DescribeConfigsRequestResource{
-				ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: name, ConfigNames: []string{"message.timestamp.type"},
+				ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: name,
+				ConfigNames: []string{"message.timestamp.type", "cleanup.policy", "retention.ms"},
 			})
 		}
 	}
@@ -41,24 +45,41 @@ func (s *sink) learnTimekeeping(ctx context.Context, topics map[string]*topic) {
 		if refused := refusal(r.ErrorCode, ""); t == nil || refused != nil && passing(refused) {
 			continue
 		}
-		t.times.asked = time.Now()
-		for _, entry := range r.Configs {
-			if entry.Name == "message.timestamp.type" {
-				t.times.overwrites = text(entry.Value) == "LogAppendTime"
-			}
+		if t.times.asked = time.Now(); r.ErrorCode == 0 {
+			t.times.read(r.Configs)
 		}
 	}
 }
 
-// encode moves a message's time to a header if the topic would not keep it. An unchanged record stays as it is.
+func (k *timekeeping) read(entries []kmsg.DescribeConfigsResponseResourceConfig) {
+	settings := map[string]string{}
+	for _, entry := range entries {
+		settings[entry.Name] = text(entry.Value)
+	}
+	k.overwrites, k.retention = settings["message.timestamp.type"] == "LogAppendTime", 0
+	if strings.Contains(settings["cleanup.policy"], "delete") {
+		k.retention, _ = strconv.ParseInt(settings["retention.ms"], 10, 64)
+	}
+}
+
+// encode moves a message's time to a header if the topic would overwrite it, or delete the record early for it.
+// An unchanged record stays as it is.
 func (s *sink) encode(t *topic, m *message.Message) (mapping.Record, error) {
-	if !t.times.overwrites {
-		return s.encoder.Encode(m, s.now)
+	if t.times.overwrites {
+		if mapping.Unchanged(m) {
+			s.warn(t, "the topic has LogAppendTime, so records that come unchanged from Kafka lose their timestamps")
+		}
+		return s.encoder.Restamp(m, s.now)
 	}
-	if mapping.Unchanged(m) {
-		s.warn(t, "the topic has LogAppendTime, so records that come unchanged from Kafka lose their timestamps")
+	r, err := s.encoder.Encode(m, s.now)
+	switch age, retention := s.now-r.Timestamp, t.times.retention; {
+	case err != nil || retention <= 0 || age <= retention/2 || r.Timestamp == mapping.NoTimestamp:
+	case !mapping.Unchanged(m):
+		return s.encoder.Restamp(m, s.now)
+	case age > retention:
+		s.warn(t, "records that come unchanged from Kafka are older than the topic's retention.ms, so the broker may delete them unread")
 	}
-	return s.encoder.Restamp(m, s.now)
+	return r, err
 }
 
 func (s *sink) warn(t *topic, text string) {
