@@ -62,7 +62,7 @@ type round struct {
 // Elect implements bridge.Elector.
 func (e *endpoint) Elect(ctx context.Context, c bridge.Candidacy) (bridge.Office, error) {
 	c.Log = logs.OrDiscard(c.Log)
-	el := &election{Candidacy: c, seat: seat{group: c.ID, patience: e.SessionTimeout, cluster: e.newCluster(replicaID(c.ID, c.Instance))}}
+	el := &election{Candidacy: c, seat: seat{group: c.ID, patience: e.SessionTimeout, log: c.Log, cluster: e.newCluster(replicaID(c.ID, c.Instance))}}
 	_, err := el.cluster.layouts(ctx, nil, false) // fails at once if the cluster is away
 	var since time.Time
 	if err == nil {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"sync"
 	"time"
 
@@ -15,6 +16,8 @@ import (
 	"github.com/segmentio/kafka-go/protocol/leavegroup"
 	"github.com/segmentio/kafka-go/protocol/syncgroup"
 	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/crossmq/crossmq/internal/logs"
 )
 
 const (
@@ -30,7 +33,8 @@ type seat struct {
 	instance string // "" if membership is not static
 	// patience is how long the coordinator may be away.
 	patience time.Duration
-	troubles *troubles // may be nil
+	troubles *troubles    // may be nil
+	log      *slog.Logger // may be nil
 
 	calls       sync.Mutex
 	cluster     *cluster
@@ -91,6 +95,9 @@ func (s *seat) follow(ctx context.Context, patience time.Duration, requests func
 
 // rebalance joins the group's next generation, and returns our assignment.
 func (s *seat) rebalance(ctx context.Context, p proposal) (assignment []byte, err error) {
+	defer time.AfterFunc(p.patience, func() {
+		logs.OrDiscard(s.log).Warn("the group has not finished its rebalance: another member may be holding it up", "group", s.group, "waited", p.patience)
+	}).Stop()
 	err = s.do(ctx, "joining", func() (err error) {
 		for pauses := (pacer{}); ; {
 			switch assignment, err = s.joinOnce(ctx, p); {

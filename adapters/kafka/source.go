@@ -60,7 +60,7 @@ func (e *endpoint) OpenSource(ctx context.Context, sub bridge.Subscription) (bri
 	_, err := readableLayout(ctx, s.feed.cluster, sub.Address)
 	if err == nil && !sub.Temporary {
 		s.member = &member{topic: sub.Address, incarnation: s.feed.incarnation}
-		s.member.group, s.member.instance, s.member.cluster = group, id, e.newCluster(id)
+		s.member.group, s.member.instance, s.member.cluster, s.member.log = group, id, e.newCluster(id), s.feed.log
 		if s.member.troubles, s.member.patience = &s.feed.troubles, e.Timeout; sub.Role == bridge.Sharing {
 			s.member.patience = min(e.Timeout, e.SessionTimeout) // by then the others have our partitions
 		}
