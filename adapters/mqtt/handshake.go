@@ -15,7 +15,11 @@ import (
 	mapping "github.com/crossmq/crossmq/mapping/mqtt"
 )
 
-var errNotMQTT = errors.New("the answer is not MQTT: check the port and the scheme")
+var (
+	errNotMQTT = errors.New("the answer is not MQTT: check the port and the scheme")
+	// errIdentifier is MQTT 3.1.1's refusal of a client id, which Mosquitto also gives for a keep-alive above max_keepalive.
+	errIdentifier = errors.New("the broker refused: Client Identifier Rejected (code 2), which may also mean that keep_alive is above its limit")
+)
 
 // hello is what a connection asks of the broker.
 type hello struct {
@@ -93,6 +97,8 @@ func (e *endpoint) greet(c *conn, h hello) (welcome, error) {
 		return w, errors.New("the broker does not speak MQTT 5: set version: 3.1.1")
 	case e.v5 && answer.body[1] != packets.ConnackSuccess:
 		return w, fmt.Errorf("the broker refused: %w", reason(answer.body[1]))
+	case answer.body[1] == packets311.ErrRefusedIDRejected:
+		return w, errIdentifier
 	case answer.body[1] != packets311.Accepted:
 		return w, fmt.Errorf("the broker refused: %s (code %d)", packets311.ConnackReturnCodes[answer.body[1]], answer.body[1])
 	case answer.body[0] > 1 || !e.v5 && len(answer.body) > 2:

@@ -66,6 +66,10 @@ func (e *endpoint) OpenSink(ctx context.Context, p bridge.Publication) (bridge.S
 		learned = last.(lesson)
 	}
 	c, granted, err := e.connect(ctx, hello{clientID: id, receiveMax: 1, keepAlive: learned.keepAlive})
+	if errors.Is(err, errIdentifier) && learned.keepAlive > e.options.KeepAlive {
+		e.lessons.Store(id, lesson{learned.suspects, max(learned.keepAlive/2, e.options.KeepAlive)})
+		return e.OpenSink(ctx, p)
+	}
 	if err != nil {
 		return nil, err
 	}
