@@ -39,3 +39,11 @@ func TestRefusedKeepAliveIsNamed(t *testing.T) {
 	_, err := script311(t, 0, nil).OpenSink(patient(t), bridge.Publication{})
 	fails(t, err, "keep_alive")
 }
+
+func TestHangingUpOnAPublishIsExplained(t *testing.T) {
+	e := script311(t, 1, func(conn net.Conn) {
+		_, _ = packets311.ReadPacket(conn)
+		_ = conn.Close()
+	})
+	fails(t, openSink(t, e).Send(patient(t), outbound("a", "x")), "size, QoS, retain flag or topic")
+}

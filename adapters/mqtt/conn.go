@@ -33,6 +33,8 @@ var (
 	disconnectPacket = []byte{packets.DISCONNECT << 4, 0}
 )
 
+var errClosed = errors.New("the broker closed the connection")
+
 // conn is one connection: a goroutine that reads, one that pings, and writes from any goroutine.
 type conn struct {
 	stream, socket net.Conn
@@ -82,9 +84,9 @@ func (c *conn) Read(p []byte) (int, error) {
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		err = fmt.Errorf("the broker was silent for %v", patience(c.keepAlive))
 	case c.accepted && (errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET)):
-		err = fmt.Errorf("the broker closed the connection (if it is up, another bridge may have connected as %q: %s)", c.clientID, ownInstance)
+		err = fmt.Errorf("%w (if it is up, another bridge may have connected as %q: %s)", errClosed, c.clientID, ownInstance)
 	case errors.Is(err, io.EOF):
-		err = errors.New("the broker closed the connection")
+		err = errClosed
 	}
 	return n, err
 }

@@ -154,6 +154,9 @@ func (s *sink) pump() error {
 		if err := cmp.Or(s.readAnswers(), err); err != nil {
 			s.conn.abort(err)
 			s.blame(err)
+			if !s.endpoint.v5 && errors.Is(err, errClosed) {
+				return fmt.Errorf("%w; on MQTT 3.1.1 that is also how it refuses a message's size, QoS, retain flag or topic", err)
+			}
 			return err
 		}
 	}
