@@ -130,8 +130,8 @@ func (c *consumer) internal() bool { return !c.from.same(c.origin) }
 func (c *consumer) connect(ctx, tenure context.Context) (bound bool, err error) {
 	opening, cancel := context.WithTimeout(ctx, openTimeout)
 	defer cancel()
-	subscription := c.subscription
-	subscription.Share = &c.share
+	subscription, wanted := c.subscription, make(chan struct{})
+	subscription.Share, subscription.Wanted = &c.share, wanted
 	if c.overrun != Wait {
 		subscription.Window *= 2 // the source must go on delivering when the window is full
 	}
@@ -159,9 +159,10 @@ func (c *consumer) connect(ctx, tenure context.Context) (bound bool, err error) 
 	defer context.AfterFunc(owned, w.close)()
 	life, drain := newDrainable(owned)
 	refuser, _ := source.(Refuser)
+	want := sync.OnceFunc(func() { close(wanted) })
 	var lanes sync.WaitGroup
 	for i, l := range c.lanes {
-		lanes.Go(func() { l.run(session{drainable: life, window: w, reader: i, refuser: refuser}) })
+		lanes.Go(func() { l.run(session{drainable: life, window: w, reader: i, refuser: refuser, want: want}) })
 	}
 	defer context.AfterFunc(ctx, w.close)()
 	err = c.receive(ctx, source, w)

@@ -94,6 +94,9 @@ type Subscription struct {
 	WindowBytes int
 	// Share is what ReadAhead returns, unless it is nil or holds 0.
 	Share *atomic.Int64
+	// Wanted, unless it is nil, is closed once a target is connected. A source whose peer drops the messages that go
+	// back to it too often fetches none before.
+	Wanted <-chan struct{}
 	// AtMostOnce says that a message that Receive has returned must never come again, even after a crash.
 	AtMostOnce bool
 	// Filter is a JMS selector for the peer to apply, or "".

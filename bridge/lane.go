@@ -57,6 +57,7 @@ type session struct {
 	window  *window
 	reader  int
 	refuser Refuser // nil unless the source is one
+	want    func()  // closes the subscription's Wanted
 	parked  int     // how many keys are held
 }
 
@@ -86,6 +87,7 @@ func (l *lane) run(s session) {
 	defer func() { l.unfinished, l.stopped = nil, Passage{} }()
 	l.progress.Store(int64(instantOf(time.Now())))
 	if l.target.serves {
+		s.want()
 		l.feed(&s)
 		return
 	}
@@ -93,7 +95,7 @@ func (l *lane) run(s session) {
 		defer l.cutFutileDrain(&s)()
 	}
 	if !l.replays {
-		if err := l.target.connect(s.patient); err != nil && s.patient.Err() == nil {
+		if err := l.reach(&s); err != nil && s.patient.Err() == nil {
 			l.target.show(TargetDown, err)
 			l.log.Warn("target is down", "error", err)
 		}
@@ -112,6 +114,15 @@ func (l *lane) run(s session) {
 		parcels = l.prepare(s.drainable, parcels[:0], messages)
 		return l.deliver(&s, parcels)
 	})
+}
+
+// reach connects the target ahead of any message.
+func (l *lane) reach(s *session) error {
+	err := l.target.connect(s.patient)
+	if err == nil {
+		s.want()
+	}
+	return err
 }
 
 // cutFutileDrain looks at the sink every few seconds of a drain, and ends that if the sink is riding out a failure.
@@ -160,7 +171,7 @@ func (l *lane) take(s *session, deadline time.Time, dst []held) (messages []held
 		if messages, open = s.window.takeBy(s.reader, time.Now().Add(l.target.ReconnectInterval), dst); len(messages) > 0 || !open {
 			return messages, open
 		}
-		if l.target.connect(s.patient) == nil {
+		if l.reach(s) == nil {
 			l.target.mended()
 		}
 	}

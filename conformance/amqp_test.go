@@ -21,6 +21,7 @@ import (
 	"github.com/crossmq/crossmq/conformance/lab"
 	"github.com/crossmq/crossmq/internal/messagetest"
 	"github.com/crossmq/crossmq/internal/netx"
+	"github.com/crossmq/crossmq/internal/porttest"
 	mapping "github.com/crossmq/crossmq/mapping/amqp"
 	"github.com/crossmq/crossmq/message"
 )
@@ -110,6 +111,28 @@ func TestAMQPWaitingRouteReturnsMessagesOnlyOnStopping(t *testing.T) {
 			r.equal(amqpBodies(r.take(r.source(bridge.Subscription{Address: queue}), len(messages), true)), amqpBodies(messages))
 		})
 	}
+}
+
+func TestAMQPRestartsInAnOutageCostAQuorumQueueNothing(t *testing.T) {
+	t.Parallel()
+	r := newAMQPRig(t, lab.Get(t).RabbitMQ, netx.Peer{})
+	queue, messages := r.queue(map[string]any{"x-queue-type": "quorum", "x-delivery-limit": 1}), amqpNumbered(0, 10)
+	r.put(queue, messages...)
+	far, out := "cmq://"+porttest.Addr(t), r.queue(nil)
+	start := func() *lab.Process {
+		p := lab.Run(t, fmt.Sprintf(`{name: %[1]s, drain_timeout: 1s, endpoints: {rabbit: {connect: %[2]q}, far: {connect: %[3]q}},
+			routes: {r: {from: "rabbit:%[1]s", to: "far:IN"}}}`, queue, r.url, far))
+		p.WaitLog("target is down", 1)
+		time.Sleep(500 * time.Millisecond) // for a source that fetches to do so
+		return p
+	}
+	for range 3 {
+		start().Stop()
+	}
+	start()
+	lab.Run(t, fmt.Sprintf(`{name: %[1]s, endpoints: {rabbit: {connect: %[2]q}, near: {listen: %[3]q}},
+		routes: {r: {from: "near:IN", to: "rabbit:%[1]s"}}}`, out, r.url, far))
+	r.equal(amqpBodies(r.take(r.source(bridge.Subscription{Address: out}), len(messages), true)), amqpBodies(messages))
 }
 
 func TestAMQPGetLeavesTheRestUntouched(t *testing.T) {

@@ -53,16 +53,19 @@ func (c *connection) lockQueue(name string) error {
 	return err
 }
 
-// refuseStream fails for a stream, which keeps no reader's place and starts each link at its end.
+// suitQueue fits a source that may lose nothing to its queue's type.
 // A look-up that fails says nothing: the link will tell what is wrong with the queue.
-func (c *connection) refuseStream(address string) error {
+func (s *source) suitQueue(address string, sub bridge.Subscription) error {
 	if !strings.HasPrefix(address, "/queues/") {
 		return nil
 	}
-	if queue, _ := c.request("GET", address, message.NullValue()); wire.LookUp(queue, "type").Str() == "stream" {
+	switch queue, _ := s.request("GET", address, message.NullValue()); wire.LookUp(queue, "type").Str() {
+	case "stream": // it keeps no reader's place, and starts each link at its end
 		return errors.New("the queue is a stream, so each reconnect would skip messages, which only delivery: at_most_once allows")
+	case "quorum": // it has a delivery limit, towards which each stop counts
+		s.wanted = sub.Wanted
 	}
-	return c.failure()
+	return s.failure()
 }
 
 // manage makes a request whose body is a map.

@@ -33,12 +33,14 @@ type source struct {
 	// Receive's own.
 	decoder mapping.Decoder
 	spare   []arrival
+	wanted  <-chan struct{} // set while the start waits for it
 
 	// Under the tap's lock.
 	handle        uint32
 	attached      bool
 	peerHandle    uint32
-	window        int    // messages; 0 before the link is up and once it is closing
+	fullWindow    int    // as the subscription asks
+	window        int    // messages; 0 before the start and once it is closing
 	deliveryCount uint32 // the link's (2.6.7)
 	credit        int    // messages that the broker may still send
 	frameCredit   int    // frames that it may still send
@@ -71,12 +73,12 @@ type arrival struct {
 	format uint32
 }
 
-func (s *source) start(window int) {
+// start gives the first credit.
+func (s *source) start() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.handle, s.window = s.lastHandle, window
-	if s.dialect.Prefetch > 0 {
-		s.window, s.once = min(window, s.dialect.Prefetch), s.once && window <= s.dialect.Prefetch
+	if s.window = s.fullWindow; s.dialect.Prefetch > 0 {
+		s.window, s.once = min(s.window, s.dialect.Prefetch), s.once && s.window <= s.dialect.Prefetch
 	}
 	if s.returnable {
 		s.unseen = s.window
@@ -213,6 +215,9 @@ func (s *source) Receive(ctx context.Context) ([]message.Message, error) {
 			return nil, failure
 		}
 		select {
+		case <-s.wanted:
+			s.wanted = nil
+			s.start()
 		case <-s.changed:
 		case <-s.dead:
 		case <-ctx.Done():

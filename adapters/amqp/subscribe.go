@@ -35,7 +35,12 @@ func (e *endpoint) OpenSource(ctx context.Context, sub bridge.Subscription) (bri
 	if err != nil {
 		return nil, err
 	}
-	s.start(max(sub.Window, 1))
+	s.mu.Lock()
+	s.handle, s.fullWindow = s.lastHandle, max(sub.Window, 1)
+	s.mu.Unlock()
+	if s.wanted == nil {
+		s.start()
+	}
 	return s, nil
 }
 
@@ -99,7 +104,7 @@ func (s *source) subscribe(ctx context.Context, sub bridge.Subscription) error {
 		}
 	}
 	if s.dialect.Dialect == rabbitMQ && !s.node.topic && !sub.AtMostOnce && !sub.Temporary {
-		if err := s.refuseStream(address); err != nil {
+		if err := s.suitQueue(address, sub); err != nil {
 			return err
 		}
 	}
