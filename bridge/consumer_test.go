@@ -48,3 +48,44 @@ func TestALastingFailureOfASourceIsLoggedOnceAMinute(t *testing.T) {
 		expect(t, "warnings", strings.Count(logOf(t, in), "source is down") > 10, true)
 	})
 }
+
+// sparing opens sources that fetch nothing until they are wanted, as on a quorum queue.
+type sparing struct{ bridge.Endpoint }
+
+type sparingSource struct {
+	bridge.Source
+	wanted <-chan struct{}
+}
+
+func (e sparing) OpenSource(ctx context.Context, s bridge.Subscription) (bridge.Source, error) {
+	source, err := e.Endpoint.OpenSource(ctx, s)
+	return sparingSource{source, s.Wanted}, err
+}
+
+func (s sparingSource) Receive(ctx context.Context) ([]message.Message, error) {
+	select {
+	case <-s.wanted:
+		return s.Source.Receive(ctx)
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+func TestASourceThatWaitsForItsTargets(t *testing.T) {
+	setUp := func() (in, down broker) {
+		in, down = queues("in"), queues("down")
+		in.peer.Endpoint = sparing{in.Broker}
+		in.count("q", 2)
+		down.SetDown(true)
+		return in, down
+	}
+	bubble(t, "starts soon after a short outage", func(t *testing.T) {
+		in, down := setUp()
+		down.peer.ReconnectInterval = time.Minute
+		start(t, route("r", in.at("q"), down.at("x")))
+		time.Sleep(time.Second)
+		down.SetDown(false)
+		time.Sleep(3 * time.Second)
+		expect(t, "delivered", down.bodies("x"), "1 2")
+	})
+}

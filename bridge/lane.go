@@ -165,14 +165,17 @@ func (l *lane) eachBatch(s *session, work func([]held) int) {
 	}
 }
 
-// take is the window's takeBy. While it waits it goes on trying a target that is down, so that the route's state is true.
+// take is the window's takeBy. While it waits it goes on trying a target that is down, so that the route's state is true,
+// and since the source may be waiting for that target.
 func (l *lane) take(s *session, deadline time.Time, dst []held) (messages []held, open bool) {
-	for deadline.IsZero() && l.target.troubled() && !l.target.serves {
-		if messages, open = s.window.takeBy(s.reader, time.Now().Add(l.target.ReconnectInterval), dst); len(messages) > 0 || !open {
-			return messages, open
-		}
-		if l.reach(s) == nil {
-			l.target.mended()
+	if deadline.IsZero() && l.target.troubled() && !l.target.serves {
+		for pause := newPause(l.target.ReconnectInterval); l.target.troubled(); {
+			if messages, open = s.window.takeBy(s.reader, time.Now().Add(pause.NextBackOff()), dst); len(messages) > 0 || !open {
+				return messages, open
+			}
+			if l.reach(s) == nil {
+				l.target.mended()
+			}
 		}
 	}
 	return s.window.takeBy(s.reader, deadline, dst)
