@@ -207,6 +207,9 @@ func TestAMQPFieldsDoNotSteerAMessage(t *testing.T) {
 				`"headers":{"JMSDeliveryMode":2,"JMSDestination":"temp-queue://elsewhere"}`,
 				`"headers":{"JMSDeliveryMode":2},"properties":{"JMSXUserID":"someone-else"}`,
 				`"headers":{"JMSDeliveryMode":2},"properties":{"JMS_AMQP_MA_x-cc":1}`,
+				`"headers":{"JMSDeliveryMode":2},"properties":{"JMS_AMQP_MA_x-basic-expiration":"soon"}`,
+				`"headers":{"JMSDeliveryMode":2},"properties":{"JMS_AMQP_MA_x-basic-priority":{"int":3}}`,
+				`"headers":{"JMSDeliveryMode":2},"properties":{"JMS_AMQP_MA_x-basic-priority":-1}`,
 				`"headers":{"JMSDeliveryMode":2},"properties":{"JMS_AMQP_MA_x-opt-routing-type":{"byte":0}}`,
 				`"headers":{"JMSDeliveryMode":2},"properties":{"JMS_AMQP_MA_reserved":1}`,
 			} {

@@ -45,7 +45,9 @@ func (d dialect) profile(user string) mapping.Profile {
 	p := mapping.Profile{User: user, TextAsData: d.TextBody == "data", JMSNames: d.PropertyNames == "jms"}
 	switch d.Dialect {
 	case rabbitMQ:
-		p.Reserved, p.OnlyStrings = []string{"x-cc"}, []string{"x-stream-filter-value"}
+		// It takes the x-basic ones, unchecked, for a ttl and a priority that the header lacks.
+		p.Reserved = []string{"x-cc", "x-basic-expiration", "x-basic-priority"}
+		p.OnlyStrings = []string{"x-stream-filter-value"}
 	case artemis:
 		p.Reserved, p.KeyProperty, p.ScheduledFirst = []string{"x-opt-routing-type"}, "_AMQ_DUPL_ID", true
 	case ibmMQ:
