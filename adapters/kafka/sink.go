@@ -239,8 +239,8 @@ func (p *producer) locate(ctx context.Context, topics map[string]*topic) error {
 		}
 		for _, name := range names {
 			t := topics[name]
-			if t.id != found[name].id {
-				t.times = timekeeping{}
+			if current := found[name]; current.err == nil && current.id != t.times.topicID {
+				t.times = timekeeping{topicID: current.id}
 			}
 			t.layout, t.located, t.maxBytes = found[name], time.Now(), 0
 		}

@@ -17,6 +17,7 @@ const settingsInterval = 5 * time.Minute
 
 // timekeeping is what a topic does with the time of a record, as far as we may know.
 type timekeeping struct {
+	topicID       [16]byte // outlasts a failed look-up, as the layout's does not
 	asked, warned time.Time
 	overwrites    bool  // LogAppendTime
 	retention     int64 // in milliseconds, if it is above 0
