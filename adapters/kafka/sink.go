@@ -33,6 +33,8 @@ type sink struct {
 	last   *topic // of the message before
 	stride *stride
 	log    *slog.Logger
+	// unanswered is when a broker was last silent on topics' settings, which each batch must not wait for anew.
+	unanswered time.Time
 }
 
 // topic is what a sink knows of a topic.

@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"context"
+	"errors"
 	"strconv"
 	"strings"
 	"time"
@@ -34,10 +35,18 @@ func (s *sink) learnTimekeeping(ctx context.Context, topics map[string]*topic) {
 			})
 		}
 	}
-	if len(request.Resources) == 0 {
+	if len(request.Resources) == 0 || time.Since(s.unanswered) < settingsInterval {
 		return
 	}
-	response, err := query[*kmsg.DescribeConfigsResponse](ctx, s.cluster.link(s.cluster.known[0]), &request, maxAnswer, 0)
+	l := s.cluster.link(s.cluster.known[0])
+	response, err := query[*kmsg.DescribeConfigsResponse](ctx, l, &request, maxAnswer, 0)
+	if err != nil { // a new connection may do, and gives a slow broker longer
+		response, err = query[*kmsg.DescribeConfigsResponse](ctx, l, &request, maxAnswer, 0)
+	}
+	if errors.Is(err, errSilent) {
+		s.unanswered = time.Now()
+		s.log.Warn("DescribeConfigs gets no answer, so records are written without regard to their topics' settings", "error", err, "next_try_in", settingsInterval)
+	}
 	if err != nil {
 		return
 	}

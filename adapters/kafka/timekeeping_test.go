@@ -1,6 +1,8 @@
 package kafka
 
 import (
+	"errors"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -40,4 +42,29 @@ func TestRetentionIsRememberedThroughAFailedLookUp(t *testing.T) {
 	r.send(s, "t", old)
 	r.send(s, "t", old)
 	r.expectNoneDueForDeletion()
+}
+
+func TestSettingsAreAskedForAgainAfterALostConnection(t *testing.T) {
+	r, old := newShortRig(t)
+	r.fake.ControlKey(int16(kmsg.DescribeConfigs), func(kmsg.Request) (kmsg.Response, error, bool) { return nil, errors.New("hang up"), true })
+	r.send(r.sink(), "t", old)
+	r.expectNoneDueForDeletion()
+}
+
+func TestUnansweredSettingsDoNotHoldUpEveryBatch(t *testing.T) {
+	r := newRig(t, kfake.SeedTopics(1, "t"))
+	r.options.IdleTimeout, r.options.Timeout, r.options.MetadataInterval = 300*time.Millisecond, time.Second, 10*time.Millisecond
+	var asked atomic.Int32
+	r.fake.ControlKey(int16(kmsg.DescribeConfigs), func(kmsg.Request) (kmsg.Response, error, bool) {
+		r.fake.KeepControl()
+		asked.Add(1)
+		return nil, nil, true
+	})
+	s := r.sink()
+	for range 5 {
+		r.send(s, "t", bodies("a")...)
+	}
+	if n := asked.Load(); n > 2 {
+		t.Errorf("5 batches waited for %d answers that never came", n)
+	}
 }
