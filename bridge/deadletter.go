@@ -75,7 +75,7 @@ func (l *lane) bury(s *session, to *target, p *parcel) (fault *message.Fault, ok
 	if to.Peer == l.plan().disk {
 		letter = p.letter // a replay needs the address that it carries
 	}
-	if to.traits.Protocol != mqttProtocol || !clearsRetained(letter) {
+	if !to.clearsRetained(letter) {
 		// The fields that the target could not take may be too much for the dead-letter endpoint as well.
 		if fault, ok = l.post(s, to, p, address, l.marked(letter, p)); fault == nil || to.traits.Headerless {
 			return fault, ok
@@ -85,8 +85,9 @@ func (l *lane) bury(s *session, to *target, p *parcel) (fault *message.Fault, ok
 }
 
 // clearsRetained reports whether m, as it is, would delete the dead letter that an MQTT topic retains.
-func clearsRetained(m *message.Message) bool {
-	return len(m.Body.Data) == 0 && !m.Body.Value.Present() && m.Properties.Get(message.Retain).Bool()
+func (p *Port) clearsRetained(m *message.Message) bool {
+	deletes := m.Properties.Get(message.Retain).Bool() || p.traits.EmptyDeletes && p.Envelope == nil
+	return p.traits.Protocol == mqttProtocol && deletes && len(m.Body.Data) == 0 && !m.Body.Value.Present()
 }
 
 // post sends one message that is about a parcel. It waits while the target is full, but not for an asker who is absent.

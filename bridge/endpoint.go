@@ -53,7 +53,7 @@ type Traits struct {
 	Trailless bool
 	// KeepsCCSID says that text travels here in any character set, with its label.
 	KeepsCCSID bool
-	// EmptyDeletes says that an empty body is written as none, which deletes its key.
+	// EmptyDeletes says that an empty body deletes: a Kafka key, or what an MQTT topic retains.
 	EmptyDeletes bool
 	// DropsBacklog says that the peer discards what a slow reader leaves with it.
 	DropsBacklog bool

@@ -21,3 +21,16 @@ func TestMQTTDeadLetterClearsNoRetainedOne(t *testing.T) {
 	}
 	mqttExpect(t, tools.sub(name+"/dead", "%r %p", 1), "1 first")
 }
+
+func TestMQTTEmptyDeadLetterSurvivesRetainAlways(t *testing.T) {
+	l, tools := mqttLab(t)
+	name, keyed := lab.Name("always"), kafkaTopic(t, 1, map[string]string{"cleanup.policy": "compact"}) // which refuses both
+	dead := tools.watch(name+"/dead", "%l")
+	mqttStart(t, mqttRoute(name, l.MQTT+"?retain=always", name+"/in", l.Kafka, keyed, "dead_letter: 'a:"+name+"/dead'"))
+	tools.pub(name+"/in", "-m", "first")
+	tools.pub(name+"/in", "-n")
+	if got := dead(2); got[1] == "0" {
+		t.Fatal("an empty letter has cleared the topic")
+	}
+	mqttExpect(t, tools.sub(name+"/dead", "%r %C", 1), "1 application/vnd.crossmq.message+json")
+}

@@ -61,6 +61,7 @@ func New(peer netx.Peer, o Options) (bridge.Endpoint, error) {
 func (e *endpoint) Describe(use bridge.Use, address string) (bridge.Traits, error) {
 	traits := bridge.Traits{Protocol: "mqtt", Topic: true, Headerless: !e.v5, DropsBacklog: true}
 	if use == bridge.Writing {
+		traits.EmptyDeletes = e.options.Retain == RetainAlways
 		if !e.v5 && e.options.Retain == RetainNever {
 			traits.Loses = []string{message.Retain}
 		}
