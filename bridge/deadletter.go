@@ -61,7 +61,7 @@ func (l *lane) deadLetter(name string) *target {
 	once, _ := l.route.promises(ExactlyOnce)
 	l.deadLetters[name] = newTarget(port, Publication{
 		ID: l.target.publication.ID + ".dead." + Identifier(name), Instance: l.plan().Instance, ExactlyOnce: once && port.traits.Commits,
-		Reflected: port.Peer == l.plan().disk && port.Peer == l.consumer.from.Peer, Log: l.plan().log.With("route", l.route.Name, "dead_letter", name),
+		DeadLetters: true, Reflected: port.Peer == l.plan().disk && port.Peer == l.consumer.from.Peer, Log: l.plan().log.With("route", l.route.Name, "dead_letter", name),
 	})
 	return l.deadLetters[name]
 }

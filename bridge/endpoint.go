@@ -144,6 +144,8 @@ type Publication struct {
 	Replies bool
 	// Reports says that the messages are reports, for which the messages that they are about wait.
 	Reports bool
+	// DeadLetters says that no message may replace another. One that the sink rejects comes again as a body, without a key.
+	DeadLetters bool
 	// AtMostOnce says that the sink must not send a message again by itself if that could duplicate it.
 	AtMostOnce bool
 	// ExactlyOnce says that messages will come with a Mark, a Key or both.

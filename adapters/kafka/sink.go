@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -33,6 +34,8 @@ type sink struct {
 	last   *topic // of the message before
 	stride *stride
 	log    *slog.Logger
+	// deadLetters must outlast compaction.
+	deadLetters bool
 	// unanswered is when a broker was last silent on topics' settings, which each batch must not wait for anew.
 	unanswered time.Time
 }
@@ -51,7 +54,7 @@ type topic struct {
 }
 
 func (e *endpoint) OpenSink(ctx context.Context, p bridge.Publication) (bridge.Sink, error) {
-	s := &sink{topics: map[string]*topic{}, log: logs.OrDiscard(p.Log)}
+	s := &sink{topics: map[string]*topic{}, log: logs.OrDiscard(p.Log), deadLetters: p.DeadLetters}
 	s.encoder, s.cluster = e.Encoder(), e.newCluster(replicaID(p.ID, p.Instance))
 	s.encoder.RawIDs, s.cluster.retrying = p.Replies, p.Retrying
 	known, _ := e.strides.LoadOrStore(p.ID, new(stride))
@@ -153,6 +156,13 @@ func (s *sink) enqueue(i int, mark bool) bridge.Outcome {
 		return bridge.Outcome{Status: bridge.Rejected, Cause: err}
 	}
 	p := t.partitionFor(s.records[i].Key, m, mark)
+	if s.deadLetters && t.times.compacts {
+		if m.Key != nil || s.records[i].Value == nil {
+			return bridge.Outcome{Status: bridge.Rejected, Cause: message.Faultf(message.ReasonPutInhibited,
+				"topic %s is compacted, and would not keep a dead letter that has a key or no body", t.name)}
+		}
+		s.records[i].Key = []byte(rand.Text()) // after its partition is chosen, so that a stream's letters keep their order
+	}
 	if len(p.queue) == 0 {
 		s.busy = append(s.busy, p)
 	}

@@ -16,11 +16,12 @@ import (
 // settingsInterval is how often a topic's timekeeping is asked for. A broker logs each request that it denies.
 const settingsInterval = 5 * time.Minute
 
-// timekeeping is what a topic does with the time of a record, as far as we may know.
+// timekeeping is what a topic does with the time of a record, and how long it keeps one, as far as we may know.
 type timekeeping struct {
 	topicID       [16]byte // outlasts a failed look-up, as the layout's does not
 	asked, warned time.Time
-	overwrites    bool  // LogAppendTime
+	overwrites    bool // LogAppendTime
+	compacts      bool
 	retention     int64 // in milliseconds, if it is above 0
 }
 
@@ -67,6 +68,7 @@ func (k *timekeeping) read(entries []kmsg.DescribeConfigsResponseResourceConfig)
 		settings[entry.Name] = text(entry.Value)
 	}
 	k.overwrites, k.retention = settings["message.timestamp.type"] == "LogAppendTime", 0
+	k.compacts = strings.Contains(settings["cleanup.policy"], "compact")
 	if strings.Contains(settings["cleanup.policy"], "delete") {
 		k.retention, _ = strconv.ParseInt(settings["retention.ms"], 10, 64)
 	}
