@@ -100,7 +100,7 @@ func (e *endpoint) OpenSink(ctx context.Context, p bridge.Publication) (bridge.S
 
 // Encoder returns the encoder of a sink whose broker keeps retained messages.
 func (e *endpoint) Encoder() mapping.Encoder {
-	return mapping.Encoder{PayloadOnly: !e.v5, NoRetain: e.options.Retain == RetainNever}
+	return mapping.Encoder{PayloadOnly: !e.v5, NoRetain: e.options.Retain == RetainNever, AlwaysRetain: e.options.Retain == RetainAlways}
 }
 
 // collect runs on the connection's reader.
@@ -217,7 +217,6 @@ func (s *sink) appendHead(o *bridge.Outbound, id uint16, now int64) (payload []b
 	if err != nil {
 		return nil, message.AsFault(err, message.ReasonHeader)
 	}
-	content.Retain = content.Retain || s.endpoint.options.Retain == RetainAlways
 	s.out, fault = appendPublish(s.out, s.qos, id, o.Address, content, s.maxPacket)
 	return content.Payload, fault
 }

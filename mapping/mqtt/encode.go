@@ -24,6 +24,8 @@ type Encoder struct {
 	PayloadOnly bool
 	// NoRetain keeps the retain flag off. A message's wish for it travels like any other property.
 	NoRetain bool
+	// AlwaysRetain sets the flag on every message.
+	AlwaysRetain bool
 	// SubscriptionIDs are added to the properties.
 	SubscriptionIDs []uint32
 
@@ -35,17 +37,18 @@ type Encoder struct {
 // Encode maps m at the time now, in Unix milliseconds. An error is a *message.Fault.
 func (e *Encoder) Encode(m *message.Message, now int64) (c Content, err error) {
 	retained := m.Properties.Get(message.Retain).Bool()
-	c.Retain = retained && !e.NoRetain
+	flagged := retained && !e.NoRetain
+	c.Retain = flagged || e.AlwaysRetain
 	e.properties, e.packer.Carrier = e.properties[:0], userProperties
 	e.packer.Reset()
 	switch {
 	case e.PayloadOnly:
 		c.Payload = e.packer.Payload(m.Body, m.Body.Kind)
 		return c, nil
-	case m.Original.Format == Format && c.Retain == retained:
+	case m.Original.Format == Format && flagged == retained:
 		c.Payload, err = e.repeat(m, now)
 	default:
-		c.Payload, err = e.build(m, now, c.Retain)
+		c.Payload, err = e.build(m, now, flagged)
 	}
 	if err != nil {
 		return Content{}, message.AsFault(err, message.ReasonHeader)
