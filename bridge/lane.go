@@ -39,6 +39,7 @@ type lane struct {
 	sent          []*parcel  // beside batch
 	spareLists    *sync.Pool // of *[]parcel
 	cautiousUntil time.Time
+	lastRepeat    time.Time
 	unfinished    map[*message.Message]*watch // of the parcels that will be prepared again
 	stopped       Passage                     // the source's message at which a send exit said Stop, and why
 

@@ -2,6 +2,7 @@ package bridge
 
 import (
 	"context"
+	"time"
 
 	"github.com/crossmq/crossmq/message"
 )
@@ -114,4 +115,8 @@ func (l *lane) lookUp(s *session, p *parcel) (setback error) {
 func (l *lane) repeated(p *parcel) {
 	p.done, p.delivered, p.fate = true, true, Repeated
 	l.monitor.repeats.Add(1)
+	if time.Since(l.lastRepeat) > quietFor { // one line for each run of them
+		l.log.Info("leaving out messages that the target already has; to replay them, rename the route")
+	}
+	l.lastRepeat = time.Now()
 }

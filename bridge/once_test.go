@@ -1,6 +1,7 @@
 package bridge_test
 
 import (
+	"log/slog"
 	"math/rand/v2"
 	"strconv"
 	"strings"
@@ -44,6 +45,26 @@ func TestExactlyOnceThroughRandomFailures(t *testing.T) {
 			expect(t, "settled", in.Settled("q"), 200)
 		})
 	}
+}
+
+func TestTheLogSaysWhyAReplayIsLeftOut(t *testing.T) {
+	bubble(t, "once for each replay", func(t *testing.T) {
+		var log strings.Builder
+		in, out := logs("in"), logs("out")
+		in.count("q", 3)
+		r := route("r", in.at("q"), out.at("x"))
+		r.Delivery = bridge.ExactlyOnce
+		b, err := bridge.New(bridge.DefaultOptions(), nil, []bridge.Route{r}, slog.New(slog.NewTextHandler(&log, nil)))
+		expect(t, "check", err, nil)
+		stop := launch(t, b).stop
+		for range 2 {
+			later()
+			in.Rewind("q")
+		}
+		later()
+		expect(t, "stop", stop(), nil)
+		expect(t, "lines", strings.Count(log.String(), "to replay them, rename the route"), 2)
+	})
 }
 
 func TestExactlyOnceDeadLetters(t *testing.T) {
