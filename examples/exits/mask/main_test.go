@@ -30,7 +30,7 @@ func TestMask(t *testing.T) {
 	} {
 		exitstest.Expect(t, exit, c[0], c[1])
 	}
-	for _, m := range []string{`{"text": "<Card>4111</Card>"}`, `{"text": "{\"card\": 4111"}`, ebcdic("card=4111"), `{"text": "x", "ccsid": 9}`} {
+	for _, m := range []string{`{"text": "<Card>4111</Card>"}`, `{"text": "{\"card\": 4111"}`, ebcdic("card=4111"), `{"text": {"bytes": "78"}, "ccsid": 9}`} {
 		if _, verdict := exitstest.Run(t, exit, m); verdict == nil {
 			t.Errorf("%s passed", m)
 		}
