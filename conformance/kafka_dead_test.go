@@ -5,6 +5,7 @@ package conformance
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -38,5 +39,17 @@ func TestKafkaCompactionCanDeleteNoDeadLetter(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestKafkaDeadLetterWhoseTimeIsRefusedKeepsItsFormOnACompactedTopic(t *testing.T) {
+	t.Parallel()
+	broker, in := suiteBroker{listener: lab.Get(t).Kafka}, kafkaTopic(t, 1, nil)
+	out := kafkaTopic(t, 1, map[string]string{"cleanup.policy": "compact"}) // which refuses a record without a key
+	dead := kafkaTopic(t, 1, map[string]string{"cleanup.policy": "compact", "message.timestamp.before.max.ms": "600000"})
+	kafkaPutAged(t, in, time.Hour)
+	runConnected(t, oneRoute(broker, in, broker, out)+"    dead_letter: 'target:"+dead+"'\n")
+	if r := kafkaPoll(t, kafkaClient(t, kgo.ConsumeTopics(dead)), 1)[0]; string(r.Value) != "x" {
+		t.Errorf("the letter's value is %q", r.Value)
 	}
 }

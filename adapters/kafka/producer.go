@@ -314,10 +314,13 @@ func (p *producer) restamp(part *partition, refused error) {
 		p.abandon(part, part.explain(fmt.Errorf("our clock differs from the broker's: %w", refused)))
 		return
 	}
-	var err error
-	if p.records[i], err = p.encoder.Restamp(p.outbound[i].Message, p.now); err != nil {
+	r, err := p.encoder.Restamp(p.outbound[i].Message, p.now)
+	if err != nil {
 		p.conclude(part, 1, bridge.Outcome{Status: bridge.Rejected, Cause: err})
+		return
 	}
+	r.Key = p.records[i].Key // a dead letter's may not be the message's
+	p.records[i] = r
 }
 
 func tooLarge(t *topic, size int) *message.Fault {
