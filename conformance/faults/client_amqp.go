@@ -83,14 +83,16 @@ func (c amqpClient) consume(ctx context.Context, subscribed func(), see func(jud
 		if err != nil {
 			return err
 		}
-		see(messageOf(m.GetData(), func(name string) string {
+		seen := messageOf(m.GetData(), func(name string) string {
 			value := m.ApplicationProperties[name]
 			if name == idField && m.Properties != nil {
 				value = m.Properties.MessageID
 			}
 			text, _ := value.(string)
 			return text
-		}))
+		})
+		seen.Queued, _ = m.Annotations["x-opt-ingress-time"].(int64)
+		see(seen)
 		if err := link.AcceptMessage(ctx, m); err != nil {
 			return err
 		}

@@ -56,6 +56,7 @@ type Judge struct {
 	dead       map[uint64]bool
 	excused    [][2]uint64
 	rereading  bool
+	queued     int64    // the latest Message.Queued of a new message
 	reread     []uint64 // for each stream, the last repeat since Rereading
 	violations []Violation
 }
@@ -96,7 +97,7 @@ func (j *Judge) Excuse(first, last uint64) {
 }
 
 // Rereading says that the reader of the target has connected anew. Until it sees a new message, one rising run of
-// repeats is taken for those whose acknowledgements it lost itself.
+// repeats may be those whose acknowledgements it lost itself, if the broker queued them before the last new one.
 func (j *Judge) Rereading() {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -128,22 +129,21 @@ func (j *Judge) Delivered(m Message) {
 		j.violate(Misrouted, "message %d was delivered against the route's rules", n)
 	case n >= *next:
 		j.skip(*next, n)
-		*next, j.rereading = n+j.Streams, false
+		*next, j.rereading, j.queued = n+j.Streams, false, max(j.queued, m.Queued)
 		j.tally.Delivered++
 	case j.missing[n] || j.forgone[n]:
 		delete(j.missing, n)
 		delete(j.forgone, n)
 		j.tally.Delivered++
 		j.violate(Reordered, "message %d first came after %d", n, *next-j.Streams)
+	case !j.Once:
+		j.tally.Repeats++
+		j.resent(n, *next)
+	case j.rereading && n > j.reread[n%j.Streams] && m.Queued != 0 && m.Queued <= j.queued:
+		j.reread[n%j.Streams] = n
 	default:
 		j.tally.Repeats++
-		if j.Once && (!j.rereading || n <= j.reread[n%j.Streams]) {
-			j.violate(Repeated, "message %d came again after %d", n, *next-j.Streams)
-		}
-		j.reread[n%j.Streams] = n
-		if !j.Once {
-			j.resent(n, *next)
-		}
+		j.violate(Repeated, "message %d came again after %d", n, *next-j.Streams)
 	}
 }
 

@@ -33,7 +33,7 @@ func started(s Script, sent uint64) *Judge {
 func deliver(j *Judge, numbers ...uint64) {
 	for _, n := range numbers {
 		m := j.Message(n)
-		m.Stamp = m.ID
+		m.Stamp, m.Queued = m.ID, int64(n)
 		j.Delivered(m)
 	}
 }
@@ -158,6 +158,18 @@ func TestRereadingEndsAtTheFirstNewMessage(t *testing.T) {
 	wantKinds(t, j)
 	deliver(j, 3)
 	wantKinds(t, j, Repeated)
+}
+
+func TestRereadingExcusesOnlyWhatWasQueuedBefore(t *testing.T) {
+	for _, queued := range []int64{0, 3} {
+		j := started(Script{Once: true}, 2)
+		deliver(j, 1, 2)
+		j.Rereading()
+		again := j.Message(2)
+		again.Queued = queued
+		j.Delivered(again)
+		wantKinds(t, j, Repeated)
+	}
 }
 
 func TestRereadingGoesBackOnlyOnce(t *testing.T) {

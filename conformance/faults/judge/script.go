@@ -47,6 +47,8 @@ type Script struct {
 type Message struct {
 	Body             []byte
 	ID, Stream, Note string
+	// Queued is when the target took this copy, in Unix milliseconds, if it says so.
+	Queued int64
 	// Stamp is set by the exit, to the ID. Reason is set on a dead letter.
 	Stamp, Reason string
 }

@@ -33,6 +33,7 @@
         <max-delivery-attempts>-1</max-delivery-attempts>
         {{- if .ForFaults}}
         <default-exclusive-queue>true</default-exclusive-queue>
+        <enable-ingress-timestamp>true</enable-ingress-timestamp>
         {{- end}}
       </address-setting>
     </address-settings>
