@@ -27,7 +27,7 @@ type sink struct {
 }
 
 func openSink(e *Endpoint, log *slog.Logger) (*sink, error) {
-	if err := os.MkdirAll(e.dir, 0o700); err != nil {
+	if err := store.MakeDir(e.dir); err != nil {
 		return nil, err
 	}
 	return &sink{Endpoint: e, log: log}, nil

@@ -77,7 +77,7 @@ func openSource(e *Endpoint, sub bridge.Subscription) (*source, error) {
 func (s *source) load() error {
 	text, err := os.ReadFile(s.path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return os.MkdirAll(filepath.Dir(s.path), 0o700)
+		return store.MakeDir(filepath.Dir(s.path))
 	}
 	if err == nil && (json.Unmarshal(text, &s.saved) != nil || s.saved.Stream == "" || s.saved.Done > s.saved.Read || s.saved.Sound != "" && s.saved.Read == 0) {
 		return fmt.Errorf("%s is damaged: remove it to read %s from its start", s.path, s.Address)

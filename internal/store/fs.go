@@ -115,6 +115,14 @@ func (o osFS) Lock(dir string) (io.Closer, error) {
 	return lock, nil
 }
 
+// MakeDir is os.MkdirAll for a private folder that must outlast a loss of power.
+func MakeDir(dir string) error {
+	if _, err := os.Stat(dir); errors.Is(err, fs.ErrNotExist) {
+		return makeDir(osFS{}, filepath.Clean(dir))
+	}
+	return os.MkdirAll(dir, privateDir) // which says what is wrong, if anything
+}
+
 // makeDir makes a directory and its missing parents, so that they last.
 func makeDir(disk FS, dir string) error {
 	parent := filepath.Dir(dir)
