@@ -4,9 +4,12 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"unicode/utf8"
 )
+
+var errTwice = errors.New("given twice")
 
 // ParseJSON reads one message in the JSON form, which shares nothing with line. An error names the field and the column.
 func ParseJSON(line []byte) (Message, error) {
@@ -49,7 +52,13 @@ type jsonReader struct {
 
 func (r *jsonReader) message() (Message, error) {
 	var m Message
+	single := make([]string, 0, 3)
 	err := r.object(func(name string) (err error) {
+		if slices.Contains(single, name) {
+			return errTwice
+		} else if name == "key" || name == "ccsid" || name == "encoding" {
+			single = append(single, name)
+		}
 		switch name {
 		case "headers":
 			return r.object(func(name string) error { return r.header(&m, name) })
@@ -93,7 +102,7 @@ func (r *jsonReader) header(m *Message, name string) error {
 		return fmt.Errorf("cannot hold this %s", v.Type())
 	}
 	if m.Headers.Get(name).Present() {
-		return errors.New("given twice")
+		return errTwice
 	}
 	m.Headers = append(m.Headers, Field{strings.Clone(name), v})
 	return nil

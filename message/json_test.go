@@ -68,6 +68,8 @@ func TestJSONErrorsNameTheCause(t *testing.T) {
 		`{"text":"a"} {}`:                       "more follows",
 		`[]`:                                    "expected an object",
 		`{"txt":"a"}`:                           `"txt": unknown key`,
+		`{"key":"a","key":"b"}`:                 `"key": given twice`,
+		`{"ccsid":37,"ccsid":500}`:              `"ccsid": given twice`,
 		`{"text":"a","bytes":"00"}`:             "already has a text body",
 		`{"text": "é","ccsid":37}`:              "a string is UTF-8, not CCSID 37",
 		`{"ccsid":1200,"text":"a"}`:             "a string is UTF-8, not CCSID 1200",
