@@ -90,7 +90,9 @@ func (r amqpRig) source(sub bridge.Subscription) bridge.Source {
 	if sub.ID == "" {
 		sub.ID = lab.Name("reader")
 	}
-	sub.Window, sub.WindowBytes = 1000, 8<<20
+	if sub.WindowBytes = 8 << 20; sub.Window == 0 {
+		sub.Window = 1000
+	}
 	s, err := r.endpoint.OpenSource(r.Context(), sub)
 	// Artemis lets go of a subscription's consumer a moment after it has ended that session. The engine tries again too.
 	for deadline := time.Now().Add(lab.Patience); strings.Contains(fmt.Sprint(err), "AMQ229200") && time.Now().Before(deadline); {

@@ -93,6 +93,24 @@ func TestAMQPUnsettledMessagesStayInOrderAndUncounted(t *testing.T) {
 	})
 }
 
+func TestAMQPASmallerWindowKeepsAQuorumQueuesOrder(t *testing.T) {
+	t.Parallel()
+	r := newAMQPRig(t, lab.Get(t).RabbitMQ, netx.Peer{})
+	queue := r.queue(map[string]any{"x-queue-type": "quorum"})
+	r.put(queue, amqpNumbered(0, 3000)...)
+	settled := 0
+	for _, round := range []struct{ window, settle int }{{1000, 0}, {100, 0}, {50, 300}, {1, 1}} {
+		s := r.source(bridge.Subscription{Address: queue, Window: round.window})
+		for range round.settle / round.window {
+			r.take(s, round.window, true)
+		}
+		settled += round.settle
+		r.take(s, round.window, false)
+		r.check(s.Close(r.Context()))
+	}
+	r.equal(amqpBodies(r.take(r.source(bridge.Subscription{Address: queue}), 3000-settled, true)), amqpBodies(amqpNumbered(settled, 3000)))
+}
+
 // This quorum queue drops a message on its third return. Stopping accounts for one.
 func TestAMQPWaitingRouteReturnsMessagesOnlyOnStopping(t *testing.T) {
 	t.Parallel()

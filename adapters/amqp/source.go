@@ -47,7 +47,7 @@ type source struct {
 	lasting       bool   // the broker says that the terminus outlives the connection
 	unbound       bool   // an alarm kept RabbitMQ from confirming the subscription's binding
 	returnable    bool   // messages can be given back
-	unseen        int    // of the first window, if so
+	amongReturned bool   // the queue may be a quorum queue, and has sent only what earlier readers gave back
 	partial       delivery
 	staged        *wire.Staged // of partial, if it is under way
 	staging       wire.Staging
@@ -79,9 +79,6 @@ func (s *source) start() {
 	defer s.mu.Unlock()
 	if s.window = s.fullWindow; s.dialect.Prefetch > 0 {
 		s.window, s.once = min(s.window, s.dialect.Prefetch), s.once && s.window <= s.dialect.Prefetch
-	}
-	if s.returnable {
-		s.unseen = s.window
 	}
 	s.grant()
 }
@@ -156,10 +153,10 @@ func (s *source) takeTransfer(f *wire.Frame) error {
 	}
 	s.deliveryCount++
 	s.credit--
-	s.unseen--
 	if aborted || s.partial.resumed {
 		return nil
 	}
+	s.amongReturned = s.amongReturned && returned(data)
 	s.unsettled, s.bytes = append(s.unsettled, s.partial), s.bytes+s.partial.size
 	if !s.leaving {
 		s.arrived, s.arrivedBytes = append(s.arrived, arrival{data, s.partial.format}), s.arrivedBytes+len(data)
@@ -291,17 +288,6 @@ func (s *source) Close(ctx context.Context) error {
 	s.grant()
 	s.mu.Unlock()
 	return s.close(ctx)
-}
-
-// drainReturned stops the link once it holds all that an earlier reader may have given back. A quorum queue puts
-// what we give back behind those, so leaving some there would change the order.
-func (s *source) drainReturned() {
-	credit := uint32(max(s.unseen, 0))
-	s.out = s.appendFlow(s.out, math.MaxInt32, s.handle, s.deliveryCount, credit, credit > 0, true)
-	s.grant()
-	for !s.stopped && s.failure() == nil {
-		s.pause(nil)
-	}
 }
 
 // drainCredit waits for every message that is on its way. Artemis takes back the ones that we have not released

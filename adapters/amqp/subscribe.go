@@ -103,6 +103,7 @@ func (s *source) subscribe(ctx context.Context, sub bridge.Subscription) error {
 			return err
 		}
 	}
+	s.amongReturned = s.dialect.Dialect == rabbitMQ && s.returnable
 	if s.dialect.Dialect == rabbitMQ && !s.node.topic && !sub.AtMostOnce && !sub.Temporary {
 		if err := s.suitQueue(address, sub); err != nil {
 			return err
