@@ -219,10 +219,18 @@ func TestTopicMadeAnewIsANewStream(t *testing.T) {
 	must(t, r.fake.DeleteTopic("t"))
 	must(t, r.fake.CreateTopic("t", 1, nil))
 	r.produce(r.client(), 0, "c", "d", "e")
+	r.logged("messages=2")
+	select {
+	case <-s.(bridge.Loser).Lost():
+		t.Fatal("the last copies of the old topic's messages are given up")
+	case <-s.(*source).done:
+		t.Fatal("the source ends before they are delivered")
+	case <-time.After(3 * commitInterval):
+	}
+	s.Settle(2) // this offset must not count for the new topic
 	if got, err := s.Receive(r.ctx); err == nil || !strings.Contains(err.Error(), "made anew") {
 		t.Fatalf("got %d messages, %v", len(got), err)
 	}
-	s.Settle(2) // this offset must not count for the new topic
 	must(t, s.Close(r.ctx))
 	first := r.receive(r.open(bridge.Subscription{}), 3)[0]
 	if old.Seq != 2 || first.Position.Seq != 1 || first.Position.Stream == old.Stream || string(first.Body.Data) != "c" {

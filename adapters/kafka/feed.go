@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,8 +22,11 @@ const (
 	minFetchBytes = 64 << 10
 )
 
-// errNewPartitions ends a feed whose topic has partitions that the group has not shared out.
-var errNewPartitions = errors.New("the topic has new partitions")
+var (
+	// errNewPartitions ends a feed whose topic has partitions that the group has not shared out.
+	errNewPartitions = errors.New("the topic has new partitions")
+	errMadeAnew      = errors.New("was deleted and made anew")
+)
 
 // delivery is what one fetch brought.
 type delivery struct {
@@ -66,6 +70,8 @@ type feed struct {
 	shared int
 	// alone says that there is no group, so that new partitions are ours.
 	alone bool
+	// began is told where a partition of the group starts that had no offset.
+	began func(turn int, start mark)
 	stale chan struct{} // a fetcher suspects that a leader has changed
 }
 
@@ -101,7 +107,7 @@ func (f *feed) recognize(current layout) error {
 		return fmt.Errorf("topic %s has no id, which exactly_once needs: brokers have them from Kafka 2.8", f.topic)
 	}
 	if f.first.CompareAndSwap(nil, &current); current.incarnation != f.incarnation() {
-		return fmt.Errorf("topic %s was deleted and made anew", f.topic)
+		return fmt.Errorf("topic %s %w", f.topic, errMadeAnew)
 	}
 	for _, p := range f.positions {
 		if p.incarnation != "" && p.incarnation != current.incarnation {
@@ -160,7 +166,7 @@ func (f *feed) fetchUntilMoved(ctx context.Context, current layout) (next layout
 	}
 	tasks.Go(func() (err error) {
 		for {
-			f.noteAll(leaderless, kerr.LeaderNotAvailable)
+			f.noteAll(leaderless, cmp.Or[error](current.err, kerr.LeaderNotAvailable))
 			select {
 			case <-f.stale:
 			case <-time.After(interval):

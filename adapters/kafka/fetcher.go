@@ -85,10 +85,13 @@ func (f *fetcher) fetch(ctx context.Context) error {
 		}
 		f.extents.set(p.partition, part.extent)
 		p.outrun = time.Time{}
+		if p.offset == noOffset {
+			f.begin(p, 0)
+		}
 		s, err := part.span(p.offset)
 		if err != nil {
-			f.log.Error("a partition is held at a batch that cannot be read", "topic", f.topic, "partition", p.partition, "offset", max(0, s.to), "error", err)
-			p.restUntil, err = time.Now().Add(longRest), fmt.Errorf("offset %d: %w", max(0, s.to), err)
+			f.log.Error("a partition is held at a batch that cannot be read", "topic", f.topic, "partition", p.partition, "offset", s.to, "error", err)
+			p.restUntil, err = time.Now().Add(longRest), fmt.Errorf("offset %d: %w", s.to, err)
 		}
 		f.troubles.note(p.partition, f.explain(p, err))
 		if s.to > s.from {
@@ -173,6 +176,18 @@ func (f *fetcher) rewind(p *position, fork mark) {
 	p.offset, p.term = min(p.offset, fork.next), 0
 }
 
+// begin gives a partition its first offset. That is committed at once, so that a later loss to retention shows.
+func (f *fetcher) begin(p *position, start int64) {
+	if p.offset = start; f.alone {
+		return
+	}
+	if start > 0 { // a group whose offsets have expired looks the same as a new one
+		f.log.Warn("the group has no offset, and earlier records are deleted: unless the group is new, some may not have been read",
+			"topic", f.topic, "partition", p.partition, "starting_at", start)
+	}
+	f.began(f.turn, mark{partition: p.partition, next: start})
+}
+
 // restart moves a position that is outside the log to the log's start.
 func (f *fetcher) restart(ctx context.Context, p *position) error {
 	start, err := f.link.listOffset(ctx, f.topic, p.partition, earliest)
@@ -180,6 +195,7 @@ func (f *fetcher) restart(ctx context.Context, p *position) error {
 	case err != nil:
 		return err
 	case p.offset == noOffset:
+		f.begin(p, start)
 	case start > p.offset:
 		f.log.Error("records were deleted before they were read", "topic", f.topic, "partition", p.partition,
 			"first_offset", p.offset, "last_offset", start-1)

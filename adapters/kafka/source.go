@@ -5,11 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/crossmq/crossmq/bridge"
+	"github.com/crossmq/crossmq/internal/clock"
 	"github.com/crossmq/crossmq/internal/logs"
 	"github.com/crossmq/crossmq/message"
 )
@@ -65,6 +67,7 @@ func (e *endpoint) OpenSource(ctx context.Context, sub bridge.Subscription) (bri
 			s.member.patience = min(e.Timeout, e.SessionTimeout) // by then the others have our partitions
 		}
 		s.member.atMostOnce, s.member.window, s.member.overdue = sub.AtMostOnce, s.unpacker.maxCount, make(chan struct{}, 1)
+		s.feed.began = func(turn int, start mark) { s.member.handOut(turn, nil, []mark{start}) }
 		work, err = s.hold, s.join(ctx)
 	}
 	if err != nil {
@@ -84,6 +87,9 @@ func (s *source) join(ctx context.Context) (err error) {
 	if s.feed.positions, s.feed.shared, err = s.member.join(ctx); err == nil {
 		s.feed.turn = s.member.begin(s.feed.positions)
 		s.feed.log.Debug("joined the group", "group", s.member.group, "topic", s.feed.topic, "partitions", len(s.feed.positions))
+		if slices.ContainsFunc(s.feed.positions, func(p *position) bool { return p.offset == noOffset }) {
+			s.feed.log.Info("partitions for which the group has no offset are read from their start", "group", s.member.group, "topic", s.feed.topic)
+		}
 	}
 	return err
 }
@@ -91,13 +97,25 @@ func (s *source) join(ctx context.Context) (err error) {
 // hold takes turns. When that fails, heartbeats end and the partitions pass to others, so the window is lost.
 func (s *source) hold(ctx context.Context) error {
 	err := s.takeTurns(ctx)
-	if ctx.Err() == nil {
+	if errors.Is(err, errMadeAnew) {
+		s.awaitLastCopies(ctx)
+	} else if ctx.Err() == nil {
 		close(s.lost)
 	}
 	if errors.Is(err, errUndrained) {
 		_ = s.member.leave(s.life, leavePatience)
 	}
 	return err
+}
+
+// awaitLastCopies waits until the messages of a deleted topic are settled, since nobody can read them again.
+func (s *source) awaitLastCopies(ctx context.Context) {
+	if n := s.member.outstanding(); n > 0 {
+		s.feed.log.Warn("the topic was made anew, and is read once the old one's messages are delivered: a stop or reload before then loses them",
+			"topic", s.feed.topic, "messages", n)
+	}
+	for s.member.outstanding() > 0 && clock.Sleep(ctx, commitInterval) {
+	}
 }
 
 // Lost is closed when other replicas may be given the unsettled messages, which must then not be sent any more.

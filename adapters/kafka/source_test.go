@@ -123,12 +123,36 @@ func TestRecordsLostToRetentionAreReported(t *testing.T) {
 	s := r.open(bridge.Subscription{})
 	r.expect(s, numbers(2, 9, 1)...)
 	s.Settle(1)
-	if must(t, s.Close(r.ctx)); r.log.String() != "" {
-		t.Errorf("a new group has lost nothing, but the log has %s", r.log.String())
-	}
+	must(t, s.Close(r.ctx))
+	r.logged("starting_at=2") // a group whose offsets have expired looks the same as a new one
 	must(t, r.fake.DeleteRecords("t", 0, 7))
 	r.expect(r.open(bridge.Subscription{}), "7", "8")
 	r.logged("first_offset=3 last_offset=6")
+}
+
+func TestAnIdlePartitionsStartIsCommitted(t *testing.T) {
+	r := newRig(t, kfake.SeedTopics(1, "t"))
+	s := r.open(bridge.Subscription{})
+	r.eventually("the commit", func() bool { return r.committed(0) == 0 })
+	if must(t, s.Close(r.ctx)); strings.Contains(r.log.String(), "WARN") {
+		t.Errorf("nothing was deleted, but the log has %s", r.log.String())
+	}
+	r.produce(r.client(), 0, numbers(0, 9, 1)...)
+	must(t, r.fake.DeleteRecords("t", 0, 7))
+	r.expect(r.open(bridge.Subscription{}), "7", "8")
+	r.logged("first_offset=0 last_offset=6")
+}
+
+func TestADeletedTopicIsNamedAsTheTrouble(t *testing.T) {
+	r := newRig(t, kfake.SeedTopics(1, "t"))
+	r.produce(r.client(), 0, "a")
+	s := r.open(bridge.Subscription{})
+	r.expect(s, "a")
+	must(t, r.fake.DeleteTopic("t"))
+	r.eventually("the cause", func() bool {
+		_, cause := s.(bridge.Retrier).Trouble()
+		return errors.Is(cause, kerr.UnknownTopicOrPartition)
+	})
 }
 
 func (r *rig) growTopic(partitions int32) {
