@@ -79,6 +79,20 @@ func TestASourceThatWaitsForItsTargets(t *testing.T) {
 		down.SetDown(true)
 		return in, down
 	}
+	bubble(t, "fetches nothing after a reload of a paused route", func(t *testing.T) {
+		in, out := queues("in"), queues("out")
+		in.peer.Endpoint = sparing{in.Broker}
+		r := route("r", in.at("q"), out.at("x"))
+		b := start(t, r)
+		must(t, b.Pause("r", true))
+		b.reload(t, nil, edition(r, "2"))
+		in.count("q", 2)
+		later()
+		b.expectState(t, "r", bridge.Paused, "", "")
+		must(t, b.Pause("r", false))
+		later()
+		expect(t, "delivered", out.bodies("x"), "1 2")
+	})
 	bubble(t, "starts soon after a short outage", func(t *testing.T) {
 		in, down := setUp()
 		down.peer.ReconnectInterval = time.Minute

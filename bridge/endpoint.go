@@ -94,8 +94,8 @@ type Subscription struct {
 	WindowBytes int
 	// Share is what ReadAhead returns, unless it is nil or holds 0.
 	Share *atomic.Int64
-	// Wanted, unless it is nil, is closed once a target is connected. A source whose peer drops the messages that go
-	// back to it too often fetches none before.
+	// Wanted, unless it is nil, is closed once the target of a route that is not paused is connected. A source whose
+	// peer drops the messages that go back to it too often fetches none before.
 	Wanted <-chan struct{}
 	// AtMostOnce says that a message that Receive has returned must never come again, even after a crash.
 	AtMostOnce bool

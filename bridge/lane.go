@@ -88,7 +88,7 @@ func (l *lane) run(s session) {
 	defer func() { l.unfinished, l.stopped = nil, Passage{} }()
 	l.progress.Store(int64(instantOf(time.Now())))
 	if l.target.serves {
-		s.want()
+		l.beckon(s.patient, s.want)
 		l.feed(&s)
 		return
 	}
@@ -121,7 +121,7 @@ func (l *lane) run(s session) {
 func (l *lane) reach(s *session) error {
 	err := l.target.connect(s.patient)
 	if err == nil {
-		s.want()
+		l.beckon(s.patient, s.want)
 	}
 	return err
 }

@@ -55,3 +55,12 @@ func (l *lane) waitWhilePaused(ctx context.Context) bool {
 	}
 	return true
 }
+
+// beckon calls want as soon as the route is not paused, unless ctx ends first. It does not wait for that.
+func (l *lane) beckon(ctx context.Context, want func()) {
+	go func() {
+		if l.waitWhilePaused(ctx) {
+			want()
+		}
+	}()
+}

@@ -8,6 +8,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"log/slog"
 	"math/rand/v2"
 	"os"
 	"slices"
@@ -151,6 +152,20 @@ func TestAMQPRestartsInAnOutageCostAQuorumQueueNothing(t *testing.T) {
 	lab.Run(t, fmt.Sprintf(`{name: %[1]s, endpoints: {rabbit: {connect: %[2]q}, near: {listen: %[3]q}},
 		routes: {r: {from: "near:IN", to: "rabbit:%[1]s"}}}`, out, r.url, far))
 	r.equal(amqpBodies(r.take(r.source(bridge.Subscription{Address: out}), len(messages), true)), amqpBodies(messages))
+}
+
+func TestAMQPReturnsToAQuorumQueueAreReportedInTime(t *testing.T) {
+	t.Parallel()
+	r := newAMQPRig(t, lab.Get(t).RabbitMQ, netx.Peer{})
+	var log strings.Builder
+	sub := bridge.Subscription{Address: r.queue(map[string]any{"x-queue-type": "quorum"}), Log: slog.New(slog.NewTextHandler(&log, nil))}
+	r.put(sub.Address, amqpNumbered(0, 3)...)
+	for returns := range 11 {
+		s := r.source(sub)
+		r.take(s, 3, false)
+		r.check(s.Close(r.Context()))
+		r.equal(strings.Contains(log.String(), "returns="), returns == 10)
+	}
 }
 
 func TestAMQPGetLeavesTheRestUntouched(t *testing.T) {

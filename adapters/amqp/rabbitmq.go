@@ -65,7 +65,7 @@ func (s *source) suitQueue(address string, sub bridge.Subscription) error {
 	case "classic": // it puts a returned message back in its place
 		s.amongReturned = false
 	case "quorum": // it has a delivery limit, towards which each stop counts
-		s.wanted = sub.Wanted
+		s.wanted, s.limited = sub.Wanted, sub.Log
 	}
 	return s.failure()
 }

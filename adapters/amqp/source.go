@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"math"
 	"strings"
 	"time"
@@ -34,6 +35,7 @@ type source struct {
 	decoder mapping.Decoder
 	spare   []arrival
 	wanted  <-chan struct{} // set while the start waits for it
+	limited *slog.Logger    // set until the first message of a queue with a delivery limit
 
 	// Under the tap's lock.
 	handle        uint32
@@ -234,7 +236,10 @@ func (s *source) decode(arrived []arrival) []message.Message {
 		}
 		m.Address = s.addressOf(m.Address)
 	}
-	clear(arrived)
+	if clear(arrived); s.limited != nil {
+		warnOfReturns(s.limited, &messages[0])
+		s.limited = nil
+	}
 	return messages
 }
 
