@@ -116,7 +116,7 @@ func (l *lane) repeated(p *parcel) {
 	p.done, p.delivered, p.fate = true, true, Repeated
 	l.monitor.repeats.Add(1)
 	if time.Since(l.lastRepeat) > quietFor { // one line for each run of them
-		l.log.Info("leaving out messages that the target already has; to replay them, rename the route")
+		l.log.Info("leaving out messages that the target already has; to replay them, stop the bridge, rename the route and move the source back")
 	}
 	l.lastRepeat = time.Now()
 }

@@ -63,7 +63,7 @@ func TestTheLogSaysWhyAReplayIsLeftOut(t *testing.T) {
 		}
 		later()
 		expect(t, "stop", stop(), nil)
-		expect(t, "lines", strings.Count(log.String(), "to replay them, rename the route"), 2)
+		expect(t, "lines", strings.Count(log.String(), "to replay them, stop the bridge, rename the route"), 2)
 	})
 }
 

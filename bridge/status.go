@@ -224,6 +224,6 @@ func (l *lane) trouble(oldest held) *condition {
 	case l.target.serves:
 		return &condition{TargetDown, l.target.String() + ": no application has acknowledged the oldest message", silent.time()}
 	default:
-		return &condition{TargetDown, l.target.String() + ": there is no answer", silent.time()}
+		return &condition{TargetDown, l.target.String() + ": there is no answer: the target is full or slow, or the link is silent", silent.time()}
 	}
 }

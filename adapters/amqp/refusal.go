@@ -65,6 +65,7 @@ func (r *refusal) isArtemisDecodeError() bool {
 
 var (
 	errReleased = errors.New("the broker released the message, as it does when no queue takes the address")
+	errRejected = errors.New("the broker rejected the message, as it does when a queue's length or byte limit leaves no room for it")
 	errModified = errors.New("the broker gave the message back")
 )
 
@@ -84,6 +85,9 @@ func outcomeOf(state message.Value) bridge.Outcome {
 		}
 		if r.condition == "amqp:not-allowed" || r.condition == "amqp:not-implemented" {
 			return reject(message.AsFault(r, message.ReasonPutInhibited))
+		}
+		if r.condition == "" {
+			return retry(errRejected)
 		}
 		return retry(r) // brokers reject what a full queue cannot take
 	default:

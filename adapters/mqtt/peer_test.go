@@ -227,7 +227,7 @@ func TestSessionThatTheBrokerDoesNotKeepIsReported(t *testing.T) {
 	_, err := e.OpenSource(patient(t), s)
 	fails(t, err, "closed")
 	openSource(t, e, s)
-	for _, want := range []string{"session_expiry=1m0s", "no longer has the session"} {
+	for _, want := range []string{"session_expiry=1m0s", "starting a new session", "no longer has the session"} {
 		if strings.Count(log.String(), want) != 1 {
 			t.Errorf("want %q once in:\n%s", want, &log)
 		}

@@ -29,6 +29,9 @@ func (s *source) begin(ctx context.Context, granted welcome) error {
 		e.subscribed.Delete(s.clientID)
 		s.Log.Warn("the broker no longer has the session, so the messages that it held are lost", "client_id", s.clientID)
 	}
+	if s.keep && !had && !granted.resumed {
+		s.Log.Info("starting a new session: if an earlier run had one, the broker has lost it, with its messages", "client_id", s.clientID)
+	}
 	if s.keep && !had && granted.sessionSeconds < e.options.sessionSeconds() {
 		s.Log.Warn("the broker shortens the session: its messages are lost if the source is disconnected for longer",
 			"client_id", s.clientID, "session_expiry", time.Duration(granted.sessionSeconds)*time.Second)
