@@ -154,6 +154,27 @@ func TestAMQPRestartsInAnOutageCostAQuorumQueueNothing(t *testing.T) {
 	r.equal(amqpBodies(r.take(r.source(bridge.Subscription{Address: out}), len(messages), true)), amqpBodies(messages))
 }
 
+// RabbitMQ marks a dead letter as acquired before, though no reader of its new queue has had it.
+func TestAMQPAStopReturnsNoDeadLettersBeyondItsWindow(t *testing.T) {
+	t.Parallel()
+	r := newAMQPRig(t, lab.Get(t).RabbitMQ, netx.Peer{})
+	dead := r.queue(map[string]any{"x-queue-type": "quorum"})
+	queue := r.queue(map[string]any{"x-queue-type": "quorum", "x-delivery-limit": 1, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": dead})
+	r.put(queue, amqpNumbered(0, 200)...)
+	for _, sub := range []bridge.Subscription{{Address: queue, Window: 200}, {Address: queue, Window: 200}, {Address: dead, Window: 10}} {
+		s := r.source(sub)
+		r.take(s, sub.Window, false)
+		r.check(s.Close(r.Context()))
+	}
+	returned := 0
+	for _, m := range r.take(r.source(bridge.Subscription{Address: dead}), 200, true) {
+		if m.Properties.Get("JMS_AMQP_MA_x-delivery-count").Present() {
+			returned++
+		}
+	}
+	r.equal(returned, 10)
+}
+
 func TestAMQPReturnsToAQuorumQueueAreReportedInTime(t *testing.T) {
 	t.Parallel()
 	r := newAMQPRig(t, lab.Get(t).RabbitMQ, netx.Peer{})

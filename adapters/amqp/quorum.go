@@ -1,10 +1,8 @@
 package amqp
 
 import (
-	"log/slog"
 	"math"
 
-	mapping "github.com/crossmq/crossmq/mapping/amqp"
 	"github.com/crossmq/crossmq/mapping/amqp/wire"
 	"github.com/crossmq/crossmq/message"
 )
@@ -12,13 +10,13 @@ import (
 // drainReturned stops the link once it holds all that earlier readers gave back, whose windows may have been larger.
 // A quorum queue puts what we give back behind those, so leaving some there would change the order.
 func (s *source) drainReturned() {
+	const most = 16_384
 	s.stopAfter(0)
-	for start, more := s.deliveryCount, len(s.unsettled) > 0; more && s.amongReturned; {
-		// The steps grow slowly, since each message past the last returned one joins them.
-		before := s.deliveryCount
-		step := 1 + (before-start)/8
+	for taken, more := uint32(0), len(s.unsettled) > 0; more && s.amongReturned && taken < most; {
+		// The steps start small, since each message past the last returned one joins them.
+		before, step := s.deliveryCount, 1+taken/2
 		s.stopAfter(step)
-		more = s.deliveryCount-before == step
+		taken, more = taken+step, s.deliveryCount-before == step
 	}
 }
 
@@ -32,23 +30,29 @@ func (s *source) stopAfter(credit uint32) {
 	}
 }
 
-// warnOfReturns looks at a connection's first message, which is the one that has gone back most often.
-func warnOfReturns(log *slog.Logger, first *message.Message) {
+// noteReturns looks at each message until one comes that no reader has had. The first has gone back most often.
+func (s *source) noteReturns(data []byte) {
 	const defaultLimit = 20
-	if n, _ := first.Properties.Get(mapping.AnnotationPrefix + "x-delivery-count").Int(); n >= defaultLimit/2 {
-		log.Warn("each stop or reload returns the waiting messages to the quorum queue, which drops them past its delivery limit: "+
+	n := returnsOf(data)
+	if s.limited != nil && n >= defaultLimit/2 {
+		s.limited.Warn("each stop or reload returns the waiting messages to the quorum queue, which drops them past its delivery limit: "+
 			"get the route going, or raise the limit", "returns", n, "default_limit", defaultLimit)
 	}
+	s.amongReturned, s.limited = n > 0, nil
 }
 
-// returned reports whether a message of RabbitMQ's was given to a reader before (3.2.1).
-func returned(data []byte) bool {
+// returnsOf says how often a message has gone back to a quorum queue. Neither sign is enough alone: an unread dead
+// letter is not marked first-acquirer, and a publisher may pass the count of another queue on.
+func returnsOf(data []byte) int64 {
 	const firstAcquirer = 3
 	var header [firstAcquirer + 1]message.Value
 	r := wire.NewReader(data)
 	if r.Descriptor() != wire.Header {
-		return false
+		return 0
 	}
-	r.Fields(header[:])
-	return !header[firstAcquirer].Bool()
+	if r.Fields(header[:]); header[firstAcquirer].Bool() || r.Descriptor() != wire.MessageAnnotations {
+		return 0
+	}
+	n, _ := wire.LookUp(r.Value(), "x-delivery-count").Int()
+	return n
 }

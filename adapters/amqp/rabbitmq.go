@@ -62,8 +62,6 @@ func (s *source) suitQueue(address string, sub bridge.Subscription) error {
 	switch queue, _ := s.request("GET", address, message.NullValue()); wire.LookUp(queue, "type").Str() {
 	case "stream": // it keeps no reader's place, and starts each link at its end
 		return errors.New("the queue is a stream, so each reconnect would skip messages, which only delivery: at_most_once allows")
-	case "classic": // it puts a returned message back in its place
-		s.amongReturned = false
 	case "quorum": // it has a delivery limit, towards which each stop counts
 		s.wanted, s.limited = sub.Wanted, sub.Log
 	}

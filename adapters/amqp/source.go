@@ -35,21 +35,21 @@ type source struct {
 	decoder mapping.Decoder
 	spare   []arrival
 	wanted  <-chan struct{} // set while the start waits for it
-	limited *slog.Logger    // set until the first message of a queue with a delivery limit
 
 	// Under the tap's lock.
 	handle        uint32
 	attached      bool
 	peerHandle    uint32
-	fullWindow    int    // as the subscription asks
-	window        int    // messages; 0 before the start and once it is closing
-	deliveryCount uint32 // the link's (2.6.7)
-	credit        int    // messages that the broker may still send
-	frameCredit   int    // frames that it may still send
-	lasting       bool   // the broker says that the terminus outlives the connection
-	unbound       bool   // an alarm kept RabbitMQ from confirming the subscription's binding
-	returnable    bool   // messages can be given back
-	amongReturned bool   // the queue may be a quorum queue, and has sent only what earlier readers gave back
+	fullWindow    int          // as the subscription asks
+	window        int          // messages; 0 before the start and once it is closing
+	deliveryCount uint32       // the link's (2.6.7)
+	credit        int          // messages that the broker may still send
+	frameCredit   int          // frames that it may still send
+	lasting       bool         // the broker says that the terminus outlives the connection
+	unbound       bool         // an alarm kept RabbitMQ from confirming the subscription's binding
+	returnable    bool         // messages can be given back
+	amongReturned bool         // the queue may be a quorum queue, and has sent only what earlier readers gave back
+	limited       *slog.Logger // set until the first message of a queue with a delivery limit
 	partial       delivery
 	staged        *wire.Staged // of partial, if it is under way
 	staging       wire.Staging
@@ -158,7 +158,9 @@ func (s *source) takeTransfer(f *wire.Frame) error {
 	if aborted || s.partial.resumed {
 		return nil
 	}
-	s.amongReturned = s.amongReturned && returned(data)
+	if s.amongReturned {
+		s.noteReturns(data)
+	}
 	s.unsettled, s.bytes = append(s.unsettled, s.partial), s.bytes+s.partial.size
 	if !s.leaving {
 		s.arrived, s.arrivedBytes = append(s.arrived, arrival{data, s.partial.format}), s.arrivedBytes+len(data)
@@ -236,10 +238,7 @@ func (s *source) decode(arrived []arrival) []message.Message {
 		}
 		m.Address = s.addressOf(m.Address)
 	}
-	if clear(arrived); s.limited != nil {
-		warnOfReturns(s.limited, &messages[0])
-		s.limited = nil
-	}
+	clear(arrived)
 	return messages
 }
 
