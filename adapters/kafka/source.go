@@ -95,27 +95,36 @@ func (s *source) join(ctx context.Context) (err error) {
 }
 
 // hold takes turns. When that fails, heartbeats end and the partitions pass to others, so the window is lost.
+// That of a deleted topic is not: nobody can read it again.
 func (s *source) hold(ctx context.Context) error {
 	err := s.takeTurns(ctx)
-	if errors.Is(err, errMadeAnew) {
-		s.awaitLastCopies(ctx)
-	} else if ctx.Err() == nil {
+	lastCopies := s.member.outstanding() > 0 && s.topicIsGone(ctx, err)
+	if ctx.Err() == nil && !lastCopies {
 		close(s.lost)
 	}
 	if errors.Is(err, errUndrained) {
 		_ = s.member.leave(s.life, leavePatience)
 	}
-	return err
-}
-
-// awaitLastCopies waits until the messages of a deleted topic are settled, since nobody can read them again.
-func (s *source) awaitLastCopies(ctx context.Context) {
-	if n := s.member.outstanding(); n > 0 {
-		s.feed.log.Warn("the topic was made anew, and is read once the old one's messages are delivered: a stop or reload before then loses them",
-			"topic", s.feed.topic, "messages", n)
+	if !lastCopies {
+		return err
 	}
+	s.feed.log.Warn("the topic was deleted, and its messages that the route holds are delivered first: a stop or reload before then loses them",
+		"topic", s.feed.topic, "messages", s.member.outstanding())
 	for s.member.outstanding() > 0 && clock.Sleep(ctx, commitInterval) {
 	}
+	return fmt.Errorf("topic %s was deleted", s.feed.topic)
+}
+
+// topicIsGone reports whether the topic that was read is no more, after a turn has ended with that cause.
+// It asks only brokers that have just answered, so that a window which is lost is given up promptly.
+func (s *source) topicIsGone(ctx context.Context, cause error) bool {
+	if !errors.Is(cause, errUndrained) && !errors.Is(cause, kerr.UnknownTopicOrPartition) {
+		return errors.Is(cause, errMadeAnew)
+	}
+	ctx, cancel := context.WithTimeout(ctx, heartbeatInterval)
+	defer cancel()
+	now, err := readableLayout(ctx, s.feed.cluster, s.feed.topic)
+	return err == nil && (errors.Is(now.err, kerr.UnknownTopicOrPartition) || now.err == nil && now.incarnation != s.feed.incarnation())
 }
 
 // Lost is closed when other replicas may be given the unsettled messages, which must then not be sent any more.

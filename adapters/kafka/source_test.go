@@ -298,6 +298,33 @@ func TestRebalanceGivesUpOnAStuckTarget(t *testing.T) {
 	r.expect(b, "1")
 }
 
+func TestADeletedTopicsWindowOutlastsARebalance(t *testing.T) {
+	for name, anew := range map[string]bool{"made anew": true, "gone": false} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, kfake.SeedTopics(1, "t"))
+			r.options.DrainTimeout = time.Second
+			r.produce(r.client(), 0, "0", "1")
+			a := r.open(bridge.Subscription{Instance: "a"})
+			r.expect(a, "0", "1")
+			r.fake.ControlKey(int16(kmsg.Heartbeat), func(request kmsg.Request) (kmsg.Response, error, bool) {
+				response := request.ResponseKind().(*kmsg.HeartbeatResponse)
+				response.ErrorCode = kerr.RebalanceInProgress.Code
+				return response, nil, true
+			})
+			r.eventually("the turn to end", func() bool { return !a.(*source).member.handOut(0, nil, nil) })
+			if must(t, r.fake.DeleteTopic("t")); anew {
+				must(t, r.fake.CreateTopic("t", 1, nil))
+			}
+			r.logged("messages=2")
+			select {
+			case <-a.(bridge.Loser).Lost():
+				t.Error("the last copies are given up")
+			default:
+			}
+		})
+	}
+}
+
 func TestGroupIsSharedWithAnotherClient(t *testing.T) {
 	r := newRig(t, kfake.SeedTopics(2, "t"))
 	s := r.open(bridge.Subscription{})
