@@ -228,7 +228,7 @@ func TestTopicMadeAnewIsANewStream(t *testing.T) {
 	case <-time.After(3 * commitInterval):
 	}
 	s.Settle(2) // this offset must not count for the new topic
-	if got, err := s.Receive(r.ctx); err == nil || !strings.Contains(err.Error(), "was deleted") {
+	if got, err := s.Receive(r.ctx); err == nil || !strings.Contains(err.Error(), "made anew") {
 		t.Fatalf("got %d messages, %v", len(got), err)
 	}
 	must(t, s.Close(r.ctx))

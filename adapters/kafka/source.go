@@ -112,6 +112,9 @@ func (s *source) hold(ctx context.Context) error {
 		"topic", s.feed.topic, "messages", s.member.outstanding())
 	for s.member.outstanding() > 0 && clock.Sleep(ctx, commitInterval) {
 	}
+	if errors.Is(err, errMadeAnew) {
+		return err
+	}
 	return fmt.Errorf("topic %s was deleted", s.feed.topic)
 }
 

@@ -123,7 +123,9 @@ func TestRecordsLostToRetentionAreReported(t *testing.T) {
 	s := r.open(bridge.Subscription{})
 	r.expect(s, numbers(2, 9, 1)...)
 	s.Settle(1)
-	must(t, s.Close(r.ctx))
+	if must(t, s.Close(r.ctx)); strings.Contains(r.log.String(), "ERROR") {
+		t.Errorf("a new group has lost nothing, but the log has %s", r.log.String())
+	}
 	r.logged("starting_at=2") // a group whose offsets have expired looks the same as a new one
 	must(t, r.fake.DeleteRecords("t", 0, 7))
 	r.expect(r.open(bridge.Subscription{}), "7", "8")
